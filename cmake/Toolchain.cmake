@@ -1,0 +1,35 @@
+# Language settings, warnings, sanitizers and the search for a CUDA compiler.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
+if(GUNWALE_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${GUNWALE_SANITIZE}>"
+                      "$<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
+  add_link_options(-fsanitize=${GUNWALE_SANITIZE})
+endif()
+
+set(GUNWALE_HAS_CUDA OFF)
+if(GUNWALE_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    # Turing, Ampere and Ada, Hopper with its own instructions, and PTX for anything later.
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+      set(CMAKE_CUDA_ARCHITECTURES 75-real 80 90a-real)
+    endif()
+    enable_language(CUDA)
+    find_package(CUDAToolkit 12.0 REQUIRED)
+    set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+    set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+    set(GUNWALE_HAS_CUDA ON)
+  elseif(NOT GUNWALE_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "GUNWALE_CUDA is ON, but nvcc was not found; put it on PATH or set CUDACXX")
+  endif()
+endif()
+message(STATUS "Gunwale: CUDA back end ${GUNWALE_HAS_CUDA}")

@@ -1,0 +1,49 @@
+// The keyword arguments of the distance and neighbour ops.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "gunwale/context.hpp"
+#include "gunwale/metric.hpp"
+#include "gunwale/tensor.hpp"
+
+namespace gunwale {
+
+/// Rows of the base to leave out: query i skips `indices[offsets[i]]` to `indices[offsets[i + 1]]`.
+/// Both are integer tensors on any device. Order and repeats do not matter.
+struct Exclusions {
+  Tensor offsets{};
+  Tensor indices{};
+};
+
+/// An option that the op or the metric has no use for is an InvalidArgument; `p` is just ignored.
+struct DistanceOptions {
+  Metric metric = Metric::euclidean;
+  /// Minkowski's exponent, from 0 to infinity. 0 counts the features that differ.
+  double p = 2.0;
+  /// SciPy's `w`: one finite weight >= 0 per feature.
+  Tensor weights{};
+  /// SciPy's `V`, for seuclidean. By default, the sample variances of all input rows.
+  Tensor variances{};
+  /// SciPy's `VI`, for mahalanobis. By default, from the sample covariance of all input rows.
+  Tensor inverse_covariance{};
+  /// The floating type of the distances. By default that of `out`, or else of the inputs.
+  std::optional<Dtype> dtype{};
+  /// cdist and pdist: write here, with any strides, on the host or on the device that computes.
+  Tensor out{};
+  /// knn, radius_neighbors and rank.
+  Exclusions exclude{};
+  /// radius_neighbors: throw OutOfMemory rather than return more pairs than this.
+  std::optional<std::int64_t> max_pairs{};
+  /// radius_neighbors with no base: give each pair once, with the neighbour after the query.
+  bool each_pair_once = false;
+  /// Where to compute; by default where the inputs are. The result is made where the inputs are:
+  /// on their GPU if either is on one, else on the host.
+  std::optional<Device> device{};
+  /// Short for `context.limits.memory`; the tighter of the two holds.
+  std::optional<std::int64_t> memory{};
+  Context context{};
+};
+
+}  // namespace gunwale
