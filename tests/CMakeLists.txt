@@ -1,0 +1,38 @@
+gunwale_require(GTest)
+
+add_library(gunwale_test_support STATIC
+  ${PROJECT_SOURCE_DIR}/src/parity/reference.cpp
+  support/checks.cpp
+  support/data.cpp
+  support/fixture.cpp
+  support/problem.cpp
+  support/rerun.cpp
+  support/search_checks.cpp
+  support/streaming.cpp)
+target_include_directories(gunwale_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(gunwale_test_support PUBLIC gunwale::gunwale GTest::gtest PRIVATE hwy::hwy)
+
+# The test bodies only call the library and the checks, so optimising them would only cost time.
+function(gunwale_add_tests name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE gunwale_test_support)
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endfunction()
+
+gunwale_add_tests(gunwale_tests
+  ops/accuracy_test.cpp
+  ops/cdist_test.cpp
+  ops/context_test.cpp
+  ops/errors_test.cpp
+  ops/index_test.cpp
+  ops/knn_test.cpp
+  ops/layout_test.cpp
+  ops/pdist_test.cpp
+  ops/radius_rank_test.cpp
+  ops/tiling_test.cpp)
+add_test(NAME gunwale_tests COMMAND gunwale_tests)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/io/CMakeLists.txt)
+  add_subdirectory(io)
+endif()

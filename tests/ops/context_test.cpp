@@ -1,0 +1,233 @@
+// What a call runs with: progress, cancellation, streams, allocators, threads and processes.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <stdexcept>
+#include <thread>
+
+#include "support/fixture.hpp"
+#include "support/streaming.hpp"
+
+namespace gunwale::test {
+namespace {
+
+using Call = std::function<void(const DistanceOptions&)>;
+
+/// Runs `check` on each op, under a budget that forces many tiles.
+void for_each_op(const Problem& p, const std::function<void(const Call&, DistanceOptions)>& check) {
+  const Tensor targets = random_targets(p, 1);
+  const auto run = [&](const std::string& op, Delivery delivery, const Call& call) {
+    begin_variant(op);
+    PlanRequest request = request_for(p, 1, delivery);
+    if (op == "pdist") request.y.reset();
+    DistanceOptions options = p.options;
+    options.memory = tight_budgets(op, request, options)[1];
+    check(call, options);
+  };
+  run("cdist", Delivery::array, [&](const auto& options) { cdist(p.x, p.y, options); });
+  run("cdist", Delivery::tiles, [&](const auto& options) {
+    collect_tiles(cdist_tiles(p.x, p.y, options), p.x.size(0), p.y.size(0), Dtype::float32);
+  });
+  run("pdist", Delivery::array, [&](const auto& options) { pdist(p.x, options); });
+  run("knn", Delivery::array, [&](const auto& options) { knn(p.x, p.y, 1, options); });
+  run("radius_neighbors", Delivery::array,
+      [&](const auto& options) { radius_neighbors(p.x, p.y, 3, options); });
+  run("rank", Delivery::array, [&](const auto& options) { rank(p.x, p.y, targets, options); });
+}
+
+/// Hands out the library's own memory, filled with NaN, until it has served `allowed` requests.
+class TestAllocator : public Allocator {
+ public:
+  explicit TestAllocator(int allowed) : allowed_(allowed) {}
+
+  std::shared_ptr<void> allocate(std::int64_t bytes, const Stream& stream) override {
+    if (served == allowed_) return nullptr;
+    ++served;
+    const Tensor block = Tensor::empty({bytes}, Dtype::uint8, stream.device(), {.stream = stream});
+    block.copy_from(filled(255, {}, Dtype::uint8).expand({bytes}), {.stream = stream});
+    return {std::make_shared<Tensor>(block), block.raw_data()};
+  }
+
+  int served = 0;
+
+ private:
+  int allowed_;
+};
+
+SUITE_ON_EVERY_DEVICE(Contexts);
+
+TEST_P(Contexts, ProgressRisesToItsTotalOnTheCallingThread) {
+  for_each_op(problem({{}, 600, 900, 16}), [](const Call& call, DistanceOptions options) {
+    const std::thread::id caller = std::this_thread::get_id();
+    std::int64_t last_done = 0;
+    std::int64_t last_total = -1;
+    options.context.progress = [&](std::int64_t done, std::int64_t total) {
+      EXPECT_EQ(std::this_thread::get_id(), caller);
+      EXPECT_GE(done, last_done);
+      EXPECT_LE(done, total);
+      last_done = done;
+      last_total = total;
+    };
+    call(options);
+    EXPECT_EQ(last_done, last_total);
+    EXPECT_GE(last_total, 600 * 599 / 2);
+  });
+}
+
+TEST_P(Contexts, CancellingEndsTheCallAndFreesItsMemory) {
+  const Problem p = problem({{}, 600, 900, 16});
+  for_each_op(p, [](const Call& call, DistanceOptions options) {
+    const std::int64_t held = memory_stats(device()).current_bytes;
+    const std::thread::id caller = std::this_thread::get_id();
+    options.context.cancelled = [&] {
+      EXPECT_EQ(std::this_thread::get_id(), caller);
+      return true;
+    };
+    EXPECT_ERROR(Cancelled, "", call(options));
+    EXPECT_EQ(memory_stats(device()).current_bytes, held);
+  });
+  EXPECT_TRUE(knn_is_right(p, 3));
+}
+
+TEST_P(Contexts, CancellingBetweenTiles) {
+  Problem p = problem({{}, 600, 900, 16});
+  bool cancel = false;
+  p.options.memory = tight_budgets("cdist", request_for(p, 1, Delivery::tiles), p.options)[0];
+  p.options.context.cancelled = [&] { return cancel; };
+  CdistTiles tiles = cdist_tiles(p.x, p.y, p.options);
+  EXPECT_TRUE(tiles.next());
+  cancel = true;
+  EXPECT_ERROR(Cancelled, "", tiles.next());
+  EXPECT_FALSE(tiles.next());
+}
+
+TEST_P(Contexts, WhatACallbackThrowsReachesTheCaller) {
+  const Problem p = problem({{}, 300, 400, 16});
+  for_each_op(p, [](const Call& call, DistanceOptions options) {
+    options.context.progress = [](std::int64_t, std::int64_t) { throw std::range_error("mine"); };
+    EXPECT_ERROR(std::range_error, "mine", call(options));
+    options.context.progress = {};
+    options.context.cancelled = []() -> bool { throw std::domain_error("mine"); };
+    EXPECT_ERROR(std::domain_error, "mine", call(options));
+  });
+  EXPECT_TRUE(cdist_is_right(p));
+}
+
+TEST_P(Contexts, ACallbackMayCallTheLibrary) {
+  Problem outer = problem({{}, 300, 400, 16});
+  const Problem inner = problem({{Metric::cityblock}, 40, 50, 16});
+  Tensor nested;
+  outer.options.context.progress = [&](std::int64_t, std::int64_t) {
+    nested = cdist(inner.x, inner.y, inner.options);
+  };
+  EXPECT_TRUE(cdist_is_right(outer));
+  EXPECT_TRUE(is_cdist(nested, inner));
+}
+
+TEST_P(Contexts, ACallComesAfterTheWorkQueuedOnItsStream) {
+  Problem p = problem({{}, 300, 700, 20});
+  const Stream stream(device());
+  const Tensor x = put(filled(kNaN, p.x.shape()));
+  Stream::default_for(device()).synchronize();
+  p.options.context.stream = stream;
+  const Context copy_context = home() == device() ? p.options.context : Context{};
+  stream.dispatch_async([&] { x.copy_from(p.x, copy_context); });
+  const Tensor result = cdist(x, p.y, p.options);
+  stream.synchronize();
+  EXPECT_TRUE(is_cdist(result, p));
+}
+
+TEST_P(Contexts, AnOpsErrorCrossesTheQueue) {
+  Problem p = problem({{}, 5, 9, 4});
+  const Stream stream(device());
+  Stream::default_for(device()).synchronize();
+  p.options.context.stream = stream;
+  const auto search = [&] { return knn(p.x, p.y, 10, p.options); };
+  EXPECT_ERROR(InvalidArgument, "knn: ", stream.dispatch_sync_with_rethrow(search));
+  stream.dispatch_async(search);
+  EXPECT_ERROR(InvalidArgument, "knn: ", stream.synchronize());
+  const Neighbors result = knn(p.x, p.y, 9, p.options);
+  stream.synchronize();
+  EXPECT_TRUE(is_knn(result, p, 9));
+}
+
+TEST_P(Contexts, TheStreamMustBeOnTheDeviceThatComputes) {
+  if (!has_cuda()) GTEST_SKIP() << "needs a second device";
+  Problem p = problem({{}, 5, 9, 4});
+  p.options.device = device();
+  p.options.context.stream = Stream(device().is_cpu() ? Device::cuda() : Device::cpu());
+  EXPECT_ERROR(InvalidArgument, "stream", cdist(p.x, p.y, p.options));
+}
+
+TEST_P(Contexts, TheCallersAllocatorServesDirtyMemory) {
+  for (const Measure measure : sample_measures()) {
+    Problem p = problem({measure, 131, 803, 41, Dtype::float32, Data::clusters});
+    const auto allocator = std::make_shared<TestAllocator>(-1);
+    p.options.context.allocator = allocator;
+    const double radius = radius_holding(0.05, p);
+    const Tensor targets = random_targets(p, 2);
+    EXPECT_TRUE(cdist_is_right(p));
+    EXPECT_TRUE(knn_is_right(p, 9));
+    EXPECT_TRUE(is_radius(radius_neighbors(p.x, p.y, radius, p.options), p, radius));
+    EXPECT_TRUE(is_rank(rank(p.x, p.y, targets, p.options), p, targets));
+    EXPECT_GE(allocator->served, 4);
+  }
+}
+
+TEST_P(Contexts, AnAllocatorMayRunOutAtAnyRequest) {
+  const Problem p = problem({{}, 100, 200, 16});
+  for_each_op(p, [](const Call& call, DistanceOptions options) {
+    const std::int64_t held = memory_stats(device()).current_bytes;
+    const auto counter = std::make_shared<TestAllocator>(-1);
+    options.context.allocator = counter;
+    call(options);
+    ASSERT_GT(counter->served, 0);
+    for (int allowed = 0; allowed < counter->served; allowed += 1 + allowed / 8) {
+      options.context.allocator = std::make_shared<TestAllocator>(allowed);
+      EXPECT_ERROR(OutOfMemory, "", call(options));
+      EXPECT_EQ(memory_stats(device()).current_bytes, held);
+    }
+  });
+  EXPECT_TRUE(cdist_is_right(p));
+}
+
+TEST_P(Contexts, ThreadsCallAtOnceOnTheirOwnStreamsOrOne) {
+  const Problem p = problem({{}, 300, 700, 20});
+  const Tensor expected = cdist(p.x, p.y, p.options).to(Device::cpu());
+  const Stream shared(device());
+  std::vector<Tensor> results(6);
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(results.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      threads.emplace_back([&, i] {
+        const Stream stream = i % 3 == 0   ? Stream::default_for(device())
+                              : i % 3 == 1 ? Stream(device())
+                                           : shared;
+        DistanceOptions chosen = p.options;
+        chosen.context.stream = stream;
+        for (int repeat = 0; repeat < 3; ++repeat) results[i] = cdist(p.x, p.y, chosen);
+        stream.synchronize();
+      });
+    }
+  }
+  for (const Tensor& result : results) EXPECT_TRUE(same_bits(result, expected));
+}
+
+TEST(Fork, TheChildComputesOnThreadsOfItsOwn_cpu) {
+  const Problem p = draw_problem({{}, 600, 900, 32});
+  const Tensor expected = cdist(p.x, p.y);
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    alarm(120);  // turns a deadlock into a failure
+    _exit(same_bits(cdist(p.x, p.y), expected) ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(same_bits(cdist(p.x, p.y), expected));
+}
+
+}  // namespace
+}  // namespace gunwale::test
