@@ -21,6 +21,9 @@ function(gunwale_add_tests name)
 endfunction()
 
 gunwale_add_tests(gunwale_tests
+  core/stream_test.cpp
+  core/tensor_test.cpp
+  core/vocabulary_test.cpp
   ops/accuracy_test.cpp
   ops/cdist_test.cpp
   ops/context_test.cpp
@@ -30,8 +33,12 @@ gunwale_add_tests(gunwale_tests
   ops/layout_test.cpp
   ops/pdist_test.cpp
   ops/radius_rank_test.cpp
-  ops/tiling_test.cpp)
+  ops/tiling_test.cpp
+  plan/plan_test.cpp)
 add_test(NAME gunwale_tests COMMAND gunwale_tests)
+
+# Minutes and gigabytes each, so `make test-large` runs them and CTest does not.
+gunwale_add_tests(gunwale_large_tests large/large_test.cpp)
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/io/CMakeLists.txt)
   add_subdirectory(io)

@@ -89,16 +89,29 @@ TEST_P(Contexts, CancellingEndsTheCallAndFreesItsMemory) {
   EXPECT_TRUE(knn_is_right(p, 3));
 }
 
-TEST_P(Contexts, CancellingBetweenTiles) {
-  Problem p = problem({{}, 600, 900, 16});
+// These calls would visit 10^11 pairs, so they are polled many times before they could end.
+TEST_P(Contexts, CancellingPartWay) {
+  const Tensor rows = put(random_rows(320'000, 2, Dtype::float32, Data::uniform));
   bool cancel = false;
-  p.options.memory = tight_budgets("cdist", request_for(p, 1, Delivery::tiles), p.options)[0];
-  p.options.context.cancelled = [&] { return cancel; };
-  CdistTiles tiles = cdist_tiles(p.x, p.y, p.options);
+  DistanceOptions chosen = options({Metric::cityblock});
+  chosen.memory = parse_bytes("16MiB");
+  chosen.context.cancelled = [&] { return cancel; };
+
+  CdistTiles tiles = cdist_tiles(rows, rows, chosen);
   EXPECT_TRUE(tiles.next());
   cancel = true;
-  EXPECT_ERROR(Cancelled, "", tiles.next());
+  EXPECT_TRUE(throws<Cancelled>(
+      [&] {
+        while (tiles.next()) continue;
+      },
+      "cdist"));
   EXPECT_FALSE(tiles.next());
+
+  cancel = false;
+  chosen.context.progress = [&](std::int64_t done, std::int64_t total) {
+    cancel = done > 0 && done < total;
+  };
+  EXPECT_ERROR(Cancelled, "knn", knn(rows, rows, 1, chosen));
 }
 
 TEST_P(Contexts, WhatACallbackThrowsReachesTheCaller) {
