@@ -1,0 +1,79 @@
+# Entry points. Each installs what it lacks; docs/development.md describes them.
+
+PRESET ?= release
+PYTHON ?= python3
+VENV ?= .venv
+BUILD := build/$(PRESET)
+
+# Expanded as each recipe starts, so that a ccache installed by an earlier one is found.
+export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
+export CMAKE_CUDA_COMPILER_LAUNCHER = $(CMAKE_CXX_COMPILER_LAUNCHER)
+
+.PHONY: build configure demo test test-cpp test-package test-python test-large test-sanitize \
+        bench lint format clean install-python build-tools lint-tools
+# Ninja already uses every core, and two of them must not share a build directory.
+.NOTPARALLEL:
+
+build: configure
+	cmake --build --preset $(PRESET)
+
+configure: build-tools
+	cmake --preset $(PRESET)
+
+demo: configure
+	cmake --build --preset $(PRESET) --target gunwale_demo
+	$(BUILD)/bin/gunwale_demo
+
+test: test-cpp test-package test-python
+
+test-cpp: build
+	ctest --preset $(PRESET)
+
+test-package: build
+	scripts/test-package.sh $(BUILD)
+
+test-python: install-python
+	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest tests/cli
+	$(VENV)/bin/python -m pytest tests/python
+
+test-large: install-python
+	cmake --build --preset $(PRESET) --target gunwale_large_tests
+	$(BUILD)/bin/gunwale_large_tests
+	$(VENV)/bin/python -m pytest -m large tests/python
+
+test-sanitize:
+	$(MAKE) test-cpp PRESET=asan
+	$(MAKE) test-cpp PRESET=tsan
+
+bench: build $(VENV)/tools.installed $(VENV)/bench.installed
+	scripts/install-python.sh $(BUILD) $(VENV) .
+	. $(VENV)/bin/activate && python benchmarks/run.py $(ARGS)
+
+# mypy reads the types of the packages that the sources import, so those must be installed.
+lint: lint-tools install-python
+	scripts/lint.sh $(VENV)
+
+format: lint-tools
+	scripts/cpp-files.sh | xargs clang-format -i
+	$(VENV)/bin/ruff check --quiet --select I --fix
+	$(VENV)/bin/ruff format
+
+clean:
+	rm -rf build
+
+install-python: build $(VENV)/tools.installed
+	scripts/install-python.sh $(BUILD) $(VENV) '.[test]'
+
+build-tools:
+	@scripts/setup.sh build
+
+lint-tools: $(VENV)/tools.installed
+	@scripts/setup.sh lint
+
+$(VENV)/bin/pip:
+	@PYTHON=$(PYTHON) scripts/setup.sh python
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/%.installed: scripts/requirements/%.txt | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --no-compile --requirement $<
+	@touch $@

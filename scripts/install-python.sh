@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Installs the Python package as pip would for a user. Usage: install-python.sh BUILD VENV REQUIREMENT
+#
+# The wheel is built with the compilers and settings of BUILD. Its commands for the library are
+# then the same as that build's, and ccache answers them without compiling.
+set -euo pipefail
+build=$1 venv=$2 requirement=$3
+
+settings=("--config-settings=build-dir=$build/wheel")
+for name in GUNWALE_CUDA CMAKE_CUDA_ARCHITECTURES CMAKE_{CXX,CUDA}_COMPILER{,_LAUNCHER}; do
+  value=$(sed -n "s/^$name:[A-Z]*=//p" "$build/CMakeCache.txt")
+  [[ -z $value || $value == *NOTFOUND ]] || settings+=("--config-settings=cmake.define.$name=$value")
+done
+
+echo "Installing $requirement into $venv"
+"$venv/bin/pip" install --quiet --no-compile --no-build-isolation "${settings[@]}" "$requirement"
