@@ -69,8 +69,8 @@ TEST_P(Accuracy, LongRows) {
 
 // Equal terms round the same way at every step, which is the worst case for a running sum.
 TEST_P(Accuracy, LongSumsOfEqualTerms) {
-  std::vector<double> levels;
-  for (int i = 0; i < 6; ++i) levels.push_back(0.1 + uniform());
+  std::vector<double> levels(6);
+  for (double& level : levels) level = 0.1 + uniform();
   const Tensor y = tensor(levels, {6, 1}).expand({6, 4096}).contiguous();
   for (const Measure measure :
        {Measure{Metric::sqeuclidean}, Measure{Metric::cityblock}, Measure{Metric::minkowski, 1.5},

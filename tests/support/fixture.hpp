@@ -53,10 +53,12 @@ class DeviceTest : public testing::TestWithParam<Placement> {
 
 }  // namespace gunwale::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): Suite names a type
 #define GUNWALE_INSTANTIATE(Suite, placements)                       \
   using Suite = ::gunwale::test::DeviceTest;                         \
   INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(placements), \
                            ::testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define SUITE_ON_EVERY_DEVICE(Suite) GUNWALE_INSTANTIATE(Suite, device_placements())
 #define SUITE_ON_EVERY_KERNEL(Suite) GUNWALE_INSTANTIATE(Suite, kernel_placements())
