@@ -30,7 +30,7 @@ case ${1:-} in
     need_program ninja ninja-build
     if has apt-get; then need_program ccache; fi
     need_debian_packages libcli11-dev libeigen3-dev libfmt-dev libgtest-dev libhwy-dev \
-      nlohmann-json3-dev
+      nlohmann-json3-dev zlib1g-dev
     ;;
   python)
     python_can_build_extensions || missing+=(python3 python3-dev python3-venv)

@@ -1,0 +1,94 @@
+// Array files as inputs and results of any size. docs/files.md has the formats and their limits.
+//
+// Faults in a file, or in reading or writing it, are IoError. One thread may use a file at a time.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gunwale/error.hpp"
+#include "gunwale/tiles.hpp"
+
+namespace gunwale::io {
+
+#pragma GCC visibility push(default)
+/// The reader of a pipe has gone. A process sees this only if it ignores SIGPIPE.
+class ClosedPipe : public IoError {
+ public:
+  using IoError::IoError;
+};
+#pragma GCC visibility pop
+
+/// `columns` and `header` apply to text tables; other formats ignore them.
+struct ReadOptions {
+  /// The features, in order: names, numbers from 1, or ranges such as "2-5" and "2-". By default,
+  /// every column but the labels.
+  std::vector<std::string> columns{};
+  /// Whether the table's first row names the columns. By default the cells decide.
+  std::optional<bool> header{};
+  /// Polled while reading; true throws `Cancelled`.
+  std::function<bool()> cancelled{};
+  /// Told of what a person may want to check, such as a skipped title.
+  std::function<void(const std::string&)> note{};
+};
+
+/// A matrix in a file. It holds a few MiB, whatever the file's size.
+class InputFile : public RowSource {
+ public:
+  /// Without any ":name"; "/dev/stdin" for standard input.
+  [[nodiscard]] virtual const std::string& path() const = 0;
+  [[nodiscard]] virtual bool is_text() const { return false; }
+  /// One per feature, or none.
+  [[nodiscard]] virtual std::vector<std::string> feature_names() const { return {}; }
+  [[nodiscard]] virtual bool has_labels() const { return false; }
+  /// The row's label in UTF-8, or else its number from 0.
+  virtual std::string label(std::int64_t row) { return std::to_string(row); }
+};
+
+/// Opens .npy, .npz, .safetensors, .fvecs, .bvecs, .ivecs, or a text table, which is parsed at once
+/// to float64. "FILE:name" picks one of several arrays, and "-" is standard input.
+std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions& options = {});
+
+/// Nothing appears under a result's name before `commit`, and dropping it leaves no trace. Pipes
+/// and devices are the exception: they are written as the values come.
+class ResultFile {
+ public:
+  virtual ~ResultFile() = default;
+  /// Call once, after the op has returned. Refuses a result with values missing.
+  virtual void commit() = 0;
+};
+
+class DistanceFile : public TileSink, public ResultFile {};
+class NeighborFile : public NeighborSink, public ResultFile {};
+class PairFile : public PairSink, public ResultFile {};
+
+struct WriteOptions {
+  /// The op's inputs. Text results use their labels, and a result may not replace them.
+  std::shared_ptr<InputFile> queries{};
+  /// By default, the queries.
+  std::shared_ptr<InputFile> base{};
+  /// Polled while writing; true throws `Cancelled`.
+  std::function<bool()> cancelled{};
+};
+
+enum class ResultKind : std::uint8_t { distances, neighbors, pairs };
+
+/// Throws InvalidArgument, listing the extensions that work, unless `path` has one of them. Every
+/// kind can be .csv or .tsv, or "-" for CSV on standard output.
+void check_result_path(ResultKind kind, const std::string& path);
+
+/// For cdist and pdist; also .npy.
+std::unique_ptr<DistanceFile> create_distance_file(const std::string& path,
+                                                   const WriteOptions& options = {});
+/// For knn; also .npz, with the arrays `distances` and `indices`.
+std::unique_ptr<NeighborFile> create_neighbor_file(const std::string& path,
+                                                   const WriteOptions& options = {});
+/// For radius_neighbors.
+std::unique_ptr<PairFile> create_pair_file(const std::string& path,
+                                           const WriteOptions& options = {});
+
+}  // namespace gunwale::io

@@ -1,0 +1,25 @@
+target_sources(gunwale PRIVATE
+  array_choice.cpp
+  bytes.cpp
+  create_result.cpp
+  csv/columns.cpp
+  csv/layout.cpp
+  csv/numbers.cpp
+  csv/reader.cpp
+  csv/records.cpp
+  csv/sample.cpp
+  csv/sinks.cpp
+  csv/writer.cpp
+  file.cpp
+  npy.cpp
+  npz.cpp
+  numpy_sinks.cpp
+  open_input.cpp
+  output.cpp
+  safetensors.cpp
+  stored_array.cpp
+  text.cpp
+  vecs.cpp
+  zip_directory.cpp
+  zip_member.cpp)
+target_link_libraries(gunwale PRIVATE ZLIB::ZLIB)

@@ -1,0 +1,85 @@
+// Finds the format that a result's name asks for, and the checks that all results share.
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "io/sinks.hpp"
+#include "io/text.hpp"
+
+namespace gunwale::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The separator of a text result, or nothing for the kind's binary format.
+std::optional<char> separator_for(ResultKind kind, const std::string& path) {
+  const std::string extension = lowercase(fs::path(path).extension().string());
+  if (extension == ".tsv") return '\t';
+  if (extension == ".csv" || (extension.empty() && is_stream(path))) return ',';
+  std::string choices = ".csv or .tsv";
+  if (kind != ResultKind::pairs) {
+    const std::string binary = kind == ResultKind::distances ? ".npy" : ".npz";
+    if (extension == binary) return std::nullopt;
+    choices = binary + ", " + choices;
+  }
+  throw InvalidArgument(fmt::format("{}: this result is written as {}", path, choices));
+}
+
+WriteOptions checked(const std::string& path, WriteOptions options) {
+  if (!options.base) options.base = options.queries;
+  const bool standard = is_standard_output(path);
+  const fs::path target = standard ? "/dev/stdout" : path;
+  std::error_code ignored;
+  for (const auto& input : {options.queries, options.base}) {
+    if (input && fs::is_regular_file(target, ignored) &&
+        fs::equivalent(target, input->path(), ignored)) {
+      fail(standard ? "standard output" : path,
+           fmt::format("the output is also the input {}; write to another file", input->path()));
+    }
+  }
+  return options;
+}
+
+}  // namespace
+
+void Completion::add(const Output& output, std::int64_t position, std::int64_t count,
+                     bool in_order) {
+  if (position < 0 || position > total_ - count) {
+    throw OutOfRange(fmt::format("{}: {} values at position {} lie outside the result",
+                                 output.name(), count, position));
+  }
+  if (in_order && position != done_) {
+    throw InvalidArgument(fmt::format("{}: values must come in order, but position {} follows {}",
+                                      output.name(), position, done_));
+  }
+  done_ += count;
+}
+
+void Completion::require_all(const Output& output) const {
+  if (done_ != total_) {
+    throw InvalidArgument(
+        fmt::format("{}: the result is incomplete after {} values", output.name(), done_));
+  }
+}
+
+void check_result_path(ResultKind kind, const std::string& path) { separator_for(kind, path); }
+
+std::unique_ptr<DistanceFile> create_distance_file(const std::string& path,
+                                                   const WriteOptions& options) {
+  const std::optional<char> separator = separator_for(ResultKind::distances, path);
+  return separator ? create_distance_table(path, *separator, checked(path, options))
+                   : create_npy(path, checked(path, options));
+}
+
+std::unique_ptr<NeighborFile> create_neighbor_file(const std::string& path,
+                                                   const WriteOptions& options) {
+  const std::optional<char> separator = separator_for(ResultKind::neighbors, path);
+  return separator ? create_neighbor_table(path, *separator, checked(path, options))
+                   : create_npz(path, checked(path, options));
+}
+
+std::unique_ptr<PairFile> create_pair_file(const std::string& path, const WriteOptions& options) {
+  return create_pair_table(path, *separator_for(ResultKind::pairs, path), checked(path, options));
+}
+
+}  // namespace gunwale::io

@@ -1,0 +1,26 @@
+// What one cell of a text table holds.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace gunwale::io::csv {
+
+/// `mark` is the decimal mark, '.' or ','. The other one, a space or an apostrophe may part groups
+/// of three digits. Also reads a plus, a typographic minus, nan and inf. Nothing for a number that
+/// float64 cannot hold.
+std::optional<double> parse_number(std::string_view cell, char mark);
+
+enum class CellKind : std::uint8_t {
+  empty,
+  /// "NA", "n/a", "#DIV/0!" and the like.
+  missing,
+  /// Meant as a number, with either mark, even if it cannot be read: "$5", "12%", "(3)", "1e999".
+  number,
+  text,
+};
+
+CellKind classify(std::string_view cell);
+
+}  // namespace gunwale::io::csv

@@ -1,0 +1,142 @@
+// Results as .npy and .npz. Every size is known at the start, so values go straight to their place.
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "core/arithmetic.hpp"
+#include "io/npy.hpp"
+#include "io/sinks.hpp"
+#include "io/zip.hpp"
+
+namespace gunwale::io {
+namespace {
+
+/// NumPy has no bfloat16; float32 holds each of its values exactly.
+Dtype stored_dtype(Dtype dtype) { return dtype == Dtype::bfloat16 ? Dtype::float32 : dtype; }
+
+/// Gives `take` the bytes of `values` as they are stored, in one or more parts.
+template <class Take>
+void for_stored_bytes(const Tensor& values, Take&& take) {
+  if (values.dtype() != Dtype::bfloat16) {
+    take(bytes_of(static_cast<const char*>(values.raw_data()), values.nbytes()));
+    return;
+  }
+  constexpr std::int64_t kPart = 4096;
+  std::array<std::uint32_t, kPart> wide{};
+  const BFloat16* narrow = values.data<BFloat16>();
+  for (std::int64_t first = 0; first < values.numel(); first += kPart) {
+    const std::int64_t count = std::min(kPart, values.numel() - first);
+    std::transform(narrow + first, narrow + first + count, wide.begin(),
+                   [](BFloat16 value) { return std::uint32_t{value.bits} << 16U; });
+    take(bytes_of(wide.data(), count));
+  }
+}
+
+class NpyFile final : public DistanceFile {
+ public:
+  NpyFile(const std::string& path, const WriteOptions& options)
+      : output_(path, options.cancelled) {}
+
+  void begin(const Shape& shape, Dtype dtype) override {
+    const std::string header = npy_header(shape, stored_dtype(dtype));
+    start_ = std::ssize(header);
+    item_ = item_size(stored_dtype(dtype));
+    output_.require_space(detail::multiply_sizes(detail::product_of(shape), item_));
+    completion_.begin(detail::product_of(shape));
+    output_.append(header);
+  }
+
+  void write(std::int64_t position, const Tensor& values) override {
+    completion_.add(output_, position, values.numel(), sequential());
+    output_.write_at(start_ + position * item_, {});
+    for_stored_bytes(values, [&](std::string_view bytes) { output_.append(bytes); });
+  }
+
+  [[nodiscard]] bool sequential() const override { return output_.sequential(); }
+
+  void commit() override {
+    completion_.require_all(output_);
+    output_.commit();
+  }
+
+ private:
+  Output output_;
+  Completion completion_;
+  std::int64_t start_ = 0;
+  std::int64_t item_ = 0;
+};
+
+class NpzFile final : public NeighborFile {
+ public:
+  NpzFile(const std::string& path, const WriteOptions& options) : output_(path, options.cancelled) {
+    if (output_.sequential())
+      fail(path, "a .npz result needs a regular file; use CSV for a stream");
+  }
+
+  void begin(std::int64_t queries, std::int64_t k, Dtype dtype) override {
+    const Shape shape{queries, k};
+    const std::int64_t count = detail::product_of(shape);
+    const std::int64_t bytes =
+        detail::multiply_sizes(count, item_size(stored_dtype(dtype)) + item_size(Dtype::int64));
+    if (bytes > kUnlimited / 2) fail(output_.name(), "the result is larger than any file");
+    output_.require_space(bytes);
+    completion_.begin(count);
+    k_ = k;
+    add_member("distances.npy", shape, stored_dtype(dtype));
+    add_member("indices.npy", shape, Dtype::int64);
+  }
+
+  void write(std::int64_t first_query, const Tensor& distances, const Tensor& indices) override {
+    completion_.add(output_, first_query * k_, distances.numel(), true);
+    for_stored_bytes(distances, [&](std::string_view bytes) { extend_member(0, bytes); });
+    for_stored_bytes(indices, [&](std::string_view bytes) { extend_member(1, bytes); });
+  }
+
+  void commit() override {
+    completion_.require_all(output_);
+    // The headers hold the checksums, so they are written last.
+    for (const ZipEntry& entry : entries_) {
+      output_.write_at(entry.header_offset, zip_local_header(entry));
+    }
+    output_.write_at(end_, zip_directory(entries_, end_));
+    output_.commit();
+  }
+
+ private:
+  void add_member(std::string name, const Shape& shape, Dtype dtype) {
+    const std::string header = npy_header(shape, dtype);
+    const ZipEntry& entry = entries_.emplace_back(
+        ZipEntry{.name = std::move(name),
+                 .header_offset = end_,
+                 .size = std::ssize(header) + detail::product_of(shape) * item_size(dtype)});
+    cursors_.push_back(end_ + std::ssize(zip_local_header(entry)));
+    end_ = cursors_.back() + entry.size;
+    extend_member(entries_.size() - 1, header);
+  }
+
+  void extend_member(std::size_t member, std::string_view bytes) {
+    output_.write_at(cursors_[member], bytes);
+    cursors_[member] += std::ssize(bytes);
+    entries_[member].crc = extend_crc(entries_[member].crc, bytes);
+  }
+
+  Output output_;
+  Completion completion_;
+  std::int64_t k_ = 0;
+  std::vector<ZipEntry> entries_;
+  /// Where each member's next bytes go, and where the last member ends.
+  std::vector<std::int64_t> cursors_;
+  std::int64_t end_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<DistanceFile> create_npy(const std::string& path, const WriteOptions& options) {
+  return std::make_unique<NpyFile>(path, options);
+}
+
+std::unique_ptr<NeighborFile> create_npz(const std::string& path, const WriteOptions& options) {
+  return std::make_unique<NpzFile>(path, options);
+}
+
+}  // namespace gunwale::io

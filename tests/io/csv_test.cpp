@@ -1,0 +1,175 @@
+// Tables as people save them give the clean table's values.
+#include <cmath>
+
+#include "files.hpp"
+#include "io/bytes.hpp"
+
+namespace gunwale::io::test {
+namespace {
+
+using namespace std::string_literals;
+
+class Csv : public FileTest {
+ protected:
+  std::shared_ptr<InputFile> open(const std::string& text, ReadOptions options = {}) {
+    notes_.clear();
+    options.note = [this](const std::string& note) { notes_ += note + '\n'; };
+    return open_input(save("table.csv", text), options);
+  }
+
+  static Strings labels(InputFile& file) {
+    Strings all;
+    for (std::int64_t row = 0; file.has_labels() && row < file.rows(); ++row) {
+      all.push_back(file.label(row));
+    }
+    return all;
+  }
+
+  /// Every table here holds the same two rows of two features.
+  void expect_table(const std::string& text, const Strings& expected_labels = {},
+                    const ReadOptions& options = {}) {
+    SCOPED_TRACE(text);
+    std::shared_ptr<InputFile> file;
+    ASSERT_NO_THROW(file = open(text, options));
+    EXPECT_EQ(file->dtype(), Dtype::float64);
+    EXPECT_EQ(file->features(), 2);
+    EXPECT_EQ(read_all(*file), (Values{1.5, -2, 3, 4000.25}));
+    EXPECT_EQ(labels(*file), expected_labels);
+  }
+
+  std::string notes_;
+};
+
+std::string utf16(const std::u16string& text, bool big_endian) {
+  std::string bytes = raw(std::vector<char16_t>(text.begin(), text.end()));
+  for (std::size_t i = 0; big_endian && i < bytes.size(); i += 2) std::swap(bytes[i], bytes[i + 1]);
+  return bytes;
+}
+
+TEST_F(Csv, SeparatorsQuotesAndLineEnds) {
+  for (const char* text : {"1.5,-2\n3,4000.25\n", "1.5;-2\n3;4000.25", "1.5\t-2\r\n3\t4000.25\r\n",
+                           "1.5|-2\r3|4000.25\r", "  1.5   -2 \n  3 \t 4000.25\n",
+                           "1.5, -2\n3 , 4000.25\n", "\"1.5\",\"-2\"\n\"3\" , \"4000.25\"",
+                           "1.5,-2,,\n3,4000.25,,\n,,,\n", "\n1.5,-2\n  \n,\n3,4000.25\n\n",
+                           "sep=:\n1.5:-2\n3:4000.25\n", "```csv\n1.5,-2\n3,4000.25\n```\n"}) {
+    expect_table(text);
+  }
+}
+
+TEST_F(Csv, SpellingsOfNumbers) {
+  for (const char* text :
+       {"+1.5,−2\n3.,4.00025E+03\n", "1,5;-2\n3;4000,25\n", "1,5 -2\n3 4000,25\n",
+        "\"1,5\",-2\n3,\"4000,25\"\n", "1.5,-2\n3,\"4,000.25\"\n", "1,5;-2\n3;4.000,25\n",
+        "1,5;-2\n3;4\u00A0000,25\n", "1.5;-2\n3;4'000.25\n", "1,500\t-2\n3\t4000,25\n"}) {
+    expect_table(text);
+  }
+  EXPECT_EQ(read_all(*open("1,234\t5\n0.5\t6\n")), (Values{1234, 5, 0.5, 6}));
+  EXPECT_EQ(read_all(*open("1,234;5\n")), (Values{1.234, 5}));
+  EXPECT_EQ(read_all(*open("16777217,0.1\n")), (Values{16777217, 0.1}));
+  const Values special = read_all(*open("NaN,-inf\n1,2\n"));
+  EXPECT_TRUE(std::isnan(special[0]));
+  EXPECT_EQ(special[1], -std::numeric_limits<double>::infinity());
+}
+
+TEST_F(Csv, HeadersAndCommentsNeedNoNote) {
+  for (const char* text : {"a,b\n1.5,-2\n3,4000.25\n", "# a,b\n1.5,-2\n#9,9\n3,4000.25\n",
+                           "# he said, \"so\n# a b\n1.5 -2\n# 9 9\n3 4000.25\n",
+                           "\xEF\xBB\xBF\"a\";\"b\"\n1.5;-2\n3;4000.25\n"}) {
+    expect_table(text);
+    EXPECT_EQ(open(text)->feature_names(), (Strings{"a", "b"})) << text;
+    EXPECT_EQ(notes_, "") << text;
+  }
+}
+
+TEST_F(Csv, TitlesAndUnitsAreSkippedWithANote) {
+  for (const char* above : {"Report,\n,\n", "Report 2017\n\na,b\n", "Rows: 2\na,b\n", "a,b\nm,kg\n",
+                            "Report, second run, final\n\n", "\"Best\" runs\n"}) {
+    expect_table(above + "1.5,-2\n3,4000.25\n"s);
+    EXPECT_NE(notes_.find("skipped line"), std::string::npos) << above;
+  }
+  expect_table("Rows,2,\nname,a,b\n,m,kg\nx,1.5,-2\ny,3,4000.25\n", {"x", "y"});
+  EXPECT_NE(notes_.find("skipped line 1 and 1 more"), std::string::npos) << notes_;
+}
+
+TEST_F(Csv, Labels) {
+  expect_table("x,1.5,-2\ny,3,4000.25\n", {"x", "y"});
+  expect_table("name,a,b\nRoom 1,1.5,-2\nRoom 2,3,4000.25\n", {"Room 1", "Room 2"});
+  expect_table("\"a,\"\"b\"\"\",1.5,-2\n\"c\r\nd\",3,4000.25\n", {"a,\"b\"", "c\r\nd"});
+  expect_table("#f00,1.5,-2\n# note,1,2\n#0f0,3,4000.25\n", {"#f00", "#0f0"});
+  expect_table("2 2\n\" 1.5 -2\n, 3 4000.25\n", {"\"", ","});
+  expect_table("2024-01-01,1.5,-2\n2024-01-02,3,4000.25\n", {"2024-01-01", "2024-01-02"});
+}
+
+TEST_F(Csv, IndexesOfPandasAndR) {
+  expect_table(",a,b\n7,1.5,-2\n9,3,4000.25\n", {"7", "9"});
+  expect_table("\t0\t1\n7\t1.5\t-2\n9\t3\t4000.25\n", {"7", "9"});
+  expect_table("Unnamed: 0,a,b\n0,1.5,-2\n1,3,4000.25\n", {"0", "1"});
+  expect_table(",2019,2020\nx,1.5,-2\ny,3,4000.25\n", {"x", "y"});
+  expect_table("\"a\" \"b\"\n\"1\" 1.5 -2\n\"2\" 3 4000.25\n", {"1", "2"});
+}
+
+TEST_F(Csv, AnEmptyMarginHoldsNoLabels) { expect_table(",,\n,a,b\n,1.5,-2\n,3,4000.25\n"); }
+
+TEST_F(Csv, TotalsAreSkippedOnlyIfTheyAddUp) {
+  expect_table("x,1.5,-2\ny,3,4000.25\nTotal,4.5,3998.25\n", {"x", "y"});
+  EXPECT_NE(notes_.find("skipped line 3"), std::string::npos);
+  EXPECT_EQ(open("x,1.5,-2\ny,3,4\ntotal,0,1\n")->rows(), 3);
+}
+
+TEST_F(Csv, Encodings) {
+  expect_table("Jos\xE9 \x80,1.5,-2\ny,3,4000.25\n", {"José €", "y"});
+  for (const bool big_endian : {false, true}) {
+    const std::u16string text = u"é😀\t1.5\t-2\r\n酬\t3\t4000.25\r\n";
+    expect_table(utf16(u'\uFEFF' + text, big_endian), {"é😀", "酬"});
+    expect_table(utf16(text, big_endian), {"é😀", "酬"});
+  }
+}
+
+TEST_F(Csv, OptionsSettleTheRest) {
+  expect_table("0,1\n1.5,-2\n3,4000.25\n", {}, {.header = true});
+  expect_table("n,a,2020\nx,1.5,-2\ny,3,4000.25\n", {"x", "y"}, {.header = true});
+  expect_table("Report, final, 2nd\n1.5,-2\n3,4000.25\n", {}, {.header = false});
+  EXPECT_EQ(open("0,1\n2.5,3.5\n", {.header = false})->rows(), 2);
+  const std::string wide = "name,B,kind,a,gap\nx,-2,big,1.5,\ny,4000.25,small,3,\n";
+  expect_table(wide, {"x", "y"}, {.columns = {"a", "b"}});
+  expect_table(wide, {"x", "y"}, {.columns = {"4", "2-2"}});
+  expect_table("id,a,b\n7,1.5,-2\n8,3,4000.25\n", {}, {.columns = {"2-"}});
+}
+
+TEST_F(Csv, OneRowOrOneColumn) {
+  EXPECT_EQ(open("1,2,3")->features(), 3);
+  EXPECT_EQ(read_all(*open("height\n1.5\n2\n")), (Values{1.5, 2}));
+  EXPECT_EQ(read_all(*open("0,1,2\n3,4,5\n")), (Values{0, 1, 2, 3, 4, 5}));
+}
+
+TEST_F(Csv, ARecordMayCrossTheBufferAtAnyByte) {
+  const std::string tail = "\"a\"\"\r\nb\" ,1.5,-2\r\ny,3,4000.25\r\n";
+  for (std::size_t inside = 1; inside <= tail.size(); ++inside) {
+    const std::string text = std::string(kBufferBytes - inside - 1, ' ') + '\n' + tail;
+    const auto file = open(text);
+    EXPECT_EQ(read_all(*file), (Values{1.5, -2, 3, 4000.25})) << inside;
+    EXPECT_EQ(labels(*file), (Strings{"a\"\r\nb", "y"})) << inside;
+    EXPECT_TRUE(refuses("table.csv", text + "z,1,oops", "line 5, column 3")) << inside;
+  }
+}
+
+TEST_F(Csv, LargeTablesSpillAndReadInAnyOrder) {
+  constexpr std::int64_t kRows = 150'000;
+  static_assert(kRows * sizeof(double) > Spool::kHeldBytes);
+  std::string text;
+  for (std::int64_t i = 0; i < kRows; ++i) {
+    text += "label" + std::to_string(i) + ";" + std::to_string(i) + ",5\n";
+  }
+  const auto file = open(text);
+  ASSERT_EQ(file->rows(), kRows);
+  for (const std::int64_t row : {kRows - 1, std::int64_t{0}, kRows / 2}) {
+    EXPECT_EQ(read_rows(*file, row, 1), Values{row + 0.5});
+    EXPECT_EQ(file->label(row), "label" + std::to_string(row));
+  }
+  const Values all = read_all(*file);
+  for (std::int64_t i = 0; i < kRows; ++i) ASSERT_EQ(all[i], i + 0.5);
+  EXPECT_TRUE(throws<OutOfRange>("outside", [&] { file->label(kRows); }));
+}
+
+}  // namespace
+}  // namespace gunwale::io::test
