@@ -1,0 +1,18 @@
+// The back ends of this build.
+#include "backends/cpu/backend.hpp"
+#include "core/backend.hpp"
+#ifdef GUNWALE_HAS_CUDA
+#include "backends/cuda/backend.hpp"
+#endif
+
+namespace gunwale::detail {
+
+Backend* find_backend(DeviceType type) {
+  if (type == DeviceType::cpu) return &cpu::backend();
+#ifdef GUNWALE_HAS_CUDA
+  if (type == DeviceType::cuda) return &cuda::backend();
+#endif
+  return nullptr;
+}
+
+}  // namespace gunwale::detail

@@ -1,0 +1,302 @@
+// Every metric's arithmetic, written once for scalars, SIMD vectors and GPU threads.
+//
+// There is no include guard: Highway compiles a copy for each instruction set. The enclosing
+// namespace supplies GUNWALE_FORMULA, and for its number types V the operators, Scalar<V>, mul_add,
+// magnitude, larger, choose, unless, square_root, logarithm and power.
+//
+// A new metric is a struct here, a case of visit_formula, and a row in ops/metric_table.cpp. `add`
+// takes one feature of each row, real or Complex, and must add nothing for two zeros.
+
+template <class V>
+struct Complex {
+  V real;
+  V imag;
+};
+
+template <class V>
+GUNWALE_FORMULA Complex<V> operator+(Complex<V> a, Complex<V> b) {
+  return {a.real + b.real, a.imag + b.imag};
+}
+
+template <class V>
+GUNWALE_FORMULA Complex<V> operator-(Complex<V> a, Complex<V> b) {
+  return {a.real - b.real, a.imag - b.imag};
+}
+
+template <class V>
+GUNWALE_FORMULA auto operator==(Complex<V> a, Complex<V> b) {
+  return both(a.real == b.real, a.imag == b.imag);
+}
+
+template <class V>
+GUNWALE_FORMULA V magnitude(Complex<V> z) {
+  return modulus(z.real, z.imag);
+}
+
+template <class V>
+GUNWALE_FORMULA auto is_zero(V value) {
+  return value == V(0);
+}
+
+template <class V>
+GUNWALE_FORMULA auto is_zero(Complex<V> z) {
+  return z == Complex<V>{V(0), V(0)};
+}
+
+template <class V>
+struct Sums {
+  V first;
+  V second;
+};
+
+template <class V>
+struct Parameters {
+  V p;
+  V inverse_p;
+  V scale;
+  V divisor;
+  V lowest;
+  V highest;
+  bool root;
+
+  GUNWALE_FORMULA static Parameters from(const FormulaConstants& constants, double scale) {
+    using T = Scalar<V>;
+    return {V(static_cast<T>(constants.p)),
+            V(static_cast<T>(1 / constants.p)),
+            V(static_cast<T>(scale)),
+            V(static_cast<T>(constants.divisor)),
+            V(static_cast<T>(constants.lowest)),
+            V(static_cast<T>(constants.highest)),
+            constants.root};
+  }
+};
+
+/// What a formula has unless it says otherwise.
+struct Summed {
+  static constexpr int kSums = 1;
+  /// Real numbers in a feature.
+  static constexpr int kStep = 1;
+  /// Needs many registers for one pair, so kernels hold fewer pairs at once.
+  static constexpr bool kHeavy = false;
+  static constexpr Rescue kRescue = Rescue::scale_differences;
+
+  template <class V>
+  GUNWALE_FORMULA static V merge(V a, V b) {
+    return a + b;
+  }
+  template <class V>
+  GUNWALE_FORMULA static V finish(Sums<V> sums, const Parameters<V>& /*parameters*/) {
+    return sums.first;
+  }
+};
+
+struct Squares : Summed {
+  template <class V>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, V a, V b, V /*weight*/, const Parameters<V>&) {
+    sums.first = mul_add(a - b, a - b, sums.first);
+  }
+  template <class V>
+  GUNWALE_FORMULA static V finish(Sums<V> sums, const Parameters<V>& parameters) {
+    return parameters.root ? square_root(sums.first) : sums.first / parameters.divisor;
+  }
+};
+
+struct WeightedSquares : Squares {
+  template <class V>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, V a, V b, V root_weight, const Parameters<V>&) {
+    const V difference = (a - b) * root_weight;
+    sums.first = mul_add(difference, difference, sums.first);
+  }
+};
+
+struct Products : Summed {
+  static constexpr Rescue kRescue = Rescue::scale_each_row;
+
+  template <class V>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, V a, V b, V /*weight*/, const Parameters<V>&) {
+    sums.first = mul_add(a, b, sums.first);
+  }
+};
+
+struct Absolute : Summed {
+  template <class V, class E>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V weight, const Parameters<V>&) {
+    sums.first = mul_add(magnitude(a - b), weight, sums.first);
+  }
+};
+
+struct Largest : Summed {
+  template <class V, class E>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V /*weight*/, const Parameters<V>&) {
+    sums.first = larger(sums.first, magnitude(a - b));
+  }
+  template <class V>
+  GUNWALE_FORMULA static V merge(V a, V b) {
+    return larger(a, b);
+  }
+};
+
+/// A fast power loses accuracy with the logarithm of its base, so differences are scaled to near 1.
+struct Powers : Summed {
+  static constexpr bool kHeavy = true;
+
+  template <class V, class E>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V weight,
+                                  const Parameters<V>& parameters) {
+    const V term = power(magnitude(a - b) * parameters.scale, parameters.p);
+    sums.first = mul_add(term, weight, sums.first);
+  }
+  template <class V>
+  GUNWALE_FORMULA static V finish(Sums<V> sums, const Parameters<V>& parameters) {
+    return power(sums.first, parameters.inverse_p) / parameters.scale;
+  }
+};
+
+struct Mismatches : Summed {
+  static constexpr Rescue kRescue = Rescue::none;
+
+  template <class V, class E>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V weight, const Parameters<V>&) {
+    sums.first = sums.first + unless(a == b, weight);
+  }
+  template <class V>
+  GUNWALE_FORMULA static V finish(Sums<V> sums, const Parameters<V>& parameters) {
+    return sums.first / parameters.divisor;
+  }
+};
+
+struct Jaccard : Summed {
+  static constexpr int kSums = 2;
+  static constexpr Rescue kRescue = Rescue::none;
+
+  template <class V, class E>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V weight, const Parameters<V>&) {
+    const V in_a = unless(is_zero(a), weight);
+    const V in_b = unless(is_zero(b), weight);
+    sums = {sums.first + magnitude(in_a - in_b), sums.second + larger(in_a, in_b)};
+  }
+  template <class V>
+  GUNWALE_FORMULA static V finish(Sums<V> sums, const Parameters<V>& /*parameters*/) {
+    return unless(is_zero(sums.second), sums.first / sums.second);
+  }
+};
+
+struct Canberra : Summed {
+  static constexpr Rescue kRescue = Rescue::scale_both_rows;
+
+  template <class V, class E>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V weight, const Parameters<V>&) {
+    const V size = magnitude(a) + magnitude(b);
+    sums.first = mul_add(unless(is_zero(size), magnitude(a - b) / size), weight, sums.first);
+  }
+};
+
+struct BrayCurtis : Summed {
+  static constexpr int kSums = 2;
+  static constexpr Rescue kRescue = Rescue::scale_both_rows;
+
+  template <class V, class E>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V weight, const Parameters<V>&) {
+    sums = {mul_add(magnitude(a - b), weight, sums.first),
+            mul_add(magnitude(a + b), weight, sums.second)};
+  }
+  template <class V>
+  GUNWALE_FORMULA static V finish(Sums<V> sums, const Parameters<V>& /*parameters*/) {
+    return sums.first / sums.second;
+  }
+};
+
+/// A feature adds a log(a / m) + b log(b / m), with m their mean. The two cancel when a is near b,
+/// so there it is m times the series of t^2n / (n (2n - 1)), with t = (a - b) / (a + b).
+struct JensenShannon : Summed {
+  static constexpr bool kHeavy = true;
+  static constexpr Rescue kRescue = Rescue::none;
+
+  template <class V>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, V a, V b, V /*weight*/, const Parameters<V>&) {
+    constexpr bool kSingle = sizeof(Scalar<V>) == 4;
+    const V least(kSingle ? 0x1p-124 : 0x1p-1020);
+    const V mean = larger((a + b) * V(0.5), least);
+    const V inverse = V(1) / mean;
+    const V t = (a - b) * inverse * V(0.5);
+    const V near = mean * t * t * series<1, kSingle ? 6 : 12>(t * t);
+    const V far = mul_add(a, logarithm(larger(a * inverse, least)),
+                          b * logarithm(larger(b * inverse, least)));
+    sums.first = sums.first + choose(magnitude(t) < V(0.25), near, far);
+  }
+  template <class V>
+  GUNWALE_FORMULA static V finish(Sums<V> sums, const Parameters<V>& /*parameters*/) {
+    return square_root(larger(sums.first, V(0)) * V(0.5));
+  }
+
+ private:
+  template <int kTerm, int kLast, class V>
+  GUNWALE_FORMULA static V series(V square) {
+    const V coefficient(static_cast<Scalar<V>>(1.0 / (kTerm * (2 * kTerm - 1))));
+    if constexpr (kTerm == kLast) {
+      return coefficient;
+    } else {
+      return mul_add(series<kTerm + 1, kLast>(square), square, coefficient);
+    }
+  }
+};
+
+/// A formula over complex features.
+template <class F>
+struct OnPairs : F {
+  static constexpr int kStep = 2;
+  static constexpr bool kHeavy = true;
+};
+
+/// Adds the feature whose F::kStep numbers start at `a` and `b`.
+template <class F, class V>
+GUNWALE_FORMULA void add_feature(Sums<V>& sums, const V* a, const V* b, V weight,
+                                 const Parameters<V>& parameters) {
+  if constexpr (F::kStep == 2) {
+    F::add(sums, Complex<V>{a[0], a[1]}, Complex<V>{b[0], b[1]}, weight, parameters);
+  } else {
+    F::add(sums, a[0], b[0], weight, parameters);
+  }
+}
+
+template <class F, class V>
+GUNWALE_FORMULA Sums<V> merge_sums(Sums<V> a, Sums<V> b) {
+  return {F::merge(a.first, b.first), F::kSums == 2 ? a.second + b.second : V(0)};
+}
+
+/// False if overflow, underflow or a value that is not finite may have spoiled the sums. `floors`
+/// is the sum of the two rows' floors (see row_summary.hpp).
+template <class F, class V>
+GUNWALE_FORMULA auto is_trusted(Sums<V> sums, V floors, const Parameters<V>& parameters) {
+  const V size = magnitude(sums.first);
+  const V reach = F::kSums == 2 ? size + sums.second : size;
+  return both(floors + parameters.lowest <= size, reach <= parameters.highest);
+}
+
+/// Calls `visitor` with the struct of the recipe's formula. Complex pairs exist only where
+/// kWithPairs is set, since they are always held as doubles.
+template <bool kWithPairs, class Visitor>
+GUNWALE_FORMULA auto visit_formula(const MetricRecipe& recipe, Visitor&& visitor) {
+  const auto real_or_pairs = [&](auto formula) {
+    if constexpr (kWithPairs) {
+      if (recipe.complex) return visitor(OnPairs<decltype(formula)>{});
+    }
+    return visitor(formula);
+  };
+  // clang-format off
+  switch (recipe.formula) {
+    case Formula::weighted_squares: return visitor(WeightedSquares{});
+    case Formula::products: return visitor(Products{});
+    case Formula::absolute: return real_or_pairs(Absolute{});
+    case Formula::largest: return real_or_pairs(Largest{});
+    case Formula::powers: return real_or_pairs(Powers{});
+    case Formula::mismatches: return real_or_pairs(Mismatches{});
+    case Formula::jaccard: return real_or_pairs(Jaccard{});
+    case Formula::canberra: return real_or_pairs(Canberra{});
+    case Formula::braycurtis: return real_or_pairs(BrayCurtis{});
+    case Formula::jensenshannon: return visitor(JensenShannon{});
+    case Formula::squares: break;
+  }
+  // clang-format on
+  return visitor(Squares{});
+}

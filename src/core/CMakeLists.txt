@@ -1,0 +1,18 @@
+target_sources(gunwale PRIVATE
+  call.cpp
+  device.cpp
+  dtype.cpp
+  fail.cpp
+  layout.cpp
+  limits.cpp
+  memory.cpp
+  metric.cpp
+  parallel.cpp
+  platform.cpp
+  stream.cpp
+  tensor.cpp
+  tensor_copy.cpp
+  version.cpp
+  workspace.cpp)
+set_property(SOURCE version.cpp TARGET_DIRECTORY gunwale
+             PROPERTY COMPILE_DEFINITIONS GUNWALE_VERSION="${PROJECT_VERSION}")

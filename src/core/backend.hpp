@@ -1,0 +1,83 @@
+// What a kind of device supplies: memory, a queue and kernels.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "core/arithmetic.hpp"
+#include "gunwale/tensor.hpp"
+
+namespace gunwale::detail {
+
+class Call;
+class DistanceKernels;
+class Workspace;
+struct DistanceProblem;
+
+/// A point in a queue.
+class Event {
+ public:
+  virtual ~Event() = default;
+  /// Blocks until the queue has passed it.
+  virtual void synchronize() = 0;
+};
+
+/// The device's side of a Stream. Work runs in the order given, at once on a CPU.
+class DeviceQueue {
+ public:
+  virtual ~DeviceQueue() = default;
+
+  [[nodiscard]] virtual Device device() const = 0;
+  [[nodiscard]] virtual void* native_handle() const = 0;
+
+  /// Null when there is no room. The block may be released while queued work still uses it.
+  virtual std::shared_ptr<void> allocate(int64_t bytes) = 0;
+  /// Copies between contiguous tensors of one size, one on the host and one on the device.
+  virtual void transfer(const Tensor& to, const Tensor& from) = 0;
+  /// Copies between tensors of one shape on the device, with any dtypes, strides and flags.
+  virtual void convert(const Tensor& to, const Tensor& from) = 0;
+
+  virtual std::shared_ptr<Event> record() = 0;
+  /// Holds later work back until `event`, from any queue of this device, has passed.
+  virtual void wait(const Event& event) = 0;
+  virtual void synchronize() = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// Never throws. With no device, `reason` says why.
+  virtual int device_count(std::string& reason) = 0;
+  virtual DeviceInfo info(int index) = 0;
+  /// Bytes that can be allocated now. Too slow to ask on every small call.
+  virtual int64_t available_memory(int index) = 0;
+  virtual void release_cached_memory(int index) = 0;
+  /// Host memory that `transfer` can use without blocking; null when there is no room.
+  virtual std::shared_ptr<void> allocate_staging(int index, int64_t bytes) = 0;
+
+  virtual std::shared_ptr<DeviceQueue> new_queue(int index) = 0;
+  /// A null handle is the device's default queue.
+  virtual std::shared_ptr<DeviceQueue> wrap_queue(int index, void* native_handle) = 0;
+
+  /// Chooses kernels and takes their call-wide memory. It does not touch the device, so that a
+  /// plan can be made without one.
+  virtual std::unique_ptr<DistanceKernels> distance_kernels(const DistanceProblem& problem,
+                                                            Workspace& workspace) = 0;
+
+  // Both sides are contiguous, on the call's device, and of one real dtype.
+  virtual void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) = 0;
+  virtual void condense(Call& call, const Tensor& condensed, const Tensor& matrix) = 0;
+  /// The first element that differs from its mirror image, or from 0 on the diagonal, as a
+  /// row-major position; kUnlimited if there is none.
+  virtual int64_t find_asymmetry(Call& call, const Tensor& matrix) = 0;
+};
+
+/// Null if this build lacks the back end.
+Backend* find_backend(DeviceType type);
+/// Throws DeviceError if this build lacks the back end.
+Backend& built_backend(DeviceType type);
+/// Throws DeviceError, with the reason, unless the device is there.
+Backend& backend_of(Device device);
+
+}  // namespace gunwale::detail

@@ -1,0 +1,81 @@
+#include "gunwale/device.hpp"
+
+#include <array>
+#include <charconv>
+
+#include "core/backend.hpp"
+#include "core/fail.hpp"
+
+namespace gunwale {
+namespace {
+
+constexpr std::array kTypes = {DeviceType::cpu, DeviceType::cuda, DeviceType::vulkan};
+
+int count_of(DeviceType type) {
+  std::string reason;
+  detail::Backend* backend = detail::find_backend(type);
+  return backend != nullptr ? backend->device_count(reason) : 0;
+}
+
+}  // namespace
+
+detail::Backend& detail::built_backend(DeviceType type) {
+  Backend* backend = find_backend(type);
+  if (backend == nullptr) {
+    fail<DeviceError>(to_string(type), "this build of Gunwale has no such back end");
+  }
+  return *backend;
+}
+
+detail::Backend& detail::backend_of(Device device) {
+  Backend& backend = built_backend(device.type);
+  std::string reason;
+  const int count = backend.device_count(reason);
+  if (device.index < 0 || device.index >= count) {
+    fail<DeviceError>(to_string(device), "no such device: {}",
+                      count == 0 ? reason : message("this machine has {}", count));
+  }
+  return backend;
+}
+
+std::string to_string(DeviceType type) {
+  if (type == DeviceType::cpu) return "cpu";
+  return type == DeviceType::cuda ? "cuda" : "vulkan";
+}
+
+std::string to_string(Device device) {
+  if (device == Device::cpu()) return "cpu";
+  return to_string(device.type) + ":" + std::to_string(device.index);
+}
+
+Device parse_device(std::string_view text) {
+  if (text == "auto") return best_device();
+  const std::size_t colon = text.find(':');
+  int index = 0;
+  bool valid = true;
+  if (colon != std::string_view::npos) {
+    const char* end = text.data() + text.size();
+    const auto parsed = std::from_chars(text.data() + colon + 1, end, index);
+    valid = parsed.ec == std::errc{} && parsed.ptr == end && index >= 0;
+  }
+  for (const DeviceType type : kTypes) {
+    if (valid && text.substr(0, colon) == to_string(type)) return {type, index};
+  }
+  detail::fail("device", "unknown device '{}'; expected auto, cpu, cuda[:N] or vulkan[:N]", text);
+}
+
+std::vector<DeviceInfo> devices() {
+  std::vector<DeviceInfo> found;
+  for (const DeviceType type : kTypes) {
+    for (int index = 0; index < count_of(type); ++index) {
+      found.push_back(device_info({type, index}));
+    }
+  }
+  return found;
+}
+
+DeviceInfo device_info(Device device) { return detail::backend_of(device).info(device.index); }
+
+Device best_device() { return count_of(DeviceType::cuda) > 0 ? Device::cuda() : Device::cpu(); }
+
+}  // namespace gunwale

@@ -1,0 +1,51 @@
+// A metric as the kernels see it: a change to each row, then a formula over pairs of features.
+#pragma once
+
+#include <cstdint>
+
+namespace gunwale::detail {
+
+/// One for each struct in backends/shared/formulas.inc.
+enum class Formula : std::uint8_t {
+  squares,
+  weighted_squares,
+  products,
+  absolute,
+  largest,
+  powers,
+  mismatches,
+  jaccard,
+  canberra,
+  braycurtis,
+  jensenshannon,
+};
+
+enum class RowChange : std::uint8_t { none, unit_length, centred_unit_length, unit_sum, whiten };
+
+struct MetricRecipe {
+  Formula formula = Formula::squares;
+  RowChange change = RowChange::none;
+  /// Rows hold real and imaginary parts in turn.
+  bool complex = false;
+  /// Sums of squares end in a square root.
+  bool root = false;
+  /// What a sum of squares with no root, or a count of mismatches, is divided by.
+  double divisor = 1;
+  double p = 2;
+
+  [[nodiscard]] constexpr bool is_euclidean() const {
+    return formula == Formula::squares || formula == Formula::weighted_squares;
+  }
+  /// Cosine and correlation: half the squared distance of unit rows, with an absolute bound.
+  [[nodiscard]] constexpr bool is_angular() const {
+    return change == RowChange::unit_length || change == RowChange::centred_unit_length;
+  }
+  /// Squares and products of complex numbers are sums over their parts; the rest need the modulus.
+  [[nodiscard]] constexpr bool takes_pairs() const {
+    return complex && !is_euclidean() && formula != Formula::products;
+  }
+  /// Searches order rows by sign() * distance, the key.
+  [[nodiscard]] constexpr double sign() const { return formula == Formula::products ? -1 : 1; }
+};
+
+}  // namespace gunwale::detail

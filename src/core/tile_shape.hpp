@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/arithmetic.hpp"
+
+namespace gunwale::detail {
+
+/// For each of `batch` elements, `rows` of x against `columns` rows of y.
+struct TileShape {
+  int64_t batch = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+
+  [[nodiscard]] int64_t pairs() const {
+    return multiply_sizes(batch, multiply_sizes(rows, columns));
+  }
+};
+
+/// The tiles that kernels work best on. The planner follows this where the limits allow.
+struct TilePreference {
+  int64_t row_step = 1;
+  int64_t column_step = 1;
+  int64_t max_pairs = kUnlimited;
+  /// The scratch to stay within when the caller sets no budget.
+  int64_t scratch = kUnlimited;
+};
+
+}  // namespace gunwale::detail
