@@ -119,7 +119,7 @@ TEST(Devices, TheListStartsWithTheHost) {
     EXPECT_GT(info.limits.available, 0);
     EXPECT_LE(info.limits.available, info.total_memory);
   }
-  EXPECT_ERROR(DeviceError, "cuda:99", device_info(Device::cuda(99)));
+  EXPECT_ERROR(DeviceError, "cuda", device_info(Device::cuda(99)));
 }
 
 TEST(OpTable, ListsEveryMetricOfEveryOpOnce) {

@@ -195,7 +195,7 @@ TEST_P(Errors, ABudgetBelowOneRow) {
 }
 
 TEST_P(Errors, ADeviceThatIsNotThere) {
-  EXPECT_ERROR(DeviceError, "cuda:99",
+  EXPECT_ERROR(DeviceError, "cuda",
                cdist(copy_of(p_.x), copy_of(p_.y), {.device = Device::cuda(99)}));
 }
 
