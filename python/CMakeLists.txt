@@ -1,0 +1,44 @@
+# The extension module. PYTHONPATH=<build>/python imports the whole package from a plain build.
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+if(NOT nanobind_DIR)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "nanobind is missing; run: ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
+  src/allocator.cpp
+  src/array.cpp
+  src/distance.cpp
+  src/dlpack.cpp
+  src/errors.cpp
+  src/machine.cpp
+  src/module.cpp
+  src/neighbors.cpp
+  src/options.cpp
+  src/plan.cpp)
+target_link_libraries(gunwale_python PRIVATE gunwale::gunwale)
+target_compile_definitions(gunwale_python PRIVATE GUNWALE_HAS_CUDA=$<BOOL:${GUNWALE_HAS_CUDA}>)
+
+set(package_dir "${CMAKE_CURRENT_BINARY_DIR}/gunwale")
+# The generator expression keeps multi-config generators from adding a folder per configuration.
+set_target_properties(gunwale_python PROPERTIES
+                      OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "$<1:${package_dir}>")
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # PyTorch brings a CUDA runtime of its own, which must not meet the one linked in here.
+  target_link_options(gunwale_python PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+
+if(SKBUILD)
+  install(TARGETS gunwale_python LIBRARY DESTINATION gunwale COMPONENT wheel)
+  install(TARGETS gunwale_cli RUNTIME DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT wheel)
+else()
+  add_custom_target(gunwale_python_sources
+    COMMAND "${CMAKE_COMMAND}" -E copy_directory "${CMAKE_CURRENT_SOURCE_DIR}/gunwale" "${package_dir}"
+    COMMENT "Copying the Python sources")
+  add_dependencies(gunwale_python gunwale_python_sources)
+endif()

@@ -1,0 +1,202 @@
+"""One call into the library: its arrays in, its keywords, its stream, and its results out."""
+
+import warnings
+from collections.abc import Callable, Mapping, Set
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gunwale import _arrays, _core, _limits, _numpy_arrays, _options, _scalars, _tensor
+from gunwale._arrays import Array, Library, torch_arrays
+from gunwale._errors import InvalidArgument
+from gunwale._progress import Bar
+
+Result = TypeVar("Result")
+
+ALL_KEYWORDS = _options.Options.__optional_keys__
+RUN_KEYWORDS = _options.RunOptions.__optional_keys__
+
+
+class Call:
+    """Gathers the arguments of `op`. Give it every array, then `run`, then `export` each result.
+
+    Results are arrays of the library of the first input on a GPU, or else of the first input that
+    is not NumPy's.
+    """
+
+    __slots__ = (
+        *("_allocator", "_bar", "_device", "_gpus", "_has_torch", "_library", "_model"),
+        *("_must_wait", "_rows_device", "op", "options"),
+    )
+
+    def __init__(
+        self,
+        op: str,
+        metric: object,
+        keywords: Mapping[str, Any],
+        accepted: Set[str] = ALL_KEYWORDS,
+    ) -> None:
+        self.op = op
+        self._library = Library.NUMPY
+        self._model: Array = None
+        self._rows_device: _core.Device | None = None
+        self._device: _core.Device | None = None
+        self._gpus: list[tuple[_core.Device, Library]] = []
+        self._has_torch = False
+        self._must_wait = False
+        self._allocator: _core.PythonAllocator | None = None
+        self._bar: Bar | None = None
+        p = keywords.get("p")
+        self.options = _core.Options(
+            _options.metric_name(op, metric), 2.0 if p is None else _scalars.real(op, "p", p)
+        )
+        for name, value in keywords.items():
+            if name not in accepted:
+                raise TypeError(f"{op}() got an unexpected keyword argument {name!r}")
+            if value is not None:
+                self._set(name, value)
+
+    def _set(self, name: str, value: Any) -> None:
+        op, options = self.op, self.options
+        match name:
+            case "w":
+                options.weights = self.array(name, value)
+            case "V":
+                options.variances = self.array(name, value)
+            case "VI":
+                options.inverse_covariance = self.array(name, value)
+            case "dtype":
+                options.set_dtype(_scalars.dtype_name(op, value))
+            case "device":
+                self._device = options.device = _scalars.device_of(value)
+            case "memory":
+                options.memory = _scalars.byte_count(op, name, value)
+            case "limits":
+                options.set_limits(_limits.to_core(op, value))
+            case "threads":
+                options.set_threads(_scalars.integer(op, name, value, bits=32))
+            case "progress" if callable(value):
+                options.set_progress(value)
+            case "progress" if value:
+                self._bar = Bar(op)
+                options.set_progress(self._bar)
+
+    def _note(self, array: _core.Array, library: Library) -> _core.Array:
+        if library is not Library.NUMPY:
+            self._has_torch |= library is Library.TORCH
+            device = array.device
+            if device.is_cuda:
+                self._gpus.append((device, library))
+        return array
+
+    def array(self, name: str, value: Array) -> _core.Array:
+        """Reads an input that has no say in the kind or the device of the results."""
+        library = _arrays.library_of(value)
+        return self._note(_arrays.read(self.op, name, value, library), library)
+
+    def rows(self, name: str, value: Array, *, expects_gradient: bool = False) -> _core.Array:
+        """Reads a main input. With `expects_gradient`, warns if that would drop its gradient."""
+        library = _arrays.library_of(value)
+        array = self._note(_arrays.read(self.op, name, value, library), library)
+        if library is Library.NUMPY:
+            return array
+        if self._rows_device is None:
+            device = array.device
+            if device.is_cuda:
+                self._rows_device = device
+            if device.is_cuda or self._library is Library.NUMPY:
+                self._library, self._model = library, value
+        if expects_gradient and library is Library.TORCH and torch_arrays().tracks_gradient(value):
+            warnings.warn(
+                f"gunwale.{self.op} records no gradient for {name}; "
+                f"call gunwale.torch.{self.op}, or detach the tensor",
+                stacklevel=3,
+            )
+        return array
+
+    def indices(self, name: str, value: Array) -> _core.Array:
+        """Reads row numbers. NumPy would take an empty list for floats."""
+        if _arrays.library_of(value) is Library.NUMPY:
+            value = _numpy_arrays.convert(self.op, name, value)
+            if value.size == 0 or value.dtype.kind == "u":
+                value = value.astype(np.int64)
+        return self.array(name, value)
+
+    def write_to(self, out: Array) -> None:
+        library = _arrays.library_of(out)
+        self.options.out = self._note(_arrays.prepare_out(self.op, out, library), library)
+
+    def exclude(self, exclude: Any) -> None:
+        if exclude is None:
+            return
+        if hasattr(exclude, "tocsr"):
+            matrix = exclude.tocsr()
+            exclude = (matrix.indptr, matrix.indices)
+        if not isinstance(exclude, tuple | list) or len(exclude) != 2:
+            raise InvalidArgument(
+                f"{self.op}: exclude must be a pair (offsets, indices) or a SciPy sparse matrix"
+            )
+        self.options.set_exclude(
+            self.indices("exclude's offsets", exclude[0]),
+            self.indices("exclude's indices", exclude[1]),
+        )
+
+    def limit_pairs(self, max_pairs: int | None) -> None:
+        if max_pairs is not None:
+            self.options.max_pairs = _scalars.integer(self.op, "max_pairs", max_pairs)
+
+    def choose_stream(self, device: _core.Device | None = None) -> None:
+        """Joins PyTorch's current stream and its allocator on the device that computes.
+
+        That stream orders only PyTorch's tensors on that device. With any other array on a GPU, the
+        call waits for the GPU before and after.
+        """
+        device = device or self._device or self._rows_device
+        if device and self._has_torch and torch_arrays().has_started(device):
+            self._allocator = torch_arrays().allocator_for(device.index)
+            self.options.set_allocator(self._allocator)
+            self.options.set_stream(device, torch_arrays().current_stream(device.index))
+        for gpu, library in self._gpus:
+            self._must_wait |= library is not Library.TORCH or gpu != device
+
+    def wait(self, device: _core.Device) -> None:
+        """Waits for the streams on which this call's work on `device` may be."""
+        _core.synchronize_default_stream(device)
+        if self._has_torch:
+            torch_arrays().synchronize(device)
+
+    def step(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """Calls into the library, after `choose_stream`."""
+        if not self._must_wait:
+            return function(*arguments)
+        for gpu, _ in self._gpus:
+            self.wait(gpu)
+        try:
+            return function(*arguments)
+        finally:
+            for gpu, _ in self._gpus:
+                self.wait(gpu)
+
+    def run(
+        self,
+        function: Callable[..., Result],
+        *arguments: object,
+        device: _core.Device | None = None,
+    ) -> Result:
+        """Calls `function(*arguments, options)`, which computes on `device` if one is given."""
+        self.choose_stream(device)
+        try:
+            return self.step(function, *arguments, self.options)
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def export(self, array: _core.Array) -> Array:
+        if self._library is Library.NUMPY:
+            return _numpy_arrays.export(array)
+        if self._library is Library.TORCH:
+            return torch_arrays().export(array, self._allocator)
+        return _tensor.export_like(array, self._model)

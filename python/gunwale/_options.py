@@ -1,0 +1,76 @@
+"""The keywords that the distance and neighbour functions share."""
+
+from collections.abc import Callable
+from typing import TypedDict
+
+from gunwale import _core
+from gunwale._arrays import Array
+from gunwale._errors import InvalidArgument, Unsupported
+from gunwale._limits import LimitsLike
+from gunwale._scalars import Bytes
+
+METRICS: tuple[str, ...] = tuple(_core.metrics())
+"""The name of every metric."""
+
+_SCIPY_ALIASES = {
+    alias: metric
+    for metric, aliases in {
+        "euclidean": ("euclid", "eu", "e"),
+        "sqeuclidean": ("sqeuclid", "sqe"),
+        "cityblock": ("cblock", "cb", "c"),
+        "chebyshev": ("chebychev", "cheby", "cheb", "ch"),
+        "minkowski": ("pnorm", "mi", "m"),
+        "cosine": ("cos",),
+        "correlation": ("co",),
+        "hamming": ("matching", "hamm", "ha", "h"),
+        "jaccard": ("jacc", "ja", "j"),
+        "jensenshannon": ("js",),
+        "seuclidean": ("se", "s"),
+        "mahalanobis": ("mahal", "mah"),
+    }.items()
+    for alias in aliases
+}
+
+
+class RunOptions(TypedDict, total=False):
+    """How a call runs. None is the same as leaving a keyword out.
+
+    Attributes:
+        dtype: The floating type of the distances; by default that of `out` or of the inputs.
+        memory: The most bytes to hold beyond the inputs and the result, such as "512MiB".
+        limits: "mps", a `Limits` or a mapping of its fields, to tighten the device's own.
+        threads: The most CPU threads to use; by default all cores.
+        progress: True for a bar on standard error, or a function of (done, total).
+    """
+
+    dtype: object
+    memory: Bytes | None
+    limits: LimitsLike | None
+    threads: int | None
+    progress: bool | Callable[[int, int], object] | None
+
+
+class Options(RunOptions, total=False):
+    """The metric's parameters and the device, besides `RunOptions`.
+
+    Attributes:
+        p: Minkowski's exponent, from 0 to infinity; 2 by default. Other metrics ignore it.
+        w: One weight per feature.
+        V: The variances for "seuclidean"; by default estimated from all input rows.
+        VI: The inverse covariance for "mahalanobis"; by default estimated likewise.
+        device: Where to compute: "cpu", "cuda[:N]" or "auto"; by default where the inputs are.
+    """
+
+    p: float | None
+    w: Array
+    V: Array
+    VI: Array
+    device: object
+
+
+def metric_name(op: str, metric: object) -> str:
+    if isinstance(metric, str):
+        name = metric.lower()
+        return _SCIPY_ALIASES.get(name, name)
+    problem = Unsupported if callable(metric) else InvalidArgument
+    raise problem(f"{op}: metric must be one of the names {', '.join(METRICS)}; got {metric!r}")

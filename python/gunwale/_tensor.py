@@ -1,0 +1,137 @@
+"""Gunwale's own array type."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gunwale import _arrays, _core, _numpy_arrays
+from gunwale._arrays import Array, Library
+from gunwale._scalars import CPU, device_of, dtype_name
+
+_NO_SYNCHRONISATION = -1
+
+
+class Tensor:
+    """A strided view of memory on one device, made from any array without a copy.
+
+    It keeps data on a GPU when no other library is at hand. Every function takes it and gives it
+    back, and other libraries read it through DLPack.
+
+    >>> x = gunwale.Tensor([[0.0, 0.0], [3.0, 4.0]]).to("cpu", dtype="float32")
+    >>> gunwale.pdist(x)
+    Tensor(shape=(1,), dtype=float32, device=cpu)
+    >>> gunwale.pdist(x).numpy()
+    array([5.], dtype=float32)
+    """
+
+    __module__ = "gunwale"
+    __slots__ = ("_array", "_writable")
+
+    def __init__(self, array: Array) -> None:
+        library = _arrays.library_of(array)
+        if library is Library.OTHER:
+            self._array, self._writable = _arrays.read_dlpack("Tensor", "array", array)
+            return
+        if library is Library.NUMPY:
+            array = _numpy_arrays.convert("Tensor", "array", array)
+        self._array = _arrays.read("Tensor", "array", array, library)
+        self._writable = library is Library.TORCH or array.flags.writeable
+        if library is Library.TORCH:
+            _arrays.torch_arrays().synchronize(self._array.device)
+
+    @classmethod
+    def _wrap(cls, array: _core.Array, writable: bool = True) -> "Tensor":
+        tensor = cls.__new__(cls)
+        tensor._array, tensor._writable = array, writable
+        return tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
+        return tuple(self._array.shape)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The step along each axis, in elements."""
+        return tuple(self._array.strides)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._array.shape)
+
+    @property
+    def dtype(self) -> str:
+        """The element type's name, such as "float32"."""
+        return self._array.dtype
+
+    @property
+    def device(self) -> str:
+        """Where the memory is, such as "cpu" or "cuda:0"."""
+        return str(self._array.device)
+
+    def to(self, device: object = None, *, dtype: object = None) -> "Tensor":
+        """This tensor on `device` with `dtype`: a view if it is so already, else a copy."""
+        array = self._array
+        if dtype is not None:
+            array = array.to_dtype(dtype_name("to", dtype))
+        if device is not None:
+            array = array.to_device(device_of(device))
+        return self._wrap(array, self._writable or array.address != self._array.address)
+
+    def numpy(self) -> _numpy_arrays.NDArray:
+        """The values as a NumPy array, which shares the memory of a tensor on the host."""
+        array = self._array.to_device(CPU)
+        return _numpy_arrays.export(array.copy() if array.is_lazy else array, self._writable)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> _numpy_arrays.NDArray:
+        if copy is False and (self._array.device != CPU or self._array.is_lazy):
+            raise ValueError("Tensor: NumPy cannot view this tensor without a copy")
+        return np.array(self.numpy(), dtype, copy=bool(copy) or None)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        device = self._array.device
+        return (2 if device.is_cuda else 1), device.index
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise BufferError(f"Tensor: it is on {self.device}; move it with to() first")
+        array, writable = self._array, self._writable
+        versioned = max_version is not None and max_version[0] >= 1
+        # PyTorch ends the process on a negative stride, and old capsules cannot say "read-only".
+        needs_copy = (
+            array.is_lazy or min(array.strides, default=0) < 0 or not (writable or versioned)
+        )
+        if needs_copy and copy is False:
+            raise BufferError("Tensor: this view cannot be shared without a copy")
+        if needs_copy or copy:
+            array, writable = array.copy(), True
+        if stream not in (None, _arrays.LEGACY_DEFAULT_STREAM, _NO_SYNCHRONISATION):
+            _core.synchronize_default_stream(array.device)
+        return _core.to_dlpack(array, versioned, writable)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("Tensor: a scalar has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+
+
+def export_like(array: _core.Array, model: Array) -> Array:
+    """`array` as an array of the library of `model`, or as a Tensor if that has no way in."""
+    if hasattr(model, "__array_namespace__"):
+        namespace = model.__array_namespace__()
+    else:
+        namespace = sys.modules.get(type(model).__module__.partition(".")[0])
+    tensor = Tensor._wrap(array)
+    return namespace.from_dlpack(tensor) if hasattr(namespace, "from_dlpack") else tensor

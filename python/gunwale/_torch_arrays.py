@@ -1,0 +1,112 @@
+"""PyTorch's tensors, streams and memory. Imported only once a caller has passed a tensor."""
+
+import contextlib
+import functools
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+from gunwale import _core
+from gunwale._errors import InvalidArgument, Unsupported
+
+
+def read(op: str, name: str, tensor: torch.Tensor) -> _core.Array:
+    """`tensor` without a copy. It is ready in the order of its device's current stream."""
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise Unsupported(
+            f"{op}: {name} is on {tensor.device}, where Gunwale has no kernels; "
+            "gunwale.torch runs cdist, pdist and knn on any device"
+        )
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise Unsupported(f"{op}: {name} is sparse or nested; pass a dense tensor")
+    # DLPack has no lazy flags, so they come off before the exchange and go back on after it.
+    if tensor.is_conj():
+        return read(op, name, tensor.conj()).conj()
+    if tensor.is_neg():
+        return read(op, name, torch._neg_view(tensor)).neg_view()
+    try:
+        capsule = torch._C._to_dlpack(tensor)
+    except (RuntimeError, BufferError) as error:
+        raise Unsupported(f"{op}: the memory of {name} cannot be shared: {error}") from None
+    return _core.from_dlpack(capsule)[0]
+
+
+def tracks_gradient(tensor: torch.Tensor) -> bool:
+    return tensor.requires_grad and torch.is_grad_enabled()
+
+
+def prepare_out(op: str, out: torch.Tensor) -> _core.Array:
+    if tracks_gradient(out):
+        raise InvalidArgument(f"{op}: out requires grad, and writing to it is not differentiable")
+    # Autograd must learn of the write, or it would use a saved copy of `out` that has changed.
+    torch.autograd.graph.increment_version(out)
+    return read(op, "out", out)
+
+
+def export(array: _core.Array, allocator: _core.PythonAllocator | None) -> torch.Tensor:
+    """A tensor on the memory of `array`.
+
+    If that came from PyTorch, the result owns the very storage, so that `record_stream` and
+    `resize_` work on it as on any tensor.
+    """
+    shape = array.shape
+    block = allocator.block_of(array) if allocator else None
+    if block is None and 0 not in shape:
+        return from_dlpack(_core.to_dlpack(array, False, True))
+    dtype = getattr(torch, array.dtype)
+    if block is None:
+        return torch.empty(shape, dtype=dtype, device=str(array.device))
+    result: torch.Tensor = block.new_empty(0, dtype=dtype)
+    return result.set_(block.untyped_storage(), array.offset, shape, array.strides)
+
+
+class Blocks:
+    """Serves a call's memory from PyTorch's allocator for one device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def allocate(self, size: int, stream: int) -> tuple[int, torch.Tensor] | None:
+        try:
+            with self._on_stream(stream):
+                block = torch.empty(max(size, 1), dtype=torch.uint8, device=self._device)
+        except torch.OutOfMemoryError:
+            return None
+        return block.data_ptr(), block
+
+    def cached_bytes(self) -> int:
+        if self._device.type != "cuda":
+            return 0
+        stats = torch.cuda.memory_stats_as_nested_dict(self._device)
+        reserved, active = stats["reserved_bytes"], stats["active_bytes"]
+        return int(reserved["all"]["current"] - active["all"]["current"])
+
+    def _on_stream(self, stream: int) -> contextlib.AbstractContextManager[object]:
+        """PyTorch reuses a block in the order of the stream that was current when it was made."""
+        device = self._device
+        if device.type != "cuda" or stream == current_stream(device.index):
+            return contextlib.nullcontext()
+        if stream == 0:
+            return torch.cuda.stream(torch.cuda.default_stream(device))
+        return torch.cuda.stream(torch.cuda.get_stream_from_external(stream, device))
+
+
+@functools.cache
+def allocator_for(index: int) -> _core.PythonAllocator:
+    return _core.PythonAllocator(Blocks(torch.device("cuda", index)))
+
+
+def current_stream(index: int) -> int:
+    # `torch.cuda.current_stream` gives the same, but builds an object on every call.
+    return torch._C._cuda_getCurrentRawStream(index)
+
+
+def has_started(device: _core.Device) -> bool:
+    """Whether PyTorch has streams and memory on `device`."""
+    started: bool = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return device.is_cuda and started and device.index < torch.cuda.device_count()
+
+
+def synchronize(device: _core.Device) -> None:
+    if has_started(device):
+        torch.cuda.current_stream(device.index).synchronize()

@@ -1,0 +1,86 @@
+"""Makes a custom op out of a native and a tiled kernel."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+
+from gunwale.torch._settings import SETTINGS_SCHEMA, Settings
+
+Kernel: TypeAlias = Callable[..., Any]
+
+_LIBRARY = torch.library.Library("gunwale", "DEF")  # type: ignore[no-untyped-call]
+SETTINGS_COUNT = len(Settings._fields)
+
+
+def register(
+    schema: str,
+    *,
+    native: Kernel,
+    tiled: Kernel,
+    fake: Kernel,
+    save: Kernel | None = None,
+    backward: Kernel | None = None,
+) -> Kernel:
+    """Defines `torch.ops.gunwale.<name>`, and returns the function through which to call it.
+
+    Args:
+        schema: PyTorch's, with `*` where the fields of `Settings` go.
+        native: Takes the op's other arguments, then one `Settings`.
+        tiled: The same, in basic PyTorch ops.
+        fake: Takes the op's other arguments, and returns results without values.
+        save: Takes `(ctx, arguments, result)`, and finds `ctx.settings` set.
+        backward: Takes `(ctx, *upstream)`, and returns one gradient for each leading argument.
+    """
+    name = schema.partition("(")[0]
+
+    def kernel(*arguments: Any) -> Any:
+        settings = Settings(*arguments[-SETTINGS_COUNT:])
+        return (native if settings.native else tiled)(*arguments[:-SETTINGS_COUNT], settings)
+
+    _LIBRARY.define(schema.replace("*", SETTINGS_SCHEMA))  # type: ignore[no-untyped-call]
+    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    op: torch._ops.OpOverload = getattr(torch.ops.gunwale, name).default
+    torch.library.register_fake(op, lambda *given: fake(*given[:-SETTINGS_COUNT]), lib=_LIBRARY)
+    if save is None or backward is None:
+        return op
+
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.settings = Settings(*inputs[-SETTINGS_COUNT:])
+        ctx.argument_count = len(inputs)
+        save(ctx, inputs[:-SETTINGS_COUNT], output)
+
+    def padded_backward(ctx: Any, *upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        gradients = backward(ctx, *upstream)
+        return (*gradients, *[None] * (ctx.argument_count - len(gradients)))
+
+    torch.library.register_autograd(op, padded_backward, setup_context=setup_context, lib=_LIBRARY)
+
+    # An op is opaque to dispatch modes, and torch.func refuses its autograd formula. This twin of
+    # it serves both: the tiled path shows its basic ops, and `grad` and `vmap` work.
+    def forward(*arguments: Any) -> Any:
+        is_opaque = _under_torch_func() or arguments[0].is_meta
+        return op(*arguments) if is_opaque else kernel(*arguments)
+
+    function: Any = type(
+        f"Gunwale{name.title().replace('_', '')}",
+        (torch.autograd.Function,),
+        {
+            "forward": staticmethod(forward),
+            "setup_context": staticmethod(setup_context),
+            "backward": staticmethod(padded_backward),
+            "generate_vmap_rule": True,
+        },
+    )
+
+    def call(*arguments: Any) -> Any:
+        is_native = arguments[-1]
+        if torch.compiler.is_compiling() or (is_native and not _under_torch_func()):
+            return op(*arguments)
+        return function.apply(*arguments)
+
+    return call
+
+
+def _under_torch_func() -> bool:
+    return torch._C._are_functorch_transforms_active()
