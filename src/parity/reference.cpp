@@ -142,9 +142,14 @@ Reference::Reference(const Tensor& x, const Tensor& y, const DistanceOptions& op
   }
   if (is_complex(x.dtype()) || is_complex(y.dtype())) {
     for (const Tensor& input : {x, y}) append<Complex, std::complex<double>>(complex_, input);
+    for (const Complex value : complex_) {
+      originals_.push_back(static_cast<double>(value.real()));
+      originals_.push_back(static_cast<double>(value.imag()));
+    }
     prepare(complex_, options, sample);
   } else {
     for (const Tensor& input : {x, y}) append<Real, double>(real_, input);
+    originals_.assign(real_.begin(), real_.end());
     prepare(real_, options, sample);
   }
 }
@@ -276,11 +281,9 @@ Real Reference::error_bound(std::int64_t row, std::int64_t column, Real distance
 }
 
 bool Reference::same_values(std::int64_t first, std::int64_t second) const {
-  const auto equal = [&](const auto& values) {
-    const auto row = row_of(values, first);
-    return std::equal(row.begin(), row.end(), row_of(values, second).begin());
-  };
-  return complex_.empty() ? equal(real_) : equal(complex_);
+  const std::int64_t width = complex_.empty() ? features_ : 2 * features_;
+  const auto row = originals_.begin() + first * width;
+  return std::equal(row, row + width, originals_.begin() + second * width);
 }
 
 bool Reference::identical(std::int64_t row, std::int64_t column) const {

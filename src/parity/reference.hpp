@@ -62,6 +62,8 @@ class Reference {
   // One of the two is filled. Cosine, correlation and jensenshannon keep normalised rows.
   std::vector<Real> real_;
   std::vector<Complex> complex_;
+  // The rows as given, with real and imaginary parts in turn if they are complex.
+  std::vector<double> originals_;
   std::vector<bool> has_nan_;
   // The caller's weights, or ones; for seuclidean, the inverse variances.
   std::vector<Real> weights_;

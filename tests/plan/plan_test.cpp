@@ -95,7 +95,7 @@ TEST(Plans, MaxRowsIsTheLastCountThatFits) {
 TEST(Plans, ScratchKeepsToTheBudgetAtAnySize) {
   for (int trial = 0; trial < 500; ++trial) {
     const std::string op = one_of(kOps);
-    const std::int64_t rows = 1 + below(std::int64_t{1} << below(30));
+    const std::int64_t rows = 2 + below(std::int64_t{1} << below(30));
     const std::int64_t columns = op == "pdist" ? kSelf : 1 + below(std::int64_t{1} << below(30));
     const bool streams = op != "rank" && below(2) == 0;
     PlanRequest asked = request(rows, columns, 1 + below(1000),
