@@ -35,7 +35,15 @@ gunwale_add_tests(gunwale_tests
   ops/radius_rank_test.cpp
   ops/tiling_test.cpp
   plan/plan_test.cpp)
-add_test(NAME gunwale_tests COMMAND gunwale_tests)
+
+# The checks run on one thread, so the CPU tests are dealt into shards that CTest runs side by side.
+foreach(shard RANGE 3)
+  add_test(NAME gunwale_tests.cpu.${shard} COMMAND gunwale_tests --gtest_filter=-*cuda*)
+  set_tests_properties(gunwale_tests.cpu.${shard} PROPERTIES
+                       ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+endforeach()
+add_test(NAME gunwale_tests.cuda COMMAND gunwale_tests --gtest_filter=*cuda*)
+set_tests_properties(gunwale_tests.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA device to test")
 
 # Minutes and gigabytes each, so `make test-large` runs them and CTest does not.
 gunwale_add_tests(gunwale_large_tests large/large_test.cpp)

@@ -33,8 +33,8 @@ bool has_cuda() {
 
 void DeviceTest::SetUp() {
   if (!device().is_cpu() && !has_cuda()) {
-    ASSERT_EQ(std::getenv("GUNWALE_REQUIRE_CUDA"), nullptr) << "no CUDA device";
-    GTEST_SKIP() << "no CUDA device";
+    ASSERT_EQ(std::getenv("GUNWALE_REQUIRE_CUDA"), nullptr) << "a GPU is required";
+    GTEST_SKIP() << "no CUDA device to test";
   }
   hwy::SetSupportedTargetsForTest(GetParam().simd_target);
 }
