@@ -1,5 +1,7 @@
 // Tables as people save them give the clean table's values.
+#include <algorithm>
 #include <cmath>
+#include <random>
 
 #include "files.hpp"
 #include "io/bytes.hpp"
@@ -69,6 +71,23 @@ TEST_F(Csv, SpellingsOfNumbers) {
   const Values special = read_all(*open("NaN,-inf\n1,2\n"));
   EXPECT_TRUE(std::isnan(special[0]));
   EXPECT_EQ(special[1], -std::numeric_limits<double>::infinity());
+}
+
+TEST_F(Csv, NumbersOfEveryLengthRoundAsStrtodDoes) {
+  std::mt19937 random(1);
+  std::string text;
+  Values expected;
+  for (int i = 0; i < 20'000; ++i) {
+    std::string cell(1 + random() % 20, '0');
+    for (char& digit : cell) digit = static_cast<char>('0' + random() % 10);
+    if (i % 8 != 0) cell.insert(random() % cell.size(), 1, '.');
+    if (i % 2 != 0) cell.insert(0, 1, '-');
+    expected.push_back(std::strtod(cell.c_str(), nullptr));
+    text += cell + (i % 4 == 3 ? '\n' : ';');
+  }
+  EXPECT_EQ(raw(read_all(*open(text))), raw(expected));
+  std::replace(text.begin(), text.end(), '.', ',');
+  EXPECT_EQ(raw(read_all(*open(text))), raw(expected));
 }
 
 TEST_F(Csv, HeadersAndCommentsNeedNoNote) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <string>
 
 #include "io/text.hpp"
@@ -16,6 +17,27 @@ std::errc parse_whole(std::string_view text, double& value) {
   const char* end = text.data() + text.size();
   const auto [stop, error] = std::from_chars(text.data(), end, value);
   return stop == end ? error : std::errc::invalid_argument;
+}
+
+/// Most cells are a sign and up to 15 digits around the mark. Those digits and the power of ten
+/// are both exact in float64, so their quotient is correctly rounded.
+bool parse_short(std::string_view cell, char mark, double& value) {
+  static constexpr std::array<double, 16> kPowers{1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                                  1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
+  const bool negative = cell.starts_with('-');
+  cell.remove_prefix(negative ? 1 : 0);
+  if (cell.empty() || cell.size() >= kPowers.size() || !is_digit(cell[0])) return false;
+  std::int64_t digits = 0;
+  std::size_t at = 0;
+  const auto read_digits = [&] {
+    for (; at < cell.size() && is_digit(cell[at]); ++at) digits = digits * 10 + (cell[at] - '0');
+  };
+  read_digits();
+  if (at < cell.size() && cell[at++] != mark) return false;
+  const std::size_t decimals = cell.size() - at;
+  read_digits();
+  value = std::copysign(static_cast<double>(digits) / kPowers[decimals], negative ? -1 : 1);
+  return at == cell.size();
 }
 
 bool take_prefix(std::string_view& text, std::string_view prefix) {
@@ -76,11 +98,15 @@ std::string_view without_decoration(std::string_view cell) {
 
 }  // namespace
 
-std::optional<double> parse_number(std::string_view cell, char mark) {
+bool parse_number(std::string_view cell, char mark, double& value) {
+  if (parse_short(cell, mark, value)) return true;
+  if (mark == '.' && parse_whole(cell, value) == std::errc{}) return true;
+  return parse_whole(normalized(cell, mark), value) == std::errc{};
+}
+
+bool is_number(std::string_view cell, char mark) {
   double value = 0;
-  if (mark == '.' && parse_whole(cell, value) == std::errc{}) return value;
-  if (parse_whole(normalized(cell, mark), value) == std::errc{}) return value;
-  return std::nullopt;
+  return parse_number(cell, mark, value);
 }
 
 CellKind classify(std::string_view cell) {

@@ -2,15 +2,15 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
 
 namespace gunwale::io::csv {
 
 /// `mark` is the decimal mark, '.' or ','. The other one, a space or an apostrophe may part groups
-/// of three digits. Also reads a plus, a typographic minus, nan and inf. Nothing for a number that
+/// of three digits. Also reads a plus, a typographic minus, nan and inf. False for a number that
 /// float64 cannot hold.
-std::optional<double> parse_number(std::string_view cell, char mark);
+bool parse_number(std::string_view cell, char mark, double& value);
+bool is_number(std::string_view cell, char mark);
 
 enum class CellKind : std::uint8_t {
   empty,

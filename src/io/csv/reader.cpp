@@ -119,9 +119,7 @@ class TableParser {
       const std::size_t column = layout_.columns[i];
       const std::string_view cell = record.cells[column];
       if (!mark_ && has_mark(cell)) settle_decimal_mark(record, column);
-      const std::optional<double> value = parse_number(cell, mark_.value_or('.'));
-      if (!value) refuse_cell(record, column);
-      row_[i] = *value;
+      if (!parse_number(cell, mark_.value_or('.'), row_[i])) refuse_cell(record, column);
     }
   }
 
@@ -136,8 +134,8 @@ class TableParser {
     for (Record record; reader.next(record);) {
       if (!is_data(record) || record.cells.size() < layout_.width) continue;
       for (const std::size_t column : layout_.columns) {
-        const bool with_point = parse_number(record.cells[column], '.').has_value();
-        if (with_point == parse_number(record.cells[column], ',').has_value()) continue;
+        const bool with_point = is_number(record.cells[column], '.');
+        if (with_point == is_number(record.cells[column], ',')) continue;
         mark_ = with_point ? '.' : ',';
         mark_line_ = record.line;
         return;
@@ -145,7 +143,7 @@ class TableParser {
     }
     mark_ = layout_.separator == ';' ? ',' : '.';
     const std::string_view cell = marked.cells[marked_column];
-    if (cell.find(*mark_) == std::string_view::npos && parse_number(cell, *mark_)) {
+    if (cell.find(*mark_) == std::string_view::npos && is_number(cell, *mark_)) {
       refuse(marked, marked_column,
              fmt::format("{} may have a decimal mark or a thousands separator; remove thousands "
                          "separators, or add a 0 after the decimals of any one number",
@@ -179,7 +177,7 @@ class TableParser {
       cause = "the cell is empty; fill it in, or write nan";
     } else if (kind == CellKind::missing) {
       cause += "; fill it in, or write nan";
-    } else if (mark_line_ != 0 && parse_number(cell, mark_ == '.' ? ',' : '.')) {
+    } else if (mark_line_ != 0 && is_number(cell, mark_ == '.' ? ',' : '.')) {
       cause = fmt::format("{} does not go with the decimal {} on line {}", excerpt(cell),
                           mark_ == '.' ? "point" : "comma", mark_line_);
     } else if (kind == CellKind::number) {

@@ -19,6 +19,20 @@ std::string_view trimmed(const char* begin, const char* end) {
   return {begin, static_cast<std::size_t>(end - begin)};
 }
 
+/// Skips bytes that are neither `separator` nor a control character up to '\r', eight at a time.
+/// (x - n) & ~x sets the top bit of the first byte of x that is below n, and of none before it.
+const char* skip_ordinary(const char* at, const char* end, char separator) {
+  constexpr std::uint64_t kOnes = 0x0101010101010101;
+  for (; end - at >= 8; at += 8) {
+    const auto word = load<std::uint64_t>({at, 8}, 0);
+    const std::uint64_t apart = word ^ (kOnes * static_cast<unsigned char>(separator));
+    const std::uint64_t stops =
+        (((apart - kOnes) & ~apart) | ((word - kOnes * ('\r' + 1)) & ~word)) & (kOnes << 7U);
+    if (stops != 0) return at + std::countr_zero(stops) / 8;
+  }
+  return at;
+}
+
 }  // namespace
 
 RecordReader::RecordReader(Bytes& bytes, char separator)
@@ -67,8 +81,9 @@ const char* RecordReader::split(const char* at, Record& record) {
 
 const char* RecordReader::plain_cell(const char* at, Record& record) const {
   const char* begin = at;
+  at = skip_ordinary(at, end(), separator_);
   while (!ends_cell(at)) ++at;
-  record.cells.push_back(trimmed(begin, at));
+  record.cells.emplace_back() = trimmed(begin, at);
   return at;
 }
 

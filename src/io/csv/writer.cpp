@@ -35,7 +35,7 @@ double simplest(Half value) {
 }
 
 bool looks_like_formula(std::string_view cell) {
-  return cell.find_first_of("=+-@\t\r") == 0 && !parse_number(cell, '.');
+  return cell.find_first_of("=+-@\t\r") == 0 && !is_number(cell, '.');
 }
 
 }  // namespace
