@@ -178,9 +178,12 @@ void File::fail_to(std::string_view action) const {
 
 void File::wait_until_ready(short event, const CancelCheck& cancelled) const {
   pollfd watch{descriptor_, event, 0};
-  do {
+  while (true) {
     throw_if_cancelled(cancelled, name_);
-  } while (::poll(&watch, 1, kPollMilliseconds) == 0);
+    const int ready = ::poll(&watch, 1, kPollMilliseconds);
+    if (ready > 0) return;
+    if (ready < 0 && !should_retry()) fail_to("wait for it");
+  }
 }
 
 }  // namespace gunwale::io

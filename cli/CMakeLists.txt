@@ -1,0 +1,19 @@
+gunwale_require(CLI11)
+
+add_executable(gunwale_cli
+  arguments.cpp
+  compute.cpp
+  devices.cpp
+  inputs.cpp
+  main.cpp
+  plan.cpp
+  progress.cpp
+  report.cpp
+  signals.cpp)
+target_link_libraries(gunwale_cli PRIVATE
+  gunwale::gunwale CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+set_target_properties(gunwale_cli PROPERTIES
+  OUTPUT_NAME gunwale
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+install(TARGETS gunwale_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})

@@ -1,0 +1,253 @@
+#include "arguments.hpp"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+#include <functional>
+
+#include "gunwale/version.hpp"
+
+namespace gunwale::cli {
+namespace {
+
+constexpr const char* kFilesHelp =
+    "Inputs: .npy, CSV or TSV, .fvecs, .bvecs, .ivecs, FILE.npz:NAME, FILE.safetensors:NAME,\n"
+    "or - for standard input. Exit status: 0 done, 1 failed, 2 wrong usage.";
+
+/// Unlike CLI11's conversions, this reads "010" as ten and refuses what overflows.
+template <class Number>
+Number parse_number(const std::string& text, const std::string& wanted,
+                    const std::function<bool(Number)>& is_valid) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc{} || stop != end || !is_valid(value)) {
+    throw InvalidArgument("needs " + wanted + ", but got \"" + text + "\"");
+  }
+  return value;
+}
+
+template <class Integer>
+Integer parse_count(const std::string& text) {
+  return parse_number<Integer>(text, "a whole number from 1 up", [](Integer n) { return n > 0; });
+}
+
+std::string metric_names() {
+  std::string names;
+  for (const Metric metric : all_metrics()) {
+    const bool wraps = names.size() - (names.rfind('\n') + 1) > 48;
+    names += (names.empty() ? "" : wraps ? ",\n" : ", ") + to_string(metric);
+  }
+  return names;
+}
+
+class Parser {
+ public:
+  Parser() {
+    app_.set_version_flag("--version", "gunwale " + std::string(version()));
+    app_.require_subcommand(0, 1);
+    app_.footer(kFilesHelp);
+
+    CLI::App& cdist = add_op("cdist", "Distances from every row of X to every row of Y", "X");
+    add_input(cdist, "Y")->required();
+    add_output(cdist, io::ResultKind::distances, ".npy, .csv or .tsv");
+
+    CLI::App& pdist = add_op("pdist", "Distances between all pairs of rows of X", "X");
+    add_output(pdist, io::ResultKind::distances, ".npy, .csv or .tsv");
+
+    CLI::App& knn = add_op("knn", "The k nearest rows to each query", "QUERIES");
+    add_input(knn, "BASE", "Rows to search; by default each query's other rows");
+    add_k(knn, "Neighbours per query")->required();
+    add_output(knn, io::ResultKind::neighbors, ".npz, .csv or .tsv");
+
+    CLI::App& radius = add_op("radius", "All rows within a distance of each query", "QUERIES");
+    add_input(radius, "BASE", "Rows to search; by default each pair of queries, once");
+    add(radius, "-r,--radius", "R", "The largest distance to report", [this](const auto& text) {
+      result_.radius =
+          parse_number<double>(text, "a number", [](double r) { return !std::isnan(r); });
+    })->required();
+    add_output(radius, io::ResultKind::pairs, ".csv or .tsv");
+
+    add_plan();
+    CLI::App& devices = add_command("devices", "The CPU and the GPUs", Action::devices);
+    devices.add_flag("--json", result_.json, "Print JSON");
+  }
+
+  Arguments parse(int argc, const char* const* argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::CallForHelp&) {
+      return printing(app_.help());
+    } catch (const CLI::CallForVersion& request) {
+      return printing(std::string(request.what()) + '\n');
+    } catch (const CLI::ParseError& error) {
+      throw UsageError(error.what());
+    }
+    if (result_.action == Action::print) {
+      throw UsageError("a command is required: cdist, pdist, knn, radius, plan or devices");
+    }
+    if (result_.action != Action::devices) settle();
+    return std::move(result_);
+  }
+
+ private:
+  using Setter = std::function<void(const std::string&)>;
+
+  static Arguments printing(std::string text) {
+    Arguments arguments;
+    arguments.text = std::move(text);
+    return arguments;
+  }
+
+  /// What `set` refuses is wrong usage, named after the option.
+  static CLI::Option* add(CLI::App& command, const std::string& name, const std::string& value_name,
+                          const std::string& help, const Setter& set) {
+    const auto checked = [name, set](const std::string& text) {
+      try {
+        set(text);
+      } catch (const InvalidArgument& error) {
+        throw UsageError(name.substr(0, name.find(',')) + ": " + error.what());
+      }
+    };
+    return command.add_option_function<std::string>(name, checked, help)->type_name(value_name);
+  }
+
+  CLI::App& add_command(const std::string& name, const std::string& help, Action action) {
+    return *app_.add_subcommand(name, help)->callback([this, name, action] {
+      result_.action = action;
+      if (action == Action::compute) result_.op = name;
+    });
+  }
+
+  CLI::App& add_op(const std::string& name, const std::string& help, const std::string& input) {
+    CLI::App& command = add_command(name, help, Action::compute);
+    add_input(command, input)->required();
+    add_shared_options(command);
+    return command;
+  }
+
+  void add_plan() {
+    CLI::App& plan =
+        add_command("plan", "What a command will cost, from shapes or files", Action::plan);
+    plan.add_option("OP", result_.op, "The command")
+        ->required()
+        ->check(CLI::IsMember({"cdist", "pdist", "knn", "radius"}));
+    add_input(plan, "X", "A file, or a shape such as 100000x100 (of --dtype, or float32)")
+        ->required();
+    add_input(plan, "Y", "A file or a shape");
+    add_k(plan, "Neighbours per query, for knn (default 1)");
+    plan.add_flag("--json", result_.json, "Print JSON");
+    add_shared_options(plan);
+  }
+
+  CLI::Option* add_input(CLI::App& command, const std::string& name,
+                         const std::string& help = "A matrix of rows x features") {
+    return add(command, name, "", help,
+               [this](const auto& text) { result_.inputs.push_back(text); });
+  }
+
+  CLI::Option* add_k(CLI::App& command, const std::string& help) {
+    return add(command, "-k", "K", help,
+               [this](const auto& text) { result_.k = parse_count<std::int64_t>(text); });
+  }
+
+  void add_output(CLI::App& command, io::ResultKind kind, const std::string& formats) {
+    add(command, "-o,--output", "OUT", formats + "; by default CSV on standard output",
+        [this, kind](const auto& text) {
+          io::check_result_path(kind, text);
+          result_.output = text;
+        });
+  }
+
+  void add_shared_options(CLI::App& command) {
+    const auto in_group = [&](const std::string& group) {
+      return [&command, group](const std::string& name, const std::string& value_name,
+                               const std::string& help, const Setter& set) {
+        add(command, name, value_name, help, set)->group(group);
+      };
+    };
+    const auto distance = in_group("Distance");
+    distance("--metric", "M", metric_names(),
+             [this](const auto& text) { metric_ = parse_metric(text); });
+    distance("--p", "P", "Minkowski's exponent, from 0 to inf", [this](const auto& text) {
+      p_ = parse_number<double>(text, "a number from 0 up", [](double p) { return p >= 0; });
+    });
+    distance("--dtype", "T", "float16, bfloat16, float32 or float64; by default the inputs'",
+             [this](const auto& text) {
+               result_.options.dtype = parse_dtype(text);
+               if (!is_floating(*result_.options.dtype)) {
+                 throw InvalidArgument("needs a floating type, but got " + text);
+               }
+             });
+
+    const auto resource = in_group("Resources");
+    resource("--device", "D", "auto (the default), cpu, cuda[:N] or vulkan[:N]",
+             [this](const auto& text) { result_.options.device = parse_device(text); });
+    resource("--memory", "SIZE", "The most to hold, inputs and results included, as 2GiB",
+             [this](const auto& text) { result_.options.memory = parse_bytes(text); });
+    resource("--max-buffer", "SIZE", "The largest single allocation",
+             [this](const auto& text) { tighten({.max_buffer = parse_bytes(text)}); });
+    resource("--limits", "NAME", "Keep to a device's limits: mps",
+             [this](const auto& text) { tighten(Limits::profile(text)); });
+    resource("--threads", "N", "CPU threads; by default every core", [this](const auto& text) {
+      result_.options.context.threads = parse_count<int>(text);
+    });
+    command.add_flag("-q,--quiet", result_.quiet, "No progress bar and no notes");
+    add_table_options(command);
+  }
+
+  void add_table_options(CLI::App& command) {
+    const std::string group = "CSV inputs";
+    add(command, "--columns", "LIST", "The features: names, numbers from 1 or ranges, as x,y,5-9",
+        [this](const auto& text) { set_columns(text); })
+        ->group(group);
+    CLI::Option* header = command.add_flag_callback(
+        "--header", [this] { result_.reading.header = true; }, "The first row names the columns");
+    CLI::Option* no_header = command.add_flag_callback(
+        "--no-header", [this] { result_.reading.header = false; }, "The first row is data");
+    header->group(group)->excludes(no_header->group(group));
+  }
+
+  void set_columns(const std::string& list) {
+    for (std::size_t begin = 0; begin <= list.size();) {
+      const std::size_t end = std::min(list.find(',', begin), list.size());
+      std::string item = list.substr(begin, end - begin);
+      item.erase(0, item.find_first_not_of(' '));
+      item.erase(item.find_last_not_of(' ') + 1);
+      if (item.empty()) throw InvalidArgument("\"" + list + "\" has an empty entry");
+      result_.reading.columns.push_back(std::move(item));
+      begin = end + 1;
+    }
+  }
+
+  void tighten(const Limits& limits) {
+    result_.options.context.limits = result_.options.context.limits.tightened(limits);
+    result_.describes_device = true;
+  }
+
+  /// The rules that involve more than one argument.
+  void settle() {
+    DistanceOptions& options = result_.options;
+    options.metric = metric_.value_or(p_ ? Metric::minkowski : Metric::euclidean);
+    if (p_ && options.metric != Metric::minkowski) {
+      throw UsageError("--p goes with --metric minkowski, not " + to_string(options.metric));
+    }
+    options.p = p_.value_or(options.p);
+    const std::size_t inputs = result_.inputs.size();
+    if (result_.op == "cdist" && inputs != 2) throw UsageError("cdist needs both X and Y");
+    if (result_.op == "pdist" && inputs != 1) throw UsageError("pdist takes X alone");
+    options.each_pair_once = result_.op == "radius" && inputs == 1;
+    if (!options.device) options.device = best_device();
+  }
+
+  CLI::App app_{"Exact distances and neighbours at any size.", "gunwale"};
+  Arguments result_;
+  std::optional<Metric> metric_;
+  std::optional<double> p_;
+};
+
+}  // namespace
+
+Arguments parse_arguments(int argc, const char* const* argv) { return Parser().parse(argc, argv); }
+
+}  // namespace gunwale::cli

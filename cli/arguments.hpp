@@ -1,0 +1,44 @@
+// What the command line asks for.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "gunwale/io.hpp"
+#include "gunwale/options.hpp"
+
+namespace gunwale::cli {
+
+/// Arguments that are wrong whatever the files hold. The exit status is 2.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class Action : std::uint8_t { print, compute, plan, devices };
+
+struct Arguments {
+  Action action = Action::print;
+  /// The help or the version, for `print`.
+  std::string text;
+  /// "cdist", "pdist", "knn" or "radius".
+  std::string op;
+  /// One or two. For `plan`, each may be a shape.
+  std::vector<std::string> inputs;
+  std::string output = "-";
+  std::int64_t k = 1;
+  double radius = 0;
+  DistanceOptions options;
+  io::ReadOptions reading;
+  /// --limits or --max-buffer was given.
+  bool describes_device = false;
+  bool quiet = false;
+  bool json = false;
+};
+
+Arguments parse_arguments(int argc, const char* const* argv);
+
+}  // namespace gunwale::cli

@@ -1,0 +1,54 @@
+// The gunwale command: runs one action, and turns what it throws into a message and a status.
+#include <exception>
+#include <new>
+
+#include "commands.hpp"
+#include "report.hpp"
+#include "signals.hpp"
+
+namespace gunwale::cli {
+namespace {
+
+constexpr int kDone = 0;
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+void run(const Arguments& arguments) {
+  switch (arguments.action) {
+    case Action::print:
+      return print(arguments.text);
+    case Action::compute:
+      return run_compute(arguments);
+    case Action::plan:
+      return run_plan(arguments);
+    case Action::devices:
+      return run_devices(arguments);
+  }
+}
+
+int exit_status(int argc, const char* const* argv) {
+  try {
+    run(parse_arguments(argc, argv));
+    return kDone;
+  } catch (const io::ClosedPipe&) {
+    return kDone;  // the reader has all that it wants
+  } catch (const UsageError& error) {
+    print_message(std::string(error.what()) + "\nRun with --help for the usage.");
+    return kWrongUsage;
+  } catch (const std::bad_alloc&) {
+    print_message("out of memory; try a smaller --memory");
+  } catch (const std::exception& error) {
+    print_message(stop_requested() ? "interrupted; no result was saved" : error.what());
+  }
+  return kFailed;
+}
+
+}  // namespace
+}  // namespace gunwale::cli
+
+int main(int argc, char** argv) {
+  gunwale::cli::install_signal_handlers();
+  const int status = gunwale::cli::exit_status(argc, argv);
+  gunwale::cli::raise_caught_signal();
+  return status;
+}

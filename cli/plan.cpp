@@ -1,0 +1,150 @@
+// gunwale plan: the command's own streamed run, and the library call that returns one array.
+#include "gunwale/plan.hpp"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <filesystem>
+
+#include "commands.hpp"
+#include "inputs.hpp"
+#include "report.hpp"
+
+namespace gunwale::cli {
+namespace {
+
+/// "100000x100", unless a file has that name. Digits may be grouped by commas or underscores.
+std::optional<Shape> parse_shape(const std::string& text) {
+  std::error_code ignored;
+  if (text.find_first_not_of("0123456789,_x") != std::string::npos ||
+      std::filesystem::exists(text, ignored)) {
+    return std::nullopt;
+  }
+  std::string digits = text;
+  std::erase_if(digits, [](char c) { return c == ',' || c == '_'; });
+  const char* end = digits.data() + digits.size();
+  Shape shape(2);
+  const auto rows = std::from_chars(digits.data(), end, shape[0]);
+  if (rows.ec == std::errc{} && rows.ptr != end) {
+    const auto features = std::from_chars(rows.ptr + 1, end, shape[1]);
+    if (features.ec == std::errc{} && features.ptr == end) return shape;
+  }
+  throw UsageError(fmt::format("\"{}\" is no shape; write ROWSxFEATURES, as 100000x100", text));
+}
+
+PlanRequest describe_inputs(const Arguments& arguments) {
+  std::vector<std::string> file_names;
+  for (const std::string& name : arguments.inputs) {
+    if (!parse_shape(name)) file_names.push_back(name);
+  }
+  const Inputs files = open_inputs(file_names, arguments);
+  auto file = files.begin();
+  const auto operand = [&](const std::string& name) -> Operand {
+    const std::optional<Shape> shape = parse_shape(name);
+    if (!shape) return Operand::of(*file++);
+    return {*shape, arguments.options.dtype.value_or(Dtype::float32), Device::cpu(), true};
+  };
+  PlanRequest request{.x = operand(arguments.inputs[0]),
+                      .k = arguments.k,
+                      .delivery = Delivery::sink,
+                      .hypothetical = arguments.describes_device};
+  if (arguments.inputs.size() == 2) request.y = operand(arguments.inputs[1]);
+  return request;
+}
+
+/// The same call on arrays that are already on the device; nothing if no tile of it fits.
+std::optional<Plan> plan_one_array(std::string_view op, PlanRequest request,
+                                   const DistanceOptions& options) {
+  request.delivery = Delivery::array;
+  const auto place = [&](Operand& operand) {
+    operand.streamed = false;
+    operand.device = *options.device;
+  };
+  place(request.x);
+  if (request.y) place(*request.y);
+  try {
+    return plan(op, request, options);
+  } catch (const OutOfMemory&) {
+    return std::nullopt;
+  }
+}
+
+struct Report {
+  Plan streamed;
+  /// For the call that returns one array.
+  Plan whole;
+  std::int64_t array_peak_bytes = kUnlimited;
+};
+
+JsonObject as_json(const Arguments& arguments, const Report& report) {
+  const Plan& run = report.streamed;
+  return {{"op", arguments.op},
+          {"device", to_string(*arguments.options.device)},
+          {"output_bytes", run.output_bytes},
+          {"scratch_bytes", run.scratch_bytes},
+          {"peak_bytes", run.peak_bytes},
+          {"host_scratch_bytes", run.host_scratch_bytes},
+          {"tiles", run.tiles},
+          {"tile_rows", run.tile_rows},
+          {"tile_columns", run.tile_columns},
+          {"max_rows", limit_value(report.whole.max_rows)},
+          {"binding_limit", to_string(report.whole.binding_limit)},
+          {"fits", report.whole.fits},
+          {"array_peak_bytes", limit_value(report.array_peak_bytes)}};
+}
+
+std::string describe(const Operand& operand) {
+  return fmt::format("{} x {} {}", with_separators(operand.shape[0]),
+                     with_separators(operand.shape[1]), to_string(operand.dtype));
+}
+
+std::string as_text(const Arguments& arguments, const PlanRequest& request, const Report& report) {
+  const Plan& run = report.streamed;
+  const Plan& whole = report.whole;
+  std::string text =
+      fmt::format("{} of {}{}, {}, on {}\n", arguments.op, describe(request.x),
+                  request.y ? " by " + describe(*request.y) : "",
+                  to_string(arguments.options.metric), to_string(*arguments.options.device));
+  const auto add = [&](std::string_view name, const std::string& value) {
+    text += fmt::format("  {:<15}{}\n", name, value);
+  };
+  add("output", arguments.op == "radius"
+                    ? "depends on the data"
+                    : fmt::format("{} ({} bytes)", format_bytes(run.output_bytes),
+                                  with_separators(run.output_bytes)));
+  text += "This command, streaming to a file\n";
+  add("peak memory", format_bytes(run.peak_bytes));
+  if (run.host_scratch_bytes > 0) add("host memory", format_bytes(run.host_scratch_bytes));
+  add("tiles", fmt::format("{} of up to {} x {}", with_separators(run.tiles),
+                           with_separators(run.tile_rows), with_separators(run.tile_columns)));
+  text += "A library call that returns one array\n";
+  add("fits", whole.fits ? "yes" : "no");
+  if (report.array_peak_bytes != kUnlimited)
+    add("peak memory", format_bytes(report.array_peak_bytes));
+  add("max rows",
+      whole.max_rows == kUnlimited ? "no limit" : with_separators(whole.max_rows) + " rows");
+  add("binding limit", to_string(whole.binding_limit));
+  return text;
+}
+
+}  // namespace
+
+void run_plan(const Arguments& arguments) {
+  const std::string op = arguments.op == "radius" ? "radius_neighbors" : arguments.op;
+  const PlanRequest request = describe_inputs(arguments);
+  Report report;
+  report.streamed = report.whole = plan(op, request, arguments.options);
+  if (const std::optional<Plan> whole = plan_one_array(op, request, arguments.options)) {
+    report.whole = *whole;
+    report.array_peak_bytes = whole->peak_bytes;
+  } else {
+    report.whole.fits = false;
+  }
+  if (arguments.json) {
+    print_json(as_json(arguments, report));
+  } else {
+    print(as_text(arguments, request, report));
+  }
+}
+
+}  // namespace gunwale::cli
