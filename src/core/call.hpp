@@ -40,7 +40,8 @@ class Call {
     }
   }
 
-  /// Uninitialised and row-major, on the call's device or the host. Limits are the planner's to check.
+  /// Uninitialised and row-major, on the call's device or the host. Limits are the planner's to
+  /// check.
   [[nodiscard]] Tensor allocate(Shape shape, Dtype dtype, Device where) const;
 
   /// Announces the pairs that the call will visit.

@@ -88,18 +88,18 @@ std::shared_ptr<void> allocate(std::string_view op, int64_t bytes, Device device
                               : stream.device_queue()->allocate(bytes);
   }
   if (!block) {
-    refuse({op, device, bytes, "one allocation", Limit::available,
-            available_memory(device, context)});
+    refuse(
+        {op, device, bytes, "one allocation", Limit::available, available_memory(device, context)});
   }
   return counted(std::move(block), bytes, device);
 }
 
 void refuse(const Refusal& refusal) {
-  std::string text = message(
-      "{}: {} is out of memory. Invalid buffer size: {}{} ({}), {}", refusal.op,
-      to_string(refusal.device), refusal.needed_bytes == kUnlimited ? "over " : "",
-      format_bytes(refusal.needed_bytes), refusal.purpose,
-      describe_limit(refusal.limit, refusal.limit_value));
+  std::string text =
+      message("{}: {} is out of memory. Invalid buffer size: {}{} ({}), {}", refusal.op,
+              to_string(refusal.device), refusal.needed_bytes == kUnlimited ? "over " : "",
+              format_bytes(refusal.needed_bytes), refusal.purpose,
+              describe_limit(refusal.limit, refusal.limit_value));
   if (refusal.max_rows >= 0) text += message(". At most {} rows fit", refusal.max_rows);
   if (!refusal.advice.empty()) text += (refusal.max_rows >= 0 ? "; or " : "; ") + refusal.advice;
   throw OutOfMemory(text, refusal.needed_bytes, refusal.limit, refusal.max_rows);

@@ -8,10 +8,10 @@ namespace gunwale {
 namespace {
 
 // In the order of the enumerators.
-constexpr std::array kNames = {
-    "euclidean", "sqeuclidean", "cityblock",     "chebyshev",  "minkowski",
-    "cosine",    "correlation", "inner_product", "hamming",    "jaccard",
-    "canberra",  "braycurtis",  "jensenshannon", "seuclidean", "mahalanobis"};
+constexpr std::array kNames = {"euclidean",     "sqeuclidean", "cityblock",   "chebyshev",
+                               "minkowski",     "cosine",      "correlation", "inner_product",
+                               "hamming",       "jaccard",     "canberra",    "braycurtis",
+                               "jensenshannon", "seuclidean",  "mahalanobis"};
 
 }  // namespace
 

@@ -180,7 +180,8 @@ std::size_t Tensor::axis_index(int axis) const {
 }
 
 void Tensor::require_dtype(Dtype dtype) const {
-  if (dtype != dtype_) fail("data", "the tensor is {}, not {}", to_string(dtype_), to_string(dtype));
+  if (dtype != dtype_)
+    fail("data", "the tensor is {}, not {}", to_string(dtype_), to_string(dtype));
 }
 
 void Tensor::require_size(std::int64_t count) const {

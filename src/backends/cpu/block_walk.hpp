@@ -55,8 +55,9 @@ class BlockWalk {
     const int64_t task_rows = plenty ? 4 * kBlockRows : kBlockRows;
     const int64_t row_tasks = ceil_div(x.count, task_rows);
     const int64_t blocks = ceil_div(y.count, kBlockColumns);
-    const int64_t span = std::min(ceil_div(int64_t{1} << 27, task_rows * kBlockColumns * cost),
-                                  ceil_div(blocks, order.independent ? call.threads() : order.splits));
+    const int64_t span =
+        std::min(ceil_div(int64_t{1} << 27, task_rows * kBlockColumns * cost),
+                 ceil_div(blocks, order.independent ? call.threads() : order.splits));
     const int64_t spans = ceil_div(blocks, span);
     const int64_t at_once = order.independent ? spans : order.splits;
 
@@ -73,8 +74,8 @@ class BlockWalk {
                row += kBlockRows) {
             const int64_t rows = std::min(kBlockRows, x.count - row);
             if (order.upper_only && y.first + column + columns <= x.first + row + 1) break;
-            visit_block(x, y, {task / row_tasks / splits, row, rows, column, columns}, split, worker,
-                        visit);
+            visit_block(x, y, {task / row_tasks / splits, row, rows, column, columns}, split,
+                        worker, visit);
             call.advance(rows * columns);
           }
         }
@@ -106,16 +107,15 @@ class BlockWalk {
     const int64_t width = fitted_.problem.width;
     const int64_t a = place.element * x.slots + place.row;
     const int64_t b = place.element * y.slots + place.column;
-    const Block<P> block{
-        address_of<P>(x.packed) + a * width,
-        address_of<P>(y.packed) + b * width,
-        address_of<P>(fitted_.weights),
-        place.rows,
-        place.columns,
-        fitted_.scale,
-        address_of<P>(sums_) + worker * fitted_.kernel->sums_per_pair() * plane_,
-        pitch_,
-        plane_};
+    const Block<P> block{address_of<P>(x.packed) + a * width,
+                         address_of<P>(y.packed) + b * width,
+                         address_of<P>(fitted_.weights),
+                         place.rows,
+                         place.columns,
+                         fitted_.scale,
+                         address_of<P>(sums_) + worker * fitted_.kernel->sums_per_pair() * plane_,
+                         pitch_,
+                         plane_};
     fitted_.kernel->accumulate(block);
 
     const P* x_marks = address_of<P>(x.marks) + a;
@@ -124,8 +124,14 @@ class BlockWalk {
     const P* y_lengths = y.lengths.defined() ? address_of<P>(y.lengths) + b : y_marks;
     std::array<std::uint16_t, kBlockColumns> open;  // NOLINT(*-member-init): kernels fill it
     for (int64_t i = 0; i < place.rows; ++i) {
-      visit(BlockRow<P>{block, i, {x_marks[i], y_marks, x_lengths[i], y_lengths}, place.element,
-                        place.row + i, place.column, split, open.data()});
+      visit(BlockRow<P>{block,
+                        i,
+                        {x_marks[i], y_marks, x_lengths[i], y_lengths},
+                        place.element,
+                        place.row + i,
+                        place.column,
+                        split,
+                        open.data()});
     }
   }
 

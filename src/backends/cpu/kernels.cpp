@@ -42,8 +42,7 @@ Choice choose_kernel(const DistanceProblem& problem) {
     return choice;
   }
   const bool single = problem.precision == Dtype::float32;
-  spec.matrix_tolerance =
-      single && recipe.is_angular() ? 1e-8 : squared_tolerance(recipe, single);
+  spec.matrix_tolerance = single && recipe.is_angular() ? 1e-8 : squared_tolerance(recipe, single);
   // A search only proposes, so float32 serves any rows. For distances it must leave most pairs,
   // whose squared distance is near the sum of their squared lengths, without need of repair.
   const bool in_float =
@@ -79,9 +78,9 @@ class Kernels final : public DistanceKernels {
   [[nodiscard]] int64_t sample_rows() const override { return sample_rows_; }
 
   void fit(Call& /*call*/, const MetricConstants& constants, const Tensor& sample) override {
-    fitted_.constants = {width_, address_of<double>(constants.weights),
-                         address_of<double>(constants.factors), address_of<double>(constants.origin),
-                         address_of<double>(constants.whitening)};
+    fitted_.constants = {
+        width_, address_of<double>(constants.weights), address_of<double>(constants.factors),
+        address_of<double>(constants.origin), address_of<double>(constants.whitening)};
     for (int64_t k = 0; k < width_; ++k) {
       address_of<P>(fitted_.weights)[k] = fast_weight<P>(weight(k));
     }

@@ -9,7 +9,8 @@
 namespace gunwale::detail::cpu {
 namespace {
 
-/// Calls `visit(i, j)` for i <= j < n, in squares, so that the mirrored element is in the cache too.
+/// Calls `visit(i, j)` for i <= j < n, in squares, so that the mirrored element is in the cache
+/// too.
 template <class Visit>
 void for_each_upper(Call& call, int64_t n, Visit visit) {
   constexpr int64_t kSide = 64;

@@ -80,8 +80,9 @@ class Worker final : public TileWorker {
       std::fill_n(heaps, splits_ * queries_ * k_, Candidate::last());
     }
     const SkipList skipped = SkipList::of(tile.skipped);
-    const WalkOrder order{.splits = splits_,
-                          .step = scalar::scattering_step(ceil_div(tile.base.count, kBlockColumns))};
+    const WalkOrder order{
+        .splits = splits_,
+        .step = scalar::scattering_step(ceil_div(tile.base.count, kBlockColumns))};
     walk_.run(call, own(tile.queries), own(tile.base), order, [&](const BlockRow<P>& line) {
       Candidate* heap = heaps + (line.row * splits_ + line.split) * k_;
       P high = scalar::at_least<P>(screened(scalar::key_of(heap->ordinal)));

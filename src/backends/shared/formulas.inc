@@ -219,7 +219,7 @@ struct JensenShannon : Summed {
     const V mean = larger((a + b) * V(0.5), least);
     const V inverse = V(1) / mean;
     const V t = (a - b) * inverse * V(0.5);
-    const V near = mean * t * t * series<1, kSingle ? 6 : 12>(t * t);
+    const V near = mean * t * t * series < 1, kSingle ? 6 : 12 > (t * t);
     const V far = mul_add(a, logarithm(larger(a * inverse, least)),
                           b * logarithm(larger(b * inverse, least)));
     sums.first = sums.first + choose(magnitude(t) < V(0.25), near, far);

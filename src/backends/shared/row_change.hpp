@@ -29,7 +29,9 @@ GUNWALE_FORMULA void to_unit_length(const Team& team, T* row, const RowConstants
   // row and lose nothing to a large offset. Real and imaginary parts have a mean each.
   const int step = complex ? 2 : 1;
   const auto centre_of = [&](int part, double& first, double& mean) {
-    const auto weight = [&](int64_t i) { return constants.factor(i * step) * constants.factor(i * step); };
+    const auto weight = [&](int64_t i) {
+      return constants.factor(i * step) * constants.factor(i * step);
+    };
     first = row[part] * scale;
     mean = team_sum(team, width / step,
                     [&](int64_t i) { return (row[i * step + part] * scale - first) * weight(i); }) /

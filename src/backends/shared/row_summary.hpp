@@ -43,10 +43,9 @@ GUNWALE_FORMULA T row_floor(const Team& team, const T* row, int64_t width,
 /// The Euclidean length, at any magnitude.
 template <class T, class Team>
 GUNWALE_FORMULA double row_length(const Team& team, const T* row, int64_t width) {
-  const double scale =
-      sizeof(T) == 4
-          ? 1
-          : unit_scale(team_max(team, width, [&](int64_t k) { return magnitude(row[k]); }));
+  const double scale = sizeof(T) == 4 ? 1 : unit_scale(team_max(team, width, [&](int64_t k) {
+    return magnitude(row[k]);
+  }));
   const auto square = [&](int64_t k) { return (row[k] * scale) * (row[k] * scale); };
   return std::sqrt(team_sum(team, width, square)) / scale;
 }

@@ -1,0 +1,192 @@
+#include "ops/dense_run.hpp"
+
+#include <algorithm>
+
+#include "plan/tiling.hpp"
+
+namespace gunwale::detail {
+namespace {
+
+bool sends_to_host(const Job& job) { return job.result_device != job.device; }
+
+Shape batch_strides(const Tensor& tensor, Shape batch) {
+  const std::size_t axes = batch.size();
+  if (tensor.rank() <= 2) return Shape(axes, 0);
+  batch.insert(batch.end(), {tensor.size(-2), tensor.size(-1)});
+  Shape strides = tensor.expand(batch).strides();
+  strides.resize(axes);
+  return strides;
+}
+
+JointLayout batch_layout(const Shape& batch, const Tensor& x, const Tensor& y,
+                         const Tensor& result) {
+  JointLayout layout =
+      JointLayout{batch,
+                  {batch_strides(x, batch), batch_strides(y, batch), batch_strides(result, batch)}}
+          .merged();
+  const auto longest = std::ranges::max_element(layout.shape) - layout.shape.begin();
+  std::swap(layout.shape[longest], layout.shape.back());
+  for (Shape& strides : layout.strides) std::swap(strides[longest], strides.back());
+  return layout;
+}
+
+/// The pairs of a tile that the result needs.
+int64_t wanted_pairs(const Job& job, const TilePlace& place) {
+  if (job.op == Op::cdist) return place.size.pairs();
+  // Pairs (i, j) with row <= i < j < end.
+  const auto corner = [](int64_t row, int64_t end) { return pair_count(end - row); };
+  const int64_t below = place.row + place.size.rows;
+  const int64_t end = place.column + place.size.columns;
+  return (corner(place.row, end) - corner(below, end)) -
+         (corner(place.row, place.column) - corner(below, place.column));
+}
+
+}  // namespace
+
+DenseBuffers::DenseBuffers(const Job& job, const DistanceKernels& kernels, Workspace& workspace,
+                           TileShape tile)
+    : x(workspace, kernels, job.x, Side::queries, tile.batch, tile.rows),
+      y(workspace, kernels, job.y, Side::base, tile.batch, tile.columns),
+      worker(kernels.make_worker(workspace, Task::distances, tile, 0)) {
+  if (job.writes_in_place()) return;
+  for (std::size_t slot = 0; slot < (sends_to_host(job) ? 2 : 1); ++slot) {
+    device_tiles[slot] = workspace.take(job.result_dtype, {tile.pairs()});
+    if (sends_to_host(job)) {
+      host_tiles[slot] = workspace.take_staging(job.result_dtype, {tile.pairs()});
+    }
+  }
+}
+
+DenseRun::DenseRun(Call& call, const Job& job, TileShape tile, Rows x, Rows y, Tensor result)
+    : call_(call),
+      job_(job),
+      tile_(tile),
+      x_(std::move(x)),
+      y_(job.self ? x_ : std::move(y)),
+      result_(std::move(result)),
+      batch_(batch_layout(job.batch, x_.tensor(), y_.tensor(), result_)),
+      workspace_(call),
+      metric_(job, workspace_),
+      buffers_(job, metric_.kernels(), workspace_, tile) {}
+
+void DenseRun::start() {
+  call_.expect(product_of(job_.result_shape()));
+  call_.poll();
+  metric_.set_constants(call_, job_.metric, job_.self ? std::vector{x_} : std::vector{x_, y_});
+}
+
+std::optional<TilePlace> DenseRun::next_place() {
+  const bool upper = job_.op == Op::pdist;
+  // pdist's last row has no later one.
+  const int64_t rows = upper ? job_.rows() - 1 : job_.rows();
+  TilePlace place = upcoming_;
+  if (place.element >= job_.problem.whole.batch) return std::nullopt;
+  if (upper) place.column = std::max(place.column, first_upper_column(place.row, tile_.columns));
+  const int64_t along = batch_.shape.back();
+  place.size = {std::min(tile_.batch, along - place.element % along),
+                std::min(tile_.rows, rows - place.row),
+                std::min(tile_.columns, job_.columns() - place.column)};
+
+  upcoming_ = {place.element, place.row, place.column + place.size.columns, {}};
+  if (upcoming_.column == job_.columns())
+    upcoming_ = {place.element, place.row + tile_.rows, 0, {}};
+  if (upcoming_.row >= rows) upcoming_ = {place.element + place.size.batch, 0, 0, {}};
+  return place;
+}
+
+Tensor DenseRun::elements_of(std::size_t operand, const Tensor& whole,
+                             const TilePlace& place) const {
+  if (job_.batch.empty()) return whole.unsqueeze(0);
+  return restrided(whole, {place.size.batch, whole.size(-2), whole.size(-1)},
+                   {batch_.strides[operand].back(), whole.stride(-2), whole.stride(-1)},
+                   batch_.offset_of(operand, place.element));
+}
+
+Tensor DenseRun::result_at(const TilePlace& place) const {
+  return elements_of(2, result_, place)
+      .slice(1, place.row, place.row + place.size.rows)
+      .slice(2, place.column, place.column + place.size.columns);
+}
+
+void DenseRun::compute(const TilePlace& place, const OutputTile& out) {
+  const auto stack = [&](std::size_t operand, const Rows& rows) {
+    return rows.source() != nullptr ? RowStack(rows, place.size.batch)
+                                    : RowStack(elements_of(operand, rows.tensor(), place));
+  };
+  const RowStack x = stack(0, x_);
+  const RowStack y = stack(1, y_);
+  if (!fitted_to_ || (!metric_.kernels().takes_batches() && !fitted_to_->same_as(y))) {
+    metric_.fit(call_, y);
+    fitted_to_ = y;
+    buffers_.x.forget();
+    buffers_.y.forget();
+  }
+  const PreparedRows& columns = buffers_.y.get(call_, y, place.column, place.size.columns);
+  const PreparedRows& rows = buffers_.x.get(call_, x, place.row, place.size.rows);
+  buffers_.worker->distances(call_, rows, columns, out);
+  call_.finish_tile(wanted_pairs(job_, place));
+}
+
+std::optional<DenseRun::Pending> DenseRun::launch() {
+  const std::optional<TilePlace> place = next_place();
+  if (!place) return std::nullopt;
+  const std::size_t slot = sends_to_host(job_) ? launched_++ % 2 : 0;
+  const Shape shape{place->size.batch, place->size.rows, place->size.columns};
+  const Tensor values = front_of(buffers_.device_tiles[slot], shape);
+  compute(*place, {values, job_.op == Op::pdist});
+  if (!sends_to_host(job_)) return Pending{{*place, values}, nullptr};
+
+  const Tensor host = front_of(buffers_.host_tiles[slot], shape);
+  DeviceQueue& copies = buffers_.lane.queue(call_);
+  copies.wait(*call_.queue().record());
+  copies.transfer(host, values);
+  return Pending{{*place, host}, copies.record()};
+}
+
+std::optional<StagedTile> DenseRun::next() {
+  std::optional<Pending> current = ahead_ ? std::exchange(ahead_, std::nullopt) : launch();
+  if (!current) return std::nullopt;
+  if (current->arrived) {
+    ahead_ = launch();
+    current->arrived->synchronize();
+  }
+  return current->tile;
+}
+
+void DenseRun::fill() {
+  const bool condensed = job_.op == Op::pdist;
+  if (job_.writes_in_place()) {
+    while (const auto place = next_place()) {
+      compute(*place,
+              condensed ? OutputTile{result_, true, job_.rows()} : OutputTile{result_at(*place)});
+    }
+    return;
+  }
+  while (const auto tile = next()) {
+    if (!condensed) {
+      result_at(tile->place).copy_from(tile->values);
+      continue;
+    }
+    for_each_run(job_, *tile, [&](int64_t position, const Tensor& values) {
+      result_.slice(0, position, position + values.size(0)).copy_from(values);
+    });
+  }
+}
+
+void for_each_run(const Job& job, const StagedTile& tile,
+                  const std::function<void(int64_t, const Tensor&)>& write) {
+  const TilePlace& place = tile.place;
+  const int64_t columns = place.size.columns;
+  const Tensor flat = tile.values.view({place.size.pairs()});
+  if (job.op == Op::cdist && columns == job.columns()) return write(place.row * columns, flat);
+  for (int64_t i = 0; i < place.size.rows; ++i) {
+    const int64_t row = place.row + i;
+    const int64_t skipped = job.op == Op::pdist ? std::max<int64_t>(0, row + 1 - place.column) : 0;
+    if (skipped >= columns) break;
+    const int64_t origin =
+        job.op == Op::pdist ? condensed_origin(job.rows(), row) : row * job.columns();
+    write(origin + place.column + skipped, flat.slice(0, i * columns + skipped, (i + 1) * columns));
+  }
+}
+
+}  // namespace gunwale::detail

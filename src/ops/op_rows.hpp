@@ -1,0 +1,17 @@
+// Each op family declares its own rows of the op table.
+#pragma once
+
+#include <vector>
+
+#include "gunwale/op_table.hpp"
+
+namespace gunwale::detail {
+
+/// Adds the same dtypes for the CPU and for CUDA.
+void add_rows(std::vector<OpSupport>& table, std::string_view op, std::string_view variant,
+              bool (*takes)(Dtype));
+
+void declare_metric_ops(std::vector<OpSupport>& table);
+void declare_squareform(std::vector<OpSupport>& table);
+
+}  // namespace gunwale::detail

@@ -1,0 +1,40 @@
+#include "gunwale/op_table.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "ops/op_rows.hpp"
+
+namespace gunwale {
+
+void detail::add_rows(std::vector<OpSupport>& table, std::string_view op, std::string_view variant,
+                      bool (*takes)(Dtype)) {
+  std::vector<Dtype> dtypes;
+  std::ranges::copy_if(all_dtypes(), std::back_inserter(dtypes), takes);
+  for (const DeviceType device : {DeviceType::cpu, DeviceType::cuda}) {
+    table.push_back({std::string(op), std::string(variant), device, dtypes});
+  }
+}
+
+std::span<const OpSupport> op_table() {
+  static const std::vector<OpSupport> table = [] {
+    std::vector<OpSupport> rows;
+    detail::declare_metric_ops(rows);
+    detail::declare_squareform(rows);
+    return rows;
+  }();
+  return table;
+}
+
+void require_support(std::string_view op, std::string_view variant, Dtype dtype, Device device) {
+  std::string supported = "none";
+  for (const OpSupport& row : op_table()) {
+    if (row.device != device.type || row.op != op || row.variant != variant) continue;
+    if (std::ranges::find(row.dtypes, dtype) != row.dtypes.end()) return;
+    supported = detail::list_names(row.dtypes);
+  }
+  detail::fail<Unsupported>(op, "unsupported dtype {}{}{} on {}; supported: {}", to_string(dtype),
+                            variant.empty() ? "" : " for ", variant, to_string(device), supported);
+}
+
+}  // namespace gunwale

@@ -1,0 +1,1 @@
+target_sources(gunwale PRIVATE result_fit.cpp tiling.cpp)
