@@ -32,7 +32,7 @@ test-cpp: build
 test-package: build
 	scripts/test-package.sh $(BUILD)
 
-test-python: install-python
+test-python: install-python $(VENV)/cli-tests.installed
 	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest tests/cli
 	$(VENV)/bin/python -m pytest tests/python
 
