@@ -36,7 +36,8 @@ std::string metric_names() {
   std::string names;
   for (const Metric metric : all_metrics()) {
     const bool wraps = names.size() - (names.rfind('\n') + 1) > 48;
-    names += (names.empty() ? "" : wraps ? ",\n" : ", ") + to_string(metric);
+    if (!names.empty()) names += wraps ? ",\n" : ", ";
+    names += to_string(metric);
   }
   return names;
 }
@@ -136,6 +137,8 @@ class Parser {
         ->required();
     add_input(plan, "Y", "A file or a shape");
     add_k(plan, "Neighbours per query, for knn (default 1)");
+    add(plan, "-o,--output", "OUT", "The result's name, for its format; by default a binary one",
+        [this](const auto& text) { result_.output = text; });
     plan.add_flag("--json", result_.json, "Print JSON");
     add_shared_options(plan);
   }
@@ -214,7 +217,7 @@ class Parser {
       std::string item = list.substr(begin, end - begin);
       item.erase(0, item.find_first_not_of(' '));
       item.erase(item.find_last_not_of(' ') + 1);
-      if (item.empty()) throw InvalidArgument("\"" + list + "\" has an empty entry");
+      if (item.empty()) throw InvalidArgument("an entry is empty in " + list);
       result_.reading.columns.push_back(std::move(item));
       begin = end + 1;
     }

@@ -28,7 +28,7 @@ struct Arguments {
   std::string op;
   /// One or two. For `plan`, each may be a shape.
   std::vector<std::string> inputs;
-  std::string output = "-";
+  std::optional<std::string> output;
   std::int64_t k = 1;
   double radius = 0;
   DistanceOptions options;

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <filesystem>
 
+#include "budget.hpp"
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "report.hpp"
@@ -32,6 +33,13 @@ std::optional<Shape> parse_shape(const std::string& text) {
   throw UsageError(fmt::format("\"{}\" is no shape; write ROWSxFEATURES, as 100000x100", text));
 }
 
+/// A table of all distances is written in order, which takes tiles of whole rows.
+Delivery delivery_of(const Arguments& arguments) {
+  const bool dense = arguments.op == "cdist" || arguments.op == "pdist";
+  const bool in_order = dense && arguments.output && io::is_written_in_order(*arguments.output);
+  return in_order ? Delivery::sequential_sink : Delivery::sink;
+}
+
 PlanRequest describe_inputs(const Arguments& arguments) {
   std::vector<std::string> file_names;
   for (const std::string& name : arguments.inputs) {
@@ -46,10 +54,22 @@ PlanRequest describe_inputs(const Arguments& arguments) {
   };
   PlanRequest request{.x = operand(arguments.inputs[0]),
                       .k = arguments.k,
-                      .delivery = Delivery::sink,
+                      .delivery = delivery_of(arguments),
                       .hypothetical = arguments.describes_device};
   if (arguments.inputs.size() == 2) request.y = operand(arguments.inputs[1]);
   return request;
+}
+
+Plan plan_command(std::string_view op, const PlanRequest& request, const DistanceOptions& options) {
+  Plan result = plan(op, request, without_file_buffers(options));
+  const std::int64_t buffers = file_buffer_bytes(options);
+  if (options.device->is_cpu()) {
+    result.scratch_bytes += buffers;
+    result.peak_bytes += buffers;
+  } else {
+    result.host_scratch_bytes += buffers;
+  }
+  return result;
 }
 
 /// The same call on arrays that are already on the device; nothing if no tile of it fits.
@@ -98,6 +118,11 @@ std::string describe(const Operand& operand) {
                      with_separators(operand.shape[1]), to_string(operand.dtype));
 }
 
+std::string describe_size(std::int64_t bytes) {
+  if (bytes == kUnlimited) return "over " + format_bytes(bytes);
+  return fmt::format("{} ({} bytes)", format_bytes(bytes), with_separators(bytes));
+}
+
 std::string as_text(const Arguments& arguments, const PlanRequest& request, const Report& report) {
   const Plan& run = report.streamed;
   const Plan& whole = report.whole;
@@ -108,15 +133,14 @@ std::string as_text(const Arguments& arguments, const PlanRequest& request, cons
   const auto add = [&](std::string_view name, const std::string& value) {
     text += fmt::format("  {:<15}{}\n", name, value);
   };
-  add("output", arguments.op == "radius"
-                    ? "depends on the data"
-                    : fmt::format("{} ({} bytes)", format_bytes(run.output_bytes),
-                                  with_separators(run.output_bytes)));
+  const bool has_pairs = arguments.op == "radius";
+  add("output", has_pairs ? "depends on the data" : describe_size(run.output_bytes));
   text += "This command, streaming to a file\n";
   add("peak memory", format_bytes(run.peak_bytes));
   if (run.host_scratch_bytes > 0) add("host memory", format_bytes(run.host_scratch_bytes));
   add("tiles", fmt::format("{} of up to {} x {}", with_separators(run.tiles),
                            with_separators(run.tile_rows), with_separators(run.tile_columns)));
+  if (has_pairs) return text;
   text += "A library call that returns one array\n";
   add("fits", whole.fits ? "yes" : "no");
   if (report.array_peak_bytes != kUnlimited)
@@ -133,7 +157,7 @@ void run_plan(const Arguments& arguments) {
   const std::string op = arguments.op == "radius" ? "radius_neighbors" : arguments.op;
   const PlanRequest request = describe_inputs(arguments);
   Report report;
-  report.streamed = report.whole = plan(op, request, arguments.options);
+  report.streamed = report.whole = plan_command(op, request, arguments.options);
   if (const std::optional<Plan> whole = plan_one_array(op, request, arguments.options)) {
     report.whole = *whole;
     report.array_peak_bytes = whole->peak_bytes;

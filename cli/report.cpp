@@ -35,7 +35,7 @@ JsonValue limit_value(std::int64_t value) {
 
 std::string with_separators(std::int64_t value) {
   std::string digits = std::to_string(value);
-  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
+  for (auto at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, 1, ',');
   return digits;
 }
 

@@ -81,6 +81,9 @@ enum class ResultKind : std::uint8_t { distances, neighbors, pairs };
 /// kind can be .csv or .tsv, or "-" for CSV on standard output.
 void check_result_path(ResultKind kind, const std::string& path);
 
+/// What `sequential` will say of a DistanceFile at `path`: true for text, pipes and devices.
+bool is_written_in_order(const std::string& path);
+
 /// For cdist and pdist; also .npy.
 std::unique_ptr<DistanceFile> create_distance_file(const std::string& path,
                                                    const WriteOptions& options = {});

@@ -64,6 +64,10 @@ void Completion::require_all(const Output& output) const {
 
 void check_result_path(ResultKind kind, const std::string& path) { separator_for(kind, path); }
 
+bool is_written_in_order(const std::string& path) {
+  return separator_for(ResultKind::distances, path) || is_stream(path);
+}
+
 std::unique_ptr<DistanceFile> create_distance_file(const std::string& path,
                                                    const WriteOptions& options) {
   const std::optional<char> separator = separator_for(ResultKind::distances, path);
