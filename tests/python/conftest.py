@@ -1,14 +1,10 @@
 """Fixtures that run a test on each device, and on both paths of gunwale.torch."""
 
-import hypothesis
 import numpy as np
 import pytest
 import torch
 
 import gunwale
-
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-hypothesis.settings.load_profile("seeded")
 
 
 def require_cuda():

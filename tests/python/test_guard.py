@@ -124,7 +124,7 @@ def test_small_tiles_give_the_same_answers_within_the_budget(op, metric, p, devi
     torch.testing.assert_close(gradient, *torch.autograd.grad(expected.sum(), x))
 
 
-@pytest.mark.parametrize("elements", [7, 30, 200])
+@pytest.mark.parametrize("elements", [9, 30, 200])
 def test_tiles_of_any_shape_cover_batches_and_triangles(elements, device):
     x = torch.randn(3, 1, 4, 3, dtype=torch.float64, device=device, requires_grad=True)
     y = torch.randn(2, 9, 3, dtype=torch.float64, device=device, requires_grad=True)
@@ -139,3 +139,15 @@ def test_tiles_of_any_shape_cover_batches_and_triangles(elements, device):
     i, j = torch.triu_indices(9, 9, 1)
     expected = derivatives(distances, lambda rows: (rows[i] - rows[j]).norm(dim=1))
     torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize(("metric", "p"), [("minkowski", 2), ("minkowski", 3), ("cosine", 2)])
+def test_second_derivatives_keep_to_the_budget(metric, p, device):
+    x = torch.randn(40, 32, dtype=torch.float64, device=device, requires_grad=True)
+    memory = 400_000
+    with guard(memory=memory, native=False):
+        found = gunwale.torch.cdist(x, x + 1, p, metric=metric)
+        (gradient,) = torch.autograd.grad(found.square().sum(), x, create_graph=True)
+        with Recorder() as recorder:
+            gradient.square().sum().backward()
+    assert recorder.peak_bytes <= memory < 40 * 40 * 32 * 8

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+
+pytest.importorskip("hypothesis")
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -9,6 +12,7 @@ from scipy.spatial import distance
 
 import gunwale
 
+SEEDED = settings(max_examples=20, derandomize=True, deadline=None, database=None)
 SCIPY_METRICS = [metric for metric in gunwale.METRICS if metric != "inner_product"]
 UNWEIGHTED = {"seuclidean", "mahalanobis", "jensenshannon"}
 
@@ -70,7 +74,7 @@ def scipy_cdist(x, y, metric, keywords):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("metric", SCIPY_METRICS)
-@settings(max_examples=20)
+@SEEDED
 @given(data=st.data())
 def test_every_metric_matches(metric, dtype, device, data):
     x, y, keywords = data.draw(problems(metric))
@@ -83,7 +87,7 @@ def test_every_metric_matches(metric, dtype, device, data):
     assert_matches(found, expected, metric, x, keywords)
 
 
-@settings(max_examples=20)
+@SEEDED
 @given(problems("inner_product"))
 def test_inner_product_matches_the_matrix_product(device, problem):
     x, y, _ = problem

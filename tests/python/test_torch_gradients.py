@@ -5,9 +5,8 @@ import functools
 import pytest
 import torch
 from reference import MEASURES, distances, widened
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import forward_ad, gradcheck, gradgradcheck
 
-import gunwale
 from gunwale.torch import cdist, knn, pdist
 
 pytestmark = pytest.mark.usefixtures("guarded")
@@ -37,10 +36,12 @@ def test_gradcheck(op, metric, p, dtype, device):
 
 
 @DTYPES
-@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+@pytest.mark.parametrize(("metric", "p"), MEASURES)
 @pytest.mark.parametrize("op", OPS)
-def test_gradgradcheck(op, metric, dtype, device):
-    assert gradgradcheck(*problem(op, dtype, device, metric=metric), fast_mode=True)
+def test_gradgradcheck(op, metric, p, dtype, device):
+    assert gradgradcheck(
+        *problem(op, dtype, device, metric=metric, p=p), fast_mode=(metric, p) != ("minkowski", 2)
+    )
 
 
 def test_hessian_vector_product_with_one_constant_input(device):
@@ -50,13 +51,6 @@ def test_hessian_vector_product_with_one_constant_input(device):
         for f in (cdist, distances)
     )
     torch.testing.assert_close(ours, plain, rtol=1e-10, atol=1e-10)
-
-
-def test_other_second_derivatives_say_that_they_are_missing(device):
-    x = torch.randn(3, 2, device=device, requires_grad=True)
-    (gradient,) = torch.autograd.grad(pdist(x, 3).sum(), x, create_graph=True)
-    with pytest.raises(gunwale.Unsupported, match=r"second derivatives.*p = 3"):
-        gradient.sum().backward()
 
 
 @pytest.mark.parametrize(("metric", "p"), MEASURES[2:])
@@ -95,8 +89,11 @@ def test_a_zero_distance_has_no_gradient(rows, device):
 @pytest.mark.parametrize(("metric", "p"), MEASURES[:-1])
 def test_identical_rows_have_no_gradient(metric, p, device):
     x = torch.rand(1, 5, device=device).repeat(3, 1).requires_grad_()
-    (pdist(x, p, metric=metric).sum() + knn(x, x, 2, p, metric=metric).distances.sum()).backward()
-    assert not x.grad.any()
+    total = pdist(x, p, metric=metric).sum() + knn(x, x, 2, p, metric=metric).distances.sum()
+    (gradient,) = torch.autograd.grad(total, x, create_graph=True)
+    assert not gradient.any()
+    gradient[0].sum().backward()
+    assert x.grad is None or x.grad.isfinite().all()
 
 
 def test_batched_backward_reaches_every_row(device):
@@ -112,6 +109,12 @@ def test_gradients_far_from_the_origin(device):
     cdist(x[:9], x[9:]).sum().backward()
     distances(wide[:9], wide[9:]).sum().backward()
     assert (x.grad - wide.grad).abs().max() <= 1e-5 * wide.grad.abs().max()
+
+
+def test_forward_mode_is_refused_as_by_pytorchs_own_cdist(device):
+    x = torch.rand(2, 2, device=device)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
+        cdist(forward_ad.make_dual(x, x), x)
 
 
 @pytest.mark.filterwarnings("ignore:There is a performance drop")

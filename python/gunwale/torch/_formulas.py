@@ -81,9 +81,10 @@ def _slope(difference: Tensor, settings: Settings) -> Tensor:
         # Every feature that ties for the largest gap gets the whole gradient, as in torch.cdist.
         return difference.sgn() * (gaps == gaps.amax(-1, keepdim=True))
     scaled, _ = _scaled(gaps)
-    is_zero = scaled == 0
-    total = scaled.pow(p).sum(-1, keepdim=True).clamp(min=1)
-    return difference.sgn() * scaled.masked_fill(is_zero, 1).pow(p - 1) * total.pow(1 / p - 1)
+    # A negative power of 0 would turn this and its derivative into NaN.
+    powers = scaled.masked_fill(scaled == 0, 1).pow(p - 1)
+    total = (powers * scaled).sum(-1, keepdim=True)
+    return difference.sgn() * powers * total.masked_fill(total == 0, 1).pow(1 / p - 1)
 
 
 def gradients(upstream: Tensor, a: Tensor, b: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
@@ -101,18 +102,3 @@ def gradients(upstream: Tensor, a: Tensor, b: Tensor, settings: Settings) -> tup
     pull = weight * (u - v)
     on_u, on_v = pull.sum_to_size(a.shape), -pull.sum_to_size(b.shape)
     return (on_u - u * dot(u, on_u)) * a_inverse, (on_v - v * dot(v, on_v)) * b_inverse
-
-
-def second_gradients(
-    upstream: Tensor, difference: Tensor, along: Tensor, settings: Settings
-) -> tuple[Tensor, Tensor]:
-    """The gradients of `upstream * dot(slope(difference), along)` by the first two, per pair.
-
-    For p = 2 the slope is the unit row n, and its Jacobian is (I - n n') / |difference|.
-    """
-    weight = upstream.unsqueeze(-1)
-    if settings.metric == "sqeuclidean":
-        return 2 * dot(difference, along).squeeze(-1), 2 * weight * along
-    slope, inverse_length = direction(difference, length_of_zero=math.inf)
-    share = dot(slope, along)
-    return share.squeeze(-1), (weight * inverse_length) * (along - slope * share)

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from gunwale import _core, _options
+from gunwale import _core, _options, _scalars
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._neighbors import Neighbors
 from gunwale.torch import _ops
@@ -131,4 +131,6 @@ def _settings(op: str, rows: torch.Tensor, metric: str, p: float) -> Settings:
         )
     limits = tighter(guard_state.limits, MPS_LIMITS) if rows.is_mps else guard_state.limits
     has_kernels = rows.is_cpu or (rows.is_cuda and _HAS_CUDA_KERNELS)
-    return Settings(name, float(p), list(limits), has_kernels and guard_state.native)
+    return Settings(
+        name, _scalars.real(op, "p", p), list(limits), has_kernels and guard_state.native
+    )

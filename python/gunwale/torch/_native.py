@@ -1,5 +1,6 @@
 """The ops on Gunwale's own kernels, for tensors on the CPU and on CUDA."""
 
+import torch
 from torch import Tensor
 
 from gunwale import _core
@@ -10,6 +11,7 @@ from gunwale.torch._settings import Settings
 def start(op: str, settings: Settings) -> Call:
     call = Call(op, settings.metric, {"p": settings.p})
     call.options.set_limits(_core.Limits(*settings.limits))
+    call.options.set_threads(torch.get_num_threads())
     return call
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from gunwale.torch import _native, _tiled, _tiled_gradients, _tiled_knn
 from gunwale.torch._registration import register
+from gunwale.torch._tiled_gradients import second_gradients
 
 Gradients: TypeAlias = Sequence[Tensor | None]
 
@@ -55,7 +56,9 @@ def _save_for_second(ctx: Any, arguments: Sequence[Any], result: object) -> None
 def _cdist_second_gradients(ctx: Any, *along: Tensor) -> Gradients:
     upstream, x, y, _ = ctx.saved_tensors
     along_x, along_y = _only_needed(along, ctx.needs)
-    return _tiled_gradients.second_gradients(upstream, x, y, along_x, along_y, ctx.settings)
+    needs = ctx.needs_input_grad[:3]
+    found = second_gradients((upstream, x, y), needs, along_x, along_y, ctx.settings)
+    return _only_needed(found, needs)
 
 
 cdist = register(
@@ -89,7 +92,9 @@ def _pdist_gradients(ctx: Any, upstream: Tensor) -> Gradients:
 
 def _pdist_second_gradients(ctx: Any, along: Tensor) -> Gradients:
     upstream, x, _ = ctx.saved_tensors
-    return _tiled_gradients.second_gradients(upstream, x, None, along, along, ctx.settings)[:2]
+    needs = ctx.needs_input_grad[:2]
+    found = second_gradients((upstream, x, None), (*needs, needs[1]), along, along, ctx.settings)
+    return _only_needed(found[:2], needs)
 
 
 pdist = register(

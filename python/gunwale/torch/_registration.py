@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
+from torch.autograd import forward_ad
 
 from gunwale.torch._settings import SETTINGS_SCHEMA, Settings
 
@@ -56,8 +57,9 @@ def register(
 
     torch.library.register_autograd(op, padded_backward, setup_context=setup_context, lib=_LIBRARY)
 
-    # An op is opaque to dispatch modes, and torch.func refuses its autograd formula. This twin of
-    # it serves both: the tiled path shows its basic ops, and `grad` and `vmap` work.
+    # An op is opaque to dispatch modes, torch.func refuses its autograd formula, and it drops
+    # forward-mode tangents. Through this twin of it, the tiled path shows its basic ops, `grad` and
+    # `vmap` work, and a tangent raises an error.
     def forward(*arguments: Any) -> Any:
         is_opaque = _under_torch_func() or arguments[0].is_meta
         return op(*arguments) if is_opaque else kernel(*arguments)
@@ -74,8 +76,10 @@ def register(
     )
 
     def call(*arguments: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return op(*arguments)
         is_native = arguments[-1]
-        if torch.compiler.is_compiling() or (is_native and not _under_torch_func()):
+        if is_native and not _under_torch_func() and forward_ad._current_level < 0:
             return op(*arguments)
         return function.apply(*arguments)
 
