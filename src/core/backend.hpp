@@ -73,6 +73,12 @@ class Backend {
   virtual int64_t find_asymmetry(Call& call, const Tensor& matrix) = 0;
 };
 
+/// For kernels, which see buffers as types of their own. Null for an undefined tensor.
+template <class T>
+T* address_of(const Tensor& tensor) {
+  return static_cast<T*>(tensor.raw_data());
+}
+
 /// Null if this build lacks the back end.
 Backend* find_backend(DeviceType type);
 /// Throws DeviceError if this build lacks the back end.

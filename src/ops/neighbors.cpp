@@ -33,29 +33,33 @@ void search_nearest(Call& call, const Job& job, SearchRun& run, const Neighbors&
   });
 }
 
-/// The targets as queries x k on the host, each checked.
-Tensor checked_targets(const Call& call, const Job& job, const Tensor& targets,
-                       const Tensor& room) {
-  front_of(room, targets.shape()).copy_from(targets, call.context());
-  const auto* rows = room.data<int64_t>();
-  for (int64_t at = 0; at < targets.numel(); ++at) {
-    if (rows[at] < 0 || rows[at] >= job.columns()) {
-      fail<OutOfRange>(job.name(), "target {} of query {} is outside [0, {})", rows[at], at / job.k,
+/// Puts one target for each query in the first row of the tallies, and zeros in the other two.
+Tensor load_targets(const Call& call, const Job& job, const Mirror& tallies, int64_t first,
+                    const Tensor& targets) {
+  const int64_t count = targets.size(0);
+  if (targets.device() == call.device()) {
+    front_of(tallies.device(), {count}).copy_from(targets, call.context());
+    tallies.download(call, {count});
+  } else {
+    front_of(tallies.host(), {count}).copy_from(targets, call.context());
+  }
+  auto* rows = tallies.host().data<int64_t>();
+  for (int64_t i = 0; i < count; ++i) {
+    if (rows[i] < 0 || rows[i] >= job.columns()) {
+      fail<OutOfRange>(job.name(), "target {} of query {} is outside [0, {})", rows[i], first + i,
                        job.columns());
     }
   }
-  return front_of(room, {job.rows(), job.k});
+  std::fill_n(rows + count, 2 * count, 0);
+  return tallies.upload(call, {3, count});
 }
 
 /// Ranks one target of each of `count` queries. `result` has one axis.
-void rank_column(Call& call, SearchRun& run, int64_t first, const Tensor& targets,
+void rank_column(Call& call, const Job& job, SearchRun& run, int64_t first, const Tensor& targets,
                  const Ranks& result) {
   SearchBuffers& buffers = run.buffers();
   const int64_t count = targets.size(0);
-  const Shape shape{3, count};
-  std::fill_n(buffers.tallies.host().data<int64_t>(), 3 * count, 0);
-  front_of(buffers.tallies.host(), {count}).copy_from(targets);
-  const Tensor tallies = buffers.tallies.upload(call, shape);
+  const Tensor tallies = load_targets(call, job, buffers.tallies, first, targets);
   const Tensor rows = tallies.select(0, 0);
   run.for_each_base(
       first, count,
@@ -63,8 +67,9 @@ void rank_column(Call& call, SearchRun& run, int64_t first, const Tensor& target
   run.for_each_base(first, count, [&](const SearchTile& tile) {
     buffers.worker->count_ranks(call, tile, rows, tallies.select(0, 1), tallies.select(0, 2));
   });
-  const Tensor counted =
-      result.closer.device() == call.device() ? tallies : buffers.tallies.download(call, shape);
+  const Tensor counted = result.closer.device() == call.device()
+                             ? tallies
+                             : buffers.tallies.download(call, {3, count});
   result.closer.copy_from(counted.select(0, 1), call.context());
   result.ties.copy_from(counted.select(0, 2), call.context());
 }
@@ -110,14 +115,14 @@ Ranks run_rank(const Job& job, const SearchInputs& inputs, const Tensor& targets
                 call.allocate(job.result_shape(), Dtype::int64, job.result_device)};
     });
     if (run) {
-      const Tensor rows = checked_targets(call, job, targets, run->buffers().lists);
+      const Tensor rows = targets.rank() == 1 ? targets.unsqueeze(1) : targets;
       run->start(job.k);
       run->for_each_queries([&](int64_t first, int64_t count) {
         for (int64_t column = 0; column < job.k; ++column) {
           const auto part = [&](const Tensor& whole) {
             return whole.slice(0, first, first + count).select(1, column);
           };
-          rank_column(call, *run, first, part(rows), {part(result.closer), part(result.ties)});
+          rank_column(call, job, *run, first, part(rows), {part(result.closer), part(result.ties)});
         }
       });
     }

@@ -131,7 +131,7 @@ Limits limits_on_pairs(const Job& job, int64_t pairs) {
 
 void to_arrays(Call& call, const Job& job, SearchRun& run, double radius, RadiusNeighbors& result) {
   RadiusSearch search(call, job, run, radius);
-  const Tensor host_offsets = job.result_device.is_cpu() ? result.offsets : run.buffers().lists;
+  const Tensor host_offsets = job.result_device.is_cpu() ? result.offsets : run.buffers().offsets;
   auto* offsets = host_offsets.data<int64_t>();
   offsets[0] = 0;
   run.for_each_queries(
@@ -160,7 +160,7 @@ void to_arrays(Call& call, const Job& job, SearchRun& run, double radius, Radius
 
 void to_sink(Call& call, const Job& job, SearchRun& run, double radius, PairSink& sink) {
   RadiusSearch search(call, job, run, radius);
-  auto* offsets = run.buffers().lists.data<int64_t>();
+  auto* offsets = run.buffers().offsets.data<int64_t>();
   offsets[0] = 0;
   run.for_each_queries([&](int64_t first, int64_t count) {
     search.count_pairs(first, count, offsets);

@@ -10,7 +10,6 @@ SearchBuffers::SearchBuffers(const Job& job, const DistanceKernels& kernels, Wor
   if (indexed == nullptr) base.emplace(workspace, kernels, job.y, Side::base, 1, tile.columns);
   if (job.op == Op::rank) {
     tallies = Mirror(workspace, Dtype::int64, {3, tile.rows});
-    lists = workspace.take_host(Dtype::int64, {job.rows(), job.k});
     return;
   }
   int64_t neighbours = multiply_sizes(tile.rows, job.k);
@@ -18,8 +17,8 @@ SearchBuffers::SearchBuffers(const Job& job, const DistanceKernels& kernels, Wor
     tallies = Mirror(workspace, Dtype::int64, {tile.rows + 1});
     // A result on the host holds its own offsets, and a sink needs those of one tile at a time.
     if (job.delivery != Delivery::array || !job.result_device.is_cpu()) {
-      lists = workspace.take_host(Dtype::int64,
-                                  {(job.delivery == Delivery::array ? job.rows() : tile.rows) + 1});
+      offsets = workspace.take_host(
+          Dtype::int64, {(job.delivery == Delivery::array ? job.rows() : tile.rows) + 1});
     }
     // One query against one tile of the base always fits.
     const int64_t typical = std::min(multiply_sizes(tile.rows, 64), int64_t{1} << 22);

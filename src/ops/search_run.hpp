@@ -24,8 +24,8 @@ struct SearchBuffers {
   Mirror indices;
   /// For each query of a tile: a cursor, or a target and two counts.
   Mirror tallies;
-  /// On the host: a radius search's offsets, or all of rank's targets.
-  Tensor lists;
+  /// A radius search's, on the host.
+  Tensor offsets;
 };
 
 /// What a search is given. With an Index, `base` is undefined.

@@ -122,7 +122,7 @@ std::vector<double> Statistics::inverse_variances(Call& call,
   return inverses;
 }
 
-void Statistics::median_of_sample(const Call& call, const Rows& input, double* median) const {
+void Statistics::choose_origin(const Call& call, const Rows& input, double* origin) const {
   Rows matrix = input;
   while (matrix.tensor().rank() > 2) matrix = matrix.tensor().select(0, 0);
   const RowStack rows(matrix);
@@ -136,13 +136,18 @@ void Statistics::median_of_sample(const Call& call, const Rows& input, double* m
       if (std::isfinite(value)) finite.push_back(value);
     }
     std::ranges::sort(finite);
-    median[k] = finite.empty() ? 0 : finite[finite.size() / 2];
+    origin[k] = 0;
+    if (finite.empty()) continue;
+    // Only a real offset is worth subtracting: any other centre would swamp the rows nearest 0.
+    const double median = finite[finite.size() / 2];
+    const double range = finite[finite.size() * 3 / 4] - finite[finite.size() / 4];
+    if (range < std::abs(median) / 2) origin[k] = median;
   }
 }
 
 void Statistics::whiten(Call& call, const std::vector<Rows>& inputs,
                         const Tensor& inverse_covariance, double* origin, double* whitening) const {
-  median_of_sample(call, inputs.back(), origin);
+  choose_origin(call, inputs.back(), origin);
   Matrix result(whitening, width_, width_);
   Matrix scratch(covariance_.data<double>(), width_, width_);
   if (inverse_covariance.defined()) {

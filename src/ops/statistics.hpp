@@ -29,7 +29,7 @@ class Statistics {
   /// Returns the number of rows.
   int64_t for_each_deviation(Call& call, const std::vector<Rows>& inputs,
                              const std::function<void(double*, int64_t)>& visit) const;
-  void median_of_sample(const Call& call, const Rows& rows, double* median) const;
+  void choose_origin(const Call& call, const Rows& rows, double* origin) const;
 
   int64_t features_;
   int64_t width_;

@@ -35,9 +35,4 @@ struct FittedKernel {
   double scale = 1;
 };
 
-template <class T>
-T* address_of(const Tensor& tensor) {
-  return static_cast<T*>(tensor.raw_data());
-}
-
 }  // namespace gunwale::detail::cpu

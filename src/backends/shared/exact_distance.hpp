@@ -38,6 +38,7 @@ template <class F, class T, class Team>
 GUNWALE_FORMULA Sums<double> sum_pair(const Team& team, const RowPair<T>& pair, Rescaling scaling,
                                       const Parameters<double>& parameters) {
   Sums<double> sums{0, 0};
+  GUNWALE_ROLLED
   for (int64_t k = team.lane() * F::kStep; k < pair.width; k += team.size() * F::kStep) {
     double a[F::kStep];
     double b[F::kStep];
@@ -56,8 +57,8 @@ GUNWALE_FORMULA Sums<double> sum_pair(const Team& team, const RowPair<T>& pair, 
 }
 
 template <class T, class Team>
-GUNWALE_FORMULA Rescaling choose_rescaling(const Team& team, const RowPair<T>& pair,
-                                           const MetricRecipe& recipe, Rescue rescue) {
+GUNWALE_OUT_OF_LINE Rescaling choose_rescaling(const Team team, const RowPair<T> pair,
+                                               const MetricRecipe& recipe, Rescue rescue) {
   if (rescue == Rescue::scale_differences) {
     const double largest = team_max(team, pair.width, [&](int64_t k) {
       const double difference = magnitude(static_cast<double>(pair.a[k]) - pair.b[k]);
@@ -80,10 +81,14 @@ template <class F, class T, class Team>
 GUNWALE_FORMULA double exact_distance_by(const Team& team, const RowPair<T>& pair,
                                          const MetricRecipe& recipe,
                                          const FormulaConstants& constants) {
+  if (std::isnan(pair.floors)) return kNaN;
+  // A row that is no distribution is infinitely far from all, as in SciPy.
+  if (recipe.change == RowChange::unit_sum && pair.floors == kInfinity) return kInfinity;
   const auto parameters = Parameters<double>::from(constants, 1);
   Rescaling scaling;
   Sums<double> sums{0, 0};
   // A loop, so that the sum is compiled once.
+  GUNWALE_ROLLED
   for (bool rescued = false;; rescued = true) {
     sums = sum_pair<F>(team, pair, scaling, parameters);
     if (rescued || F::kRescue == Rescue::none) break;
@@ -103,9 +108,6 @@ template <class T, class Team>
 GUNWALE_FORMULA double exact_distance(const Team& team, const RowPair<T>& pair,
                                       const MetricRecipe& recipe,
                                       const FormulaConstants& constants) {
-  if (std::isnan(pair.floors)) return kNaN;
-  // A row that is no distribution is infinitely far from all, as in SciPy.
-  if (recipe.change == RowChange::unit_sum && pair.floors == kInfinity) return kInfinity;
   return visit_formula<sizeof(T) == 8>(recipe, [&](auto formula) {
     return exact_distance_by<decltype(formula)>(team, pair, recipe, constants);
   });

@@ -276,7 +276,7 @@ GUNWALE_FORMULA auto is_trusted(Sums<V> sums, V floors, const Parameters<V>& par
 /// Calls `visitor` with the struct of the recipe's formula. Complex pairs exist only where
 /// kWithPairs is set, since they are always held as doubles.
 template <bool kWithPairs, class Visitor>
-GUNWALE_FORMULA auto visit_formula(const MetricRecipe& recipe, Visitor&& visitor) {
+constexpr auto visit_formula(const MetricRecipe& recipe, Visitor&& visitor) {
   const auto real_or_pairs = [&](auto formula) {
     if constexpr (kWithPairs) {
       if (recipe.complex) return visitor(OnPairs<decltype(formula)>{});

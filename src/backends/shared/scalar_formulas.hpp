@@ -7,10 +7,16 @@
 
 namespace gunwale::detail::scalar {
 
+// Long functions stay out of line and cold loops stay rolled, since the GPU's compiler otherwise
+// spends minutes on copies of them.
 #ifdef __CUDACC__
 #define GUNWALE_FORMULA __device__ __forceinline__
+#define GUNWALE_OUT_OF_LINE inline __device__ __noinline__
+#define GUNWALE_ROLLED _Pragma("unroll 1")
 #else
 #define GUNWALE_FORMULA inline
+#define GUNWALE_OUT_OF_LINE inline
+#define GUNWALE_ROLLED
 #endif
 
 template <class V>
@@ -24,8 +30,9 @@ GUNWALE_FORMULA bool both(bool a, bool b) { return a && b; }
 template <class V> GUNWALE_FORMULA V choose(bool which, V a, V b) { return which ? a : b; }
 template <class V> GUNWALE_FORMULA V unless(bool zeroed, V a) { return zeroed ? V(0) : a; }
 template <class V> GUNWALE_FORMULA V square_root(V a) { return std::sqrt(a); }
-template <class V> GUNWALE_FORMULA V logarithm(V a) { return std::log(a); }
-GUNWALE_FORMULA double power(double base, double p) { return std::pow(base, p); }
+GUNWALE_FORMULA float logarithm(float a) { return std::log(a); }
+GUNWALE_OUT_OF_LINE double logarithm(double a) { return std::log(a); }
+GUNWALE_OUT_OF_LINE double power(double base, double p) { return std::pow(base, p); }
 
 #ifdef __CUDACC__
 GUNWALE_FORMULA double mul_add(double a, double b, double c) { return fma(a, b, c); }
@@ -39,7 +46,7 @@ GUNWALE_FORMULA double larger(double a, double b) { return b > a ? b : a; }
 #endif
 // clang-format on
 
-GUNWALE_FORMULA double modulus(double real, double imag) {
+GUNWALE_OUT_OF_LINE double modulus(double real, double imag) {
   const double square = mul_add(real, real, imag * imag);
   return square > 0x1p-900 && square < 0x1p900 ? std::sqrt(square) : std::hypot(real, imag);
 }
@@ -75,7 +82,7 @@ GUNWALE_FORMULA double team_max(const Team& team, int64_t count, Term term) {
 }
 
 /// The power of two that takes `size` into [1, 2), within 2^±1000; 1 for zero, infinity and NaN.
-GUNWALE_FORMULA double unit_scale(double size) {
+GUNWALE_OUT_OF_LINE double unit_scale(double size) {
   if (!(size > 0 && size < kInfinity)) return 1;
   const int exponent = std::ilogb(size);
   return std::ldexp(1.0, exponent < -1000 ? 1000 : (exponent > 1000 ? -1000 : -exponent));

@@ -1,0 +1,52 @@
+"""Times Gunwale beside its peers, checks the results against float64, and prints a table.
+
+The exit status is 1 if a result is wrong or a target is missed. docs/benchmarks.md has the method.
+"""
+
+import argparse
+import sys
+
+from harness import HEADER, Bench
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", default=["*"], help="ids or patterns: G8 'C*' C6-cosine")
+    patterns = parser.parse_args().rows
+
+    # Imported late, since the processes that measure memory import this file again.
+    import torch
+
+    import gunwale
+
+    torch.manual_seed(0)
+    devices = gunwale.devices()
+    print("; ".join(f"{d.name} ({d.architecture}, {d.processors} processors)" for d in devices))
+    print(f"Gunwale {gunwale.__version__}, PyTorch {torch.__version__}")
+    rows = []
+    if any(pattern[0] in "C*" for pattern in patterns):
+        import cpu
+        import host_memory
+
+        print(cpu.describe_peers(), HEADER, sep="\n\n")
+        bench = Bench(patterns)
+        cpu.run(bench)
+        host_memory.run(bench)
+        rows += bench.rows
+    if len(devices) == 1 or not torch.cuda.is_available():
+        print("\nThe G rows are skipped: they need a GPU that both Gunwale and PyTorch can use.")
+    elif any(pattern[0] in "G*" for pattern in patterns):
+        import gpu
+
+        print("", HEADER, sep="\n")
+        bench = Bench(patterns, torch.cuda.synchronize)
+        gpu.run(bench)
+        rows += bench.rows
+    print(
+        f"\n{sum(row.passes for row in rows)} of {len(rows)} rows are right and reach their target."
+    )
+    return 0 if rows and all(row.passes for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,23 @@
+target_sources(gunwale PRIVATE
+  backend.cpp
+  convert.cu
+  direct_double.cu
+  direct_float.cu
+  fit.cu
+  kernels.cpp
+  load.cu
+  nearest.cu
+  pack.cu
+  product_distances.cu
+  product_filter.cu
+  runtime.cpp
+  squareform.cu
+  tally.cu
+  worker.cpp)
+target_link_libraries(gunwale PRIVATE CUDA::cudart_static)
+# As on the host, fused multiply-adds are written out.
+target_compile_options(gunwale PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "90a")
+  target_compile_definitions(gunwale PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:GUNWALE_HAS_HOPPER>)
+endif()

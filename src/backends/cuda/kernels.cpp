@@ -1,0 +1,156 @@
+#include "backends/cuda/kernels.hpp"
+
+#include <cstdlib>
+
+#include "backends/cuda/launches.hpp"
+
+namespace gunwale::detail::cuda {
+namespace {
+
+/// With fewer features the direct kernel already runs at the speed of memory.
+constexpr int64_t kLeastProductWidth = 9;
+/// With more, rounding a row to whole numbers would add too much to its length.
+constexpr int64_t kMostProductWidth = 65536;
+/// With fewer products the direct kernel ends before the split form's rows would be packed.
+constexpr int64_t kLeastSplitWork = int64_t{1} << 27;
+
+Form choose_form(const DistanceProblem& problem) {
+  const MetricRecipe& recipe = problem.recipe;
+  const bool has_products = recipe.is_euclidean() || recipe.formula == Formula::products;
+  if (!has_products || problem.width < kLeastProductWidth || problem.width > kMostProductWidth) {
+    return Form::direct;
+  }
+  if (problem.search) return Form::filter;
+  const int64_t work = multiply_sizes(
+      TileShape{1, problem.whole.rows, problem.whole.columns}.pairs(), problem.width);
+  const bool pays = work >= kLeastSplitWork || kernel_override() != KernelOverride::none;
+  return problem.precision == Dtype::float32 && pays ? Form::split : Form::direct;
+}
+
+class Kernels final : public DistanceKernels {
+ public:
+  Kernels(const DistanceProblem& problem, Workspace& workspace)
+      : problem_(problem), form_(choose_form(problem)), working_(problem.working_dtype()) {
+    const MetricRecipe& recipe = problem.recipe;
+    // No float32 sum is sure to keep cosine's absolute bound.
+    if (recipe.is_angular() && !problem.search && form_ == Form::direct) working_ = Dtype::float64;
+    metric_.recipe = recipe;
+    metric_.wide = working_ == Dtype::float64;
+    metric_.pitch = problem.pitch();
+    metric_.row.width = problem.width;
+    metric_.exact = formula_constants<double>(recipe, problem.width);
+    metric_.fast = metric_.wide ? metric_.exact : formula_constants<float>(recipe, problem.width);
+    metric_.direct_margin = metric_.wide ? direct_margin<double>(recipe, problem.width)
+                                         : direct_margin<float>(recipe, problem.width);
+    if (form_ == Form::split) metric_.depth = round_up(3 * 8 * metric_.chunks(), 16);
+    if (form_ == Form::filter) metric_.depth = round_up(8 * metric_.chunks() + 2 * kMaxPivots, 16);
+
+    const bool centres = form_ == Form::split && recipe.is_euclidean() && !recipe.is_angular();
+    if (form_ != Form::filter && !centres && recipe.formula != Formula::powers) return;
+    const bool filters = form_ == Form::filter;
+    sample_.slots = std::min<int64_t>(problem.whole.columns, filters ? kPivotSample : 63);
+    sample_.working = workspace.take(working_, {sample_.slots, metric_.pitch});
+    sample_.floors = workspace.take(working_, {sample_.slots});
+    // One buffer: the Fit, the pivots, then the gaps between the sample's rows.
+    const int64_t pivots = filters ? kMaxPivots : 1;
+    gaps_at_ = kFitDoubles + pivots * metric_.pitch;
+    statistics_ =
+        workspace.take(Dtype::float64, {gaps_at_ + (filters ? sample_.slots * sample_.slots : 0)});
+  }
+
+  /// Tiles of about a tenth of a second on an H100 keep progress smooth and cancelling prompt.
+  [[nodiscard]] TilePreference preference(Task task) const override {
+    const Formula formula = problem_.recipe.formula;
+    const bool slow = formula == Formula::powers || formula == Formula::jensenshannon ||
+                      formula == Formula::canberra || problem_.recipe.takes_pairs();
+    const bool on_tensor_cores = form_ != Form::direct && task != Task::ranks;
+    const int work = on_tensor_cores ? 44 : 41 - (slow ? 3 : 0) - (metric_.wide ? 2 : 0);
+    return {.row_step = kTileRows,
+            .column_step = kPanel,
+            .max_pairs = std::max<int64_t>((int64_t{1} << work) / (problem_.width + 32), 1 << 20),
+            .scratch = 4 * kGiB};
+  }
+  [[nodiscard]] bool takes_batches() const override { return form_ == Form::direct; }
+  [[nodiscard]] int64_t sample_rows() const override { return sample_.slots; }
+
+  void fit(Call& call, const MetricConstants& constants, const Tensor& sample) override {
+    metric_.row = {problem_.width, address_of<double>(constants.weights),
+                   address_of<double>(constants.factors), address_of<double>(constants.origin),
+                   address_of<double>(constants.whitening)};
+    if (sample_.slots == 0) return;
+    auto* statistics = address_of<double>(statistics_);
+    metric_.fit = address_of<Fit>(statistics_);
+    metric_.pivots = statistics + kFitDoubles;
+    sample_.batch = 1;
+    sample_.count = sample_.slots;
+    const Launcher launch(call);
+    load_rows(launch, metric_, view_of(sample_), sample);
+    fit_sample(launch, metric_, form_, view_of(sample_), statistics + gaps_at_);
+  }
+
+  [[nodiscard]] std::unique_ptr<PreparedRows> make_rows(Workspace& workspace, Side side,
+                                                        int64_t batch,
+                                                        int64_t count) const override {
+    auto rows = std::make_unique<CudaRows>();
+    rows->side = side;
+    rows->slots = count;
+    rows->working = workspace.take(working_, {batch, count, metric_.pitch});
+    rows->floors = workspace.take(working_, {batch, count});
+    if (problem_.search && problem_.recipe.formula == Formula::products) {
+      rows->lengths = workspace.take(working_, {batch, count});
+    }
+    if (form_ == Form::direct) return rows;
+    const int64_t padded = round_up(count, side == Side::queries ? kTileRows : kPanel);
+    rows->packed = workspace.take(Dtype::float16, {padded, metric_.depth});
+    if (form_ == Form::split || side == Side::queries) {
+      rows->marks = workspace.take(Dtype::float64, {padded, form_ == Form::split ? 2 : 1});
+    }
+    return rows;
+  }
+
+  void load(Call& call, PreparedRows& rows, const Tensor& source) const override {
+    rows.batch = source.size(0);
+    rows.count = source.size(1);
+    const Launcher launch(call);
+    load_rows(launch, metric_, view_of(rows), source);
+    if (form_ == Form::split) pack_split(launch, metric_, view_of(rows));
+    if (form_ == Form::filter) pack_filter(launch, metric_, view_of(rows));
+  }
+
+  [[nodiscard]] std::unique_ptr<TileWorker> make_worker(Workspace& workspace, Task task,
+                                                        TileShape tile, int64_t k) const override {
+    // A rank also needs the pairs that are surely closer, and the filter bounds only one side.
+    const Form form = task == Task::ranks ? Form::direct : form_;
+    return cuda::make_worker(metric_, form, workspace, task, tile, k);
+  }
+
+ private:
+  static constexpr int64_t kFitDoubles = sizeof(Fit) / sizeof(double);
+
+  DistanceProblem problem_;
+  Form form_;
+  Dtype working_;
+  MetricView metric_{};
+  CudaRows sample_;
+  Tensor statistics_;
+  int64_t gaps_at_ = 0;
+};
+
+}  // namespace
+
+KernelOverride kernel_override() {
+  static const KernelOverride chosen = [] {
+    const char* text = std::getenv("GUNWALE_CUDA_KERNELS");  // NOLINT(concurrency-mt-unsafe)
+    const std::string_view name = text != nullptr ? text : "";
+    if (name == "portable") return KernelOverride::portable;
+    return name == "tensor" ? KernelOverride::tensor : KernelOverride::none;
+  }();
+  return chosen;
+}
+
+std::unique_ptr<DistanceKernels> make_kernels(const DistanceProblem& problem,
+                                              Workspace& workspace) {
+  return std::make_unique<Kernels>(problem, workspace);
+}
+
+}  // namespace gunwale::detail::cuda

@@ -1,0 +1,40 @@
+// Chooses the GPU's kernels for a problem, and prepares rows for them.
+#pragma once
+
+#include "backends/cuda/views.hpp"
+#include "core/distance_kernels.hpp"
+
+namespace gunwale::detail::cuda {
+
+std::unique_ptr<DistanceKernels> make_kernels(const DistanceProblem& problem, Workspace& workspace);
+
+/// The buffers of a RowsView.
+struct CudaRows final : PreparedRows {
+  Side side = Side::queries;
+  int64_t slots = 0;
+  Tensor working;
+  Tensor floors;
+  Tensor lengths;
+  Tensor packed;
+  Tensor marks;
+};
+
+inline RowsView view_of(const PreparedRows& prepared) {
+  const auto& rows = static_cast<const CudaRows&>(prepared);
+  return {rows.side,
+          rows.batch,
+          rows.count,
+          rows.first,
+          rows.slots,
+          rows.working.raw_data(),
+          rows.floors.raw_data(),
+          rows.lengths.raw_data(),
+          rows.packed.raw_data(),
+          rows.marks.raw_data()};
+}
+
+/// `metric` must outlive the worker.
+std::unique_ptr<TileWorker> make_worker(const MetricView& metric, Form form, Workspace& workspace,
+                                        Task task, TileShape tile, int64_t k);
+
+}  // namespace gunwale::detail::cuda

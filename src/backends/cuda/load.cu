@@ -1,0 +1,74 @@
+// From the caller's rows to working rows: converted, changed by the metric, and summarised.
+#include "backends/cuda/elements.cuh"
+#include "backends/cuda/launches.hpp"
+#include "backends/cuda/threads.cuh"
+#include "backends/shared/row_summary.hpp"
+
+namespace gunwale::detail::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+struct Source {
+  Parts parts;
+  int64_t batch_stride;
+  int64_t row_stride;
+  int64_t feature_stride;
+  /// A row is already a run of the working type.
+  bool plain;
+};
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    load_kernel(const __grid_constant__ MetricView metric, RowsView rows, Source source,
+                int team_size) {
+  const LaneTeam team(team_size);
+  const int64_t width = metric.row.width;
+  for (int64_t at = grid_thread() / team_size; at < rows.batch * rows.count;
+       at += grid_threads() / team_size) {
+    const int64_t element = rows.batch > 1 ? at / rows.count : 0;
+    const int64_t row = at - element * rows.count;
+    const int64_t origin = element * source.batch_stride + row * source.row_stride;
+    const int64_t slot = element * rows.slots + row;
+    T* working = static_cast<T*>(rows.working) + slot * metric.pitch;
+    if (source.plain) {
+      const T* values = source.parts.as<T>() + origin * source.parts.parts;
+#pragma unroll 4
+      for (int64_t k = team.lane(); k < metric.pitch; k += team_size) {
+        working[k] = k < width ? __ldg(values + k) : 0;
+      }
+    } else {
+      const int shift = metric.recipe.complex ? 1 : 0;
+      for (int64_t k = team.lane(); k < metric.pitch; k += team_size) {
+        const int64_t feature = origin + (k >> shift) * source.feature_stride;
+        working[k] = k < width ? source.parts.read<T>(feature, k & shift) : 0;
+      }
+    }
+    team.sync();
+    scalar::change_row(team, working, metric.recipe, metric.row);
+    const T floor = scalar::row_floor(team, working, width, metric.recipe);
+    if (team.lane() == 0) static_cast<T*>(rows.floors)[slot] = floor;
+    if (rows.lengths == nullptr) continue;
+    const double length = scalar::row_length(team, working, width);
+    if (team.lane() == 0) static_cast<T*>(rows.lengths)[slot] = static_cast<T>(length);
+  }
+}
+
+}  // namespace
+
+void load_rows(const Launcher& launch, const MetricView& metric, const RowsView& rows,
+               const Tensor& tensor) {
+  const bool plain =
+      real_dtype(tensor.dtype()) == (metric.wide ? Dtype::float64 : Dtype::float32) &&
+      is_complex(tensor.dtype()) == metric.recipe.complex && tensor.stride(2) == 1 &&
+      !tensor.is_conj() && !tensor.is_neg();
+  const Source source{Parts::of(tensor), tensor.stride(0), tensor.stride(1), tensor.stride(2),
+                      plain};
+  // The team's size sets the order of a row's sums, so it depends on the width alone.
+  const int team = metric.pitch <= 8 ? 4 : (metric.pitch <= 64 ? 8 : 32);
+  launch(metric.wide ? load_kernel<double> : load_kernel<float>,
+         {ceil_div(rows.batch * rows.count, kThreads / team), kThreads}, metric, rows, source,
+         team);
+}
+
+}  // namespace gunwale::detail::cuda

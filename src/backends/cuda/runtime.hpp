@@ -1,0 +1,82 @@
+// The CUDA runtime, started on first use and with its errors turned into exceptions.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <string>
+
+#include "core/call.hpp"
+
+namespace gunwale::detail::cuda {
+
+/// Throws DeviceError with the driver's own message.
+void check(cudaError_t status, const char* doing);
+
+/// See Backend::device_count.
+int device_count(std::string& reason);
+
+struct Gpu {
+  std::string name;
+  /// 90 for compute capability 9.0.
+  int architecture = 0;
+  int multiprocessors = 0;
+  int64_t total_memory = 0;
+  int64_t max_grid = 0;
+  /// Keeps freed blocks for the next call. Null where the driver has no pools.
+  cudaMemPool_t pool = nullptr;
+};
+
+const Gpu& gpu(int index);
+
+/// Makes a device current, and puts the caller's back afterwards.
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(int index);
+  ~DeviceGuard();
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+
+ private:
+  int previous_ = 0;
+  int current_;
+};
+
+/// Where kernels are launched. Every kernel loops over its work, so any grid will do.
+class Launcher {
+ public:
+  explicit Launcher(const DeviceQueue& queue, int64_t max_grid = kUnlimited)
+      : guard_(queue.device().index),
+        gpu_(cuda::gpu(queue.device().index)),
+        stream_(static_cast<cudaStream_t>(queue.native_handle())),
+        max_grid_(std::min(max_grid, gpu_.max_grid)) {}
+  explicit Launcher(const Call& call) : Launcher(call.queue(), call.context().limits.max_grid) {}
+
+  [[nodiscard]] const Gpu& gpu() const { return gpu_; }
+  [[nodiscard]] cudaStream_t stream() const { return stream_; }
+
+  struct Grid {
+    int64_t blocks;
+    int threads;
+    int shared_bytes = 0;
+  };
+
+  template <class... Parameters>
+  void operator()(void (*kernel)(Parameters...), Grid grid,
+                  std::type_identity_t<Parameters>... arguments) const {
+    if (grid.blocks == 0) return;
+    void* addresses[] = {&arguments...};
+    check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel),
+                           dim3(static_cast<unsigned>(std::min(grid.blocks, max_grid_))),
+                           dim3(grid.threads), addresses, grid.shared_bytes, stream_),
+          "launching a kernel");
+  }
+
+ private:
+  DeviceGuard guard_;
+  const Gpu& gpu_;
+  cudaStream_t stream_;
+  int64_t max_grid_;
+};
+
+}  // namespace gunwale::detail::cuda

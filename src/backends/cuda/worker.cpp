@@ -1,0 +1,174 @@
+// The order of launches for each task. A search alternates two kernels: a fast one proposes pairs
+// as bits, and the exact path decides on them. A bit for every pair cannot overflow, so no data,
+// however many duplicates it has, needs a second route or a wait for the host.
+#include <functional>
+
+#include "backends/cuda/kernels.hpp"
+#include "backends/cuda/launches.hpp"
+
+namespace gunwale::detail::cuda {
+namespace {
+
+using scalar::Candidate;
+
+constexpr int64_t kPanelWords = kPanel / 32;
+/// Proposals of one round: 128 MiB, unless there are so many queries that a round would be narrow.
+constexpr int64_t kRoundWords = int64_t{1} << 25;
+constexpr int64_t kLeastRoundPanels = 8;
+/// A column within a round is a 32-bit number.
+constexpr int64_t kMostRoundPanels = int64_t{1} << 20;
+
+class Worker final : public TileWorker {
+ public:
+  Worker(const MetricView& metric, Form form, Workspace& workspace, Task task, TileShape tile,
+         int64_t k)
+      : metric_(metric), form_(form), k_(k) {
+    const int64_t panels = ceil_div(tile.columns, kPanel);
+    if (task == Task::distances) {
+      if (form == Form::split) {
+        bits_ = workspace.take(Dtype::int32, {round_up(tile.rows, kTileRows) / 32, panels});
+      }
+      return;
+    }
+    const int64_t words =
+        std::min(multiply_sizes(tile.rows, panels * kPanelWords),
+                 std::max(kRoundWords, tile.rows * kLeastRoundPanels * kPanelWords));
+    bits_ = workspace.take(Dtype::int32, {words});
+    bounds_ = workspace.take(Dtype::float64, {tile.rows, 2});
+    if (task != Task::within) limits_ = workspace.take(Dtype::int64, {tile.rows, 2});
+    if (task == Task::nearest) {
+      entries_ = workspace.take(Dtype::int64, {tile.rows, pool_capacity(), 2});
+      counts_ = workspace.take(Dtype::int64, {tile.rows});
+    }
+  }
+
+  void distances(Call& call, const PreparedRows& x, const PreparedRows& y,
+                 const OutputTile& tile) override {
+    const Tensor& values = tile.values;
+    const bool condensed = tile.condensed_rows > 0;
+    const OutputView out{values.raw_data(),
+                         values.dtype(),
+                         tile.upper_only,
+                         condensed ? 0 : values.stride(0),
+                         condensed ? 0 : values.stride(1),
+                         values.stride(-1),
+                         tile.condensed_rows,
+                         x.first,
+                         y.first};
+    const Launcher launch(call);
+    if (form_ == Form::direct) {
+      const auto run = metric_.wide ? Direct<double>::distances : Direct<float>::distances;
+      return run(launch, metric_, view_of(x), view_of(y), out);
+    }
+    auto* flags = address_of<std::uint32_t>(bits_);
+    split_distances(launch, metric_, view_of(x), view_of(y), out, flags);
+    const auto repair = metric_.wide ? Direct<double>::repair : Direct<float>::repair;
+    repair(launch, metric_, view_of(x), view_of(y), out, flags);
+  }
+
+  void offer_nearest(Call& call, const SearchTile& tile) override {
+    const Launcher launch(call);
+    SearchView search = view_for(tile);
+    search.proposals.step = scalar::scattering_step(search.proposals.panels);
+    if (tile.base.first == 0) clear_pools(launch, pools(), tile.queries.count);
+    // With the limit from n rows, the next 3n propose about 3k pairs for each query.
+    const int64_t least = ceil_div(2 * k_, kPanel) * (tile.base.first == 0 ? 1 : 16);
+    for_each_round(
+        search, [&](int64_t seen) { return std::max(least, 3 * seen); },
+        [&] {
+          set_bounds(launch, search, form_, limits(), 0);
+          propose(launch, search);
+          offer_proposed(launch, search, pools());
+        });
+  }
+
+  void finish_nearest(Call& call, const Tensor& distances, const Tensor& indices) override {
+    sort_pools(Launcher(call), pools(), metric_.recipe, distances, indices);
+  }
+
+  void collect_within(Call& call, const SearchTile& tile, double radius, const Tensor& cursors,
+                      const Tensor& indices, const Tensor& distances) override {
+    const Launcher launch(call);
+    SearchView search = view_for(tile);
+    const double key = radius * metric_.recipe.sign();
+    set_bounds(launch, search, form_, nullptr, key);
+    for_each_round(search, any_number, [&] {
+      propose(launch, search);
+      collect_proposed(launch, search, key, address_of<int64_t>(cursors), indices, distances);
+    });
+  }
+
+  void measure_targets(Call& call, const SearchTile& tile, const Tensor& targets) override {
+    cuda::measure_targets(Launcher(call), view_for(tile), address_of<int64_t>(targets), limits());
+  }
+
+  void count_ranks(Call& call, const SearchTile& tile, const Tensor& /*targets*/,
+                   const Tensor& closer, const Tensor& ties) override {
+    const Launcher launch(call);
+    SearchView search = view_for(tile);
+    search.proposals.closer = address_of<int64_t>(closer);
+    set_bounds(launch, search, form_, limits(), 0);
+    for_each_round(search, any_number, [&] {
+      propose(launch, search);
+      rank_proposed(launch, search, limits(), address_of<int64_t>(ties),
+                    search.proposals.first_visit == 0);
+    });
+  }
+
+ private:
+  static int64_t any_number(int64_t /*seen*/) { return kUnlimited; }
+
+  /// A pool takes a warp's 32 candidates at once, and is cut back to k when it may not.
+  [[nodiscard]] int64_t pool_capacity() const { return 2 * k_ + 32; }
+  [[nodiscard]] Candidate* limits() const { return address_of<Candidate>(limits_); }
+  [[nodiscard]] Pools pools() const {
+    return {k_, pool_capacity(), address_of<Candidate>(entries_), address_of<int64_t>(counts_),
+            limits()};
+  }
+
+  [[nodiscard]] SearchView view_for(const SearchTile& tile) const {
+    return {metric_,
+            view_of(tile.queries),
+            view_of(tile.base),
+            scalar::SkipList::of(tile.skipped),
+            {0, 0, 1, ceil_div(tile.base.count, kPanel), address_of<std::uint32_t>(bits_),
+             bounds_.raw_data(), nullptr}};
+  }
+
+  /// Moves the search's proposals over all panels, at most `wanted(panels seen)` at a time.
+  void for_each_round(SearchView& search, const std::function<int64_t(int64_t)>& wanted,
+                      const std::function<void()>& round) const {
+    Proposals& proposals = search.proposals;
+    const int64_t room =
+        std::min(kMostRoundPanels, bits_.numel() / (search.queries.count * kPanelWords));
+    for (; proposals.first_visit < proposals.panels; proposals.first_visit += proposals.visits) {
+      proposals.visits =
+          std::min({room, wanted(proposals.first_visit), proposals.panels - proposals.first_visit});
+      round();
+    }
+  }
+
+  void propose(const Launcher& launch, const SearchView& search) const {
+    if (form_ == Form::filter) return filter_propose(launch, search);
+    (metric_.wide ? Direct<double>::propose : Direct<float>::propose)(launch, search);
+  }
+
+  const MetricView& metric_;
+  Form form_;
+  int64_t k_;
+  /// The proposals of a round, or the split form's flags.
+  Tensor bits_;
+  Tensor bounds_;
+  Tensor limits_;
+  Tensor entries_;
+  Tensor counts_;
+};
+
+}  // namespace
+
+std::unique_ptr<TileWorker> make_worker(const MetricView& metric, Form form, Workspace& workspace,
+                                        Task task, TileShape tile, int64_t k) {
+  return std::make_unique<Worker>(metric, form, workspace, task, tile, k);
+}
+
+}  // namespace gunwale::detail::cuda
