@@ -13,6 +13,9 @@ HARD_DATA = {
     "offset": lambda x: x + 1000,
     "clusters": lambda x: x / 100 + 100 * (torch.arange(len(x), device=x.device) % 3).unsqueeze(1),
     "duplicates": lambda x: x[torch.arange(len(x)) // 3],
+    "equal terms": lambda x: (
+        torch.cat([x[:, :1].expand(-1, 33), x[:, 1:2].expand(-1, 267)], 1) - 0.5
+    ),
     "outlier": lambda x: torch.cat([x[:1] * 1e20, x[1:]]),
     "tiny": lambda x: x * 1e-30,
     "huge": lambda x: x * 1e30,

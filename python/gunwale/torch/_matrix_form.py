@@ -9,9 +9,11 @@ from gunwale.torch import _formulas
 from gunwale.torch._settings import Settings
 from gunwale.torch._tiles import Cost, spans
 
-# Sums restart every so many features. |a|^2 + |b|^2 - 2 a.b then errs by about 1e-6 of the squared
-# norms in float32, so it is within 1e-5 as a distance wherever it is at least an eighth of them.
-_FEATURES_PER_SUM = 128
+# Equal terms all round the same way, so a product sums only this many features in a row, and adds
+# those sums pairwise. In float32, |a|^2 + |b|^2 - 2 a.b then errs by about 1e-6 of the squared
+# norms, so it is within 1e-5 as a distance wherever it is at least an eighth of them.
+_FEATURES_PER_SUM = 32
+_FEATURES_PER_COSINE_SUM = 16
 _LEAST_SHARE_OF_NORMS = 1 / 8
 
 
@@ -39,7 +41,8 @@ def distances(a: Tensor, b: Tensor, settings: Settings, elements: int) -> Tensor
         result = _products(a, b)
         is_sure = result.isfinite()
     elif settings.metric == "cosine":
-        result = (1 - _products(_formulas.unit(a), _formulas.unit(b))).clamp(max=2)
+        cosines = _products(_formulas.unit(a), _formulas.unit(b), _FEATURES_PER_COSINE_SUM)
+        result = cosines.neg_().add_(1).clamp_(max=2)
         # Only the direct form puts identical rows exactly 0 apart. NaN needs no second look.
         is_sure = ~(result < 1e-4)
     else:
@@ -50,16 +53,19 @@ def distances(a: Tensor, b: Tensor, settings: Settings, elements: int) -> Tensor
     return result
 
 
-def _products(a: Tensor, b: Tensor) -> Tensor:
+def _products(a: Tensor, b: Tensor, features_per_sum: int = _FEATURES_PER_SUM) -> Tensor:
     if a.is_complex():
         a, b = (torch.view_as_real(rows.resolve_conj()).flatten(-2) for rows in (a, b))
-    left, right = a.squeeze(-2), b.squeeze(-3).transpose(-1, -2)
-    first, *others = spans(0, a.shape[-1], _FEATURES_PER_SUM)
     with torch.autocast(a.device.type, enabled=False):
-        total = left[..., first] @ right[..., first, :]
-        for features in others:
-            total += left[..., features] @ right[..., features, :]
-    return total
+        return _pairwise_product(a.squeeze(-2), b.squeeze(-3), features_per_sum)
+
+
+def _pairwise_product(a: Tensor, b: Tensor, features_per_sum: int) -> Tensor:
+    if a.shape[-1] <= features_per_sum:
+        return a @ b.mT
+    half = a.shape[-1] // 2
+    total = _pairwise_product(a[..., :half], b[..., :half], features_per_sum)
+    return total.add_(_pairwise_product(a[..., half:], b[..., half:], features_per_sum))
 
 
 def _squared_distances(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
