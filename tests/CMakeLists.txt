@@ -28,6 +28,7 @@ gunwale_add_tests(gunwale_tests
   ops/cdist_test.cpp
   ops/context_test.cpp
   ops/errors_test.cpp
+  ops/gradient_test.cpp
   ops/index_test.cpp
   ops/knn_test.cpp
   ops/layout_test.cpp

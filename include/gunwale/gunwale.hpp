@@ -6,6 +6,7 @@
 #include "gunwale/distance.hpp"
 #include "gunwale/dtype.hpp"
 #include "gunwale/error.hpp"
+#include "gunwale/gradient.hpp"
 #include "gunwale/io.hpp"
 #include "gunwale/limits.hpp"
 #include "gunwale/memory.hpp"

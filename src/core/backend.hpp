@@ -11,6 +11,7 @@ namespace gunwale::detail {
 
 class Call;
 class DistanceKernels;
+class GradientKernels;
 class Workspace;
 struct DistanceProblem;
 
@@ -36,6 +37,9 @@ class DeviceQueue {
   virtual void transfer(const Tensor& to, const Tensor& from) = 0;
   /// Copies between tensors of one shape on the device, with any dtypes, strides and flags.
   virtual void convert(const Tensor& to, const Tensor& from) = 0;
+
+  /// Fills a contiguous tensor with zeros.
+  virtual void clear(const Tensor& tensor) = 0;
 
   virtual std::shared_ptr<Event> record() = 0;
   /// Holds later work back until `event`, from any queue of this device, has passed.
@@ -64,6 +68,8 @@ class Backend {
   /// plan can be made without one.
   virtual std::unique_ptr<DistanceKernels> distance_kernels(const DistanceProblem& problem,
                                                             Workspace& workspace) = 0;
+
+  virtual const GradientKernels& gradient_kernels() = 0;
 
   // Both sides are contiguous, on the call's device, and of one real dtype.
   virtual void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) = 0;

@@ -1,8 +1,10 @@
 target_sources(gunwale PRIVATE
+  batch_layout.cpp
   dense_run.cpp
   distance.cpp
   exclusions.cpp
   fitted_metric.cpp
+  gradient.cpp
   index.cpp
   job.cpp
   metric_table.cpp

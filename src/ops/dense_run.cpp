@@ -9,27 +9,6 @@ namespace {
 
 bool sends_to_host(const Job& job) { return job.result_device != job.device; }
 
-Shape batch_strides(const Tensor& tensor, Shape batch) {
-  const std::size_t axes = batch.size();
-  if (tensor.rank() <= 2) return Shape(axes, 0);
-  batch.insert(batch.end(), {tensor.size(-2), tensor.size(-1)});
-  Shape strides = tensor.expand(batch).strides();
-  strides.resize(axes);
-  return strides;
-}
-
-JointLayout batch_layout(const Shape& batch, const Tensor& x, const Tensor& y,
-                         const Tensor& result) {
-  JointLayout layout =
-      JointLayout{batch,
-                  {batch_strides(x, batch), batch_strides(y, batch), batch_strides(result, batch)}}
-          .merged();
-  const auto longest = std::ranges::max_element(layout.shape) - layout.shape.begin();
-  std::swap(layout.shape[longest], layout.shape.back());
-  for (Shape& strides : layout.strides) std::swap(strides[longest], strides.back());
-  return layout;
-}
-
 /// The pairs of a tile that the result needs.
 int64_t wanted_pairs(const Job& job, const TilePlace& place) {
   if (job.op == Op::cdist) return place.size.pairs();
@@ -64,7 +43,7 @@ DenseRun::DenseRun(Call& call, const Job& job, TileShape tile, Rows x, Rows y, T
       x_(std::move(x)),
       y_(job.self ? x_ : std::move(y)),
       result_(std::move(result)),
-      batch_(batch_layout(job.batch, x_.tensor(), y_.tensor(), result_)),
+      batch_(job.batch, {x_.tensor(), y_.tensor(), result_}),
       workspace_(call),
       metric_(job, workspace_),
       buffers_(job, metric_.kernels(), workspace_, tile) {}
@@ -82,7 +61,7 @@ std::optional<TilePlace> DenseRun::next_place() {
   TilePlace place = upcoming_;
   if (place.element >= job_.problem.whole.batch) return std::nullopt;
   if (upper) place.column = std::max(place.column, first_upper_column(place.row, tile_.columns));
-  const int64_t along = batch_.shape.back();
+  const int64_t along = batch_.run();
   place.size = {std::min(tile_.batch, along - place.element % along),
                 std::min(tile_.rows, rows - place.row),
                 std::min(tile_.columns, job_.columns() - place.column)};
@@ -94,24 +73,17 @@ std::optional<TilePlace> DenseRun::next_place() {
   return place;
 }
 
-Tensor DenseRun::elements_of(std::size_t operand, const Tensor& whole,
-                             const TilePlace& place) const {
-  if (job_.batch.empty()) return whole.unsqueeze(0);
-  return restrided(whole, {place.size.batch, whole.size(-2), whole.size(-1)},
-                   {batch_.strides[operand].back(), whole.stride(-2), whole.stride(-1)},
-                   batch_.offset_of(operand, place.element));
-}
-
 Tensor DenseRun::result_at(const TilePlace& place) const {
-  return elements_of(2, result_, place)
+  return batch_.elements(2, result_, place.element, place.size.batch)
       .slice(1, place.row, place.row + place.size.rows)
       .slice(2, place.column, place.column + place.size.columns);
 }
 
 void DenseRun::compute(const TilePlace& place, const OutputTile& out) {
   const auto stack = [&](std::size_t operand, const Rows& rows) {
-    return rows.source() != nullptr ? RowStack(rows, place.size.batch)
-                                    : RowStack(elements_of(operand, rows.tensor(), place));
+    return rows.source() != nullptr
+               ? RowStack(rows, place.size.batch)
+               : RowStack(batch_.elements(operand, rows.tensor(), place.element, place.size.batch));
   };
   const RowStack x = stack(0, x_);
   const RowStack y = stack(1, y_);

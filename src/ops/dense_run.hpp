@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "core/layout.hpp"
+#include "ops/batch_layout.hpp"
 #include "ops/fitted_metric.hpp"
 
 namespace gunwale::detail {
@@ -57,9 +57,6 @@ class DenseRun {
   };
 
   std::optional<TilePlace> next_place();
-  /// The batch elements of a tile in operand 0 (x), 1 (y) or 2 (the result).
-  [[nodiscard]] Tensor elements_of(std::size_t operand, const Tensor& whole,
-                                   const TilePlace& place) const;
   [[nodiscard]] Tensor result_at(const TilePlace& place) const;
   void compute(const TilePlace& place, const OutputTile& out);
   std::optional<Pending> launch();
@@ -70,8 +67,8 @@ class DenseRun {
   Rows x_;
   Rows y_;
   Tensor result_;
-  /// The batch axes of x, y and the result, with the longest last.
-  JointLayout batch_;
+  /// Of x, y and the result.
+  BatchLayout batch_;
   Workspace workspace_;
   FittedMetric metric_;
   DenseBuffers buffers_;

@@ -20,6 +20,7 @@ std::span<const OpSupport> op_table() {
   static const std::vector<OpSupport> table = [] {
     std::vector<OpSupport> rows;
     detail::declare_metric_ops(rows);
+    detail::declare_gradients(rows);
     detail::declare_squareform(rows);
     return rows;
   }();

@@ -192,9 +192,7 @@ RadiusNeighbors run_radius(const Job& job, const SearchInputs& inputs, double ra
     } else if (run) {
       to_arrays(call, job, *run, radius, result);
     } else {
-      int64_t zero = 0;
-      result.offsets.copy_from(Tensor::wrap(&zero, {}, Dtype::int64).expand(job.result_shape()),
-                               call.context());
+      stream_on(job.result_device, call.context()).device_queue()->clear(result.offsets);
       result.indices = call.allocate({0}, Dtype::int64, job.result_device);
       result.distances = call.allocate({0}, job.result_dtype, job.result_device);
     }

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/block_kernel.hpp"
 #include "backends/cpu/convert.hpp"
+#include "backends/cpu/gradient.hpp"
 #include "backends/cpu/kernels.hpp"
 #include "backends/cpu/squareform.hpp"
 #include "core/platform.hpp"
@@ -24,6 +25,9 @@ class CpuQueue final : public DeviceQueue {
   std::shared_ptr<void> allocate(int64_t bytes) override { return allocate_host(bytes); }
   void transfer(const Tensor& to, const Tensor& from) override { cpu::convert(to, from); }
   void convert(const Tensor& to, const Tensor& from) override { cpu::convert(to, from); }
+  void clear(const Tensor& tensor) override {
+    std::fill_n(address_of<std::byte>(tensor), tensor.nbytes(), std::byte{0});
+  }
   std::shared_ptr<Event> record() override { return std::make_shared<PassedEvent>(); }
   void wait(const Event& /*event*/) override {}
   void synchronize() override {}
@@ -62,6 +66,8 @@ class CpuBackend final : public Backend {
                                                     Workspace& workspace) override {
     return make_kernels(problem, workspace);
   }
+
+  const GradientKernels& gradient_kernels() override { return cpu::gradient_kernels(); }
 
   void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
     cpu::expand_condensed(call, matrix, condensed);

@@ -3,10 +3,9 @@
 
 #include <bit>
 
+#include "backends/cpu/simd_targets.hpp"
 #include "core/half.hpp"
 
-// Lanes holds a vector as a member, which scalable vectors cannot be; those processors use NEON.
-#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/block_kernel.cpp"
 // clang-format off

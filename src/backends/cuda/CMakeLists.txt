@@ -4,6 +4,7 @@ target_sources(gunwale PRIVATE
   direct_double.cu
   direct_float.cu
   fit.cu
+  gradient.cu
   kernels.cpp
   load.cu
   nearest.cu

@@ -1,6 +1,7 @@
 #include "backends/cuda/backend.hpp"
 
 #include "backends/cuda/copies.hpp"
+#include "backends/cuda/gradient.hpp"
 #include "backends/cuda/kernels.hpp"
 #include "backends/cuda/runtime.hpp"
 #include "core/fail.hpp"
@@ -72,6 +73,11 @@ class CudaQueue final : public DeviceQueue, public std::enable_shared_from_this<
                             to.is_neg() == from.is_neg();
     if (same_bytes && to.is_contiguous() && from.is_contiguous()) return transfer(to, from);
     cuda::convert(Launcher(*this), to, from);
+  }
+
+  void clear(const Tensor& tensor) override {
+    const DeviceGuard guard(index_);
+    check(cudaMemsetAsync(tensor.raw_data(), 0, tensor.nbytes(), stream_), "clearing");
   }
 
   std::shared_ptr<Event> record() override {
@@ -171,6 +177,8 @@ class CudaBackend final : public Backend {
                                                     Workspace& workspace) override {
     return make_kernels(problem, workspace);
   }
+
+  const GradientKernels& gradient_kernels() override { return cuda::gradient_kernels(); }
 
   void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
     cuda::expand_condensed(Launcher(call), matrix, condensed);

@@ -1,0 +1,33 @@
+// Gradients of cdist and pdist, for the Minkowski family, sqeuclidean, cosine and inner_product.
+//
+// `distances` is the forward result and `upstream` the gradient of the loss by it. A distance of 0
+// has gradient 0, and under chebyshev every feature that ties for the largest gap gets the whole of
+// it. For complex rows, the real and imaginary parts hold the gradients by those parts. No atomics
+// are used, so a call repeats to the bit.
+#pragma once
+
+#include "gunwale/options.hpp"
+
+namespace gunwale {
+
+/// Each has its input's shape and dtype, and is undefined if it was not needed.
+struct CdistGradients {
+  Tensor x;
+  Tensor y;
+};
+
+struct Needs {
+  bool x = true;
+  bool y = true;
+};
+
+/// All tensors must be on one device. The scratch is a few copies of the inputs; for a p other than
+/// 1, distances that were rounded to a narrower type are also measured again.
+CdistGradients cdist_backward(const Tensor& upstream, const Tensor& x, const Tensor& y,
+                              const Tensor& distances, Needs needs = {},
+                              const DistanceOptions& options = {});
+
+Tensor pdist_backward(const Tensor& upstream, const Tensor& x, const Tensor& distances,
+                      const DistanceOptions& options = {});
+
+}  // namespace gunwale

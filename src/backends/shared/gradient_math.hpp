@@ -1,0 +1,74 @@
+// What the gradient kernels of every back end compute for a pair and for a row.
+#pragma once
+
+#include <type_traits>
+
+#include "backends/shared/row_change.hpp"
+#include "backends/shared/row_summary.hpp"
+#include "core/gradient_kernels.hpp"
+
+namespace gunwale::detail::scalar {
+
+#include "backends/shared/slopes.inc"
+
+/// What all features of a pair share.
+template <class T>
+struct Coefficients {
+  T weight;
+  /// For `largest` the least gap that counts as the largest, and for `powers` 1 / distance.
+  T second;
+};
+
+/// `distance` matters only if the slope reads_distances.
+template <class T>
+GUNWALE_FORMULA Coefficients<T> coefficients_of(Slope slope, bool pairs, T upstream, T distance) {
+  if (!reads_distances(slope)) return {upstream, 0};
+  if (distance == 0) return {0, 0};
+  if (slope == Slope::euclidean) return {upstream / distance, 0};
+  const T weight = std::isnan(distance) ? distance : upstream;
+  if (slope == Slope::powers) return {weight, 1 / distance};
+  // A modulus may round differently here than it did in the distance.
+  return {weight, pairs ? distance * static_cast<T>(1 - 8 * kRoundoff<T>) : distance};
+}
+
+/// Where the values of a pass's pairs lie in `upstream` or `distances`.
+struct PairIndex {
+  int64_t batch_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+  int64_t condensed_rows;
+
+  static PairIndex of(const Tensor& values, int64_t rows) {
+    if (values.rank() == 1) return {0, 0, values.stride(0), rows};
+    return {values.stride(0), values.stride(1), values.stride(2), 0};
+  }
+
+  [[nodiscard]] constexpr bool has(int64_t i, int64_t j) const {
+    return condensed_rows == 0 || i != j;
+  }
+  [[nodiscard]] constexpr int64_t at(int64_t element, int64_t i, int64_t j) const {
+    if (condensed_rows == 0) return element * batch_stride + i * row_stride + j * column_stride;
+    return (condensed_origin(condensed_rows, i < j ? i : j) + (i < j ? j : i)) * column_stride;
+  }
+};
+
+/// Returns the length that the row had.
+template <class T, class Team>
+GUNWALE_FORMULA double normalize_row(const Team& team, T* row, int64_t pitch) {
+  const double length = row_length(team, row, pitch);
+  to_unit_length(team, row, RowConstants{pitch}, false, false);
+  return length;
+}
+
+/// A unit row only moves at right angles to itself, and the less the longer the row was.
+template <class T, class Team>
+GUNWALE_FORMULA void project_row(const Team& team, T* sums, const T* unit, int64_t pitch,
+                                 double length) {
+  const double along =
+      team_sum(team, pitch, [&](int64_t k) { return static_cast<double>(sums[k]) * unit[k]; });
+  for (int64_t k = team.lane(); k < pitch; k += team.size()) {
+    sums[k] = static_cast<T>((sums[k] - along * unit[k]) / length);
+  }
+}
+
+}  // namespace gunwale::detail::scalar

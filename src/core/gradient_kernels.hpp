@@ -1,0 +1,52 @@
+// The seam between the distance gradients and a back end.
+#pragma once
+
+#include "core/call.hpp"
+
+namespace gunwale::detail {
+
+/// How a pair's distance moves with a feature of its first row; one for each case in slopes.inc.
+enum class Slope : std::uint8_t { euclidean, squares, products, absolute, largest, powers };
+
+constexpr bool reads_distances(Slope slope) {
+  return slope == Slope::euclidean || slope == Slope::largest || slope == Slope::powers;
+}
+
+/// Rows are padded with zeros to a multiple of this.
+inline constexpr int64_t kGradientPack = 8;
+
+/// Adds to each row of `sums` the pull of every row of `others` on that row of `rows`. Both
+/// gradients of a cdist are such a pass, the second with the pairs transposed.
+struct GradientPass {
+  Slope slope = Slope::euclidean;
+  double p = 2;
+  /// Multiplies the upstream gradient.
+  double factor = 1;
+  /// Features are complex, and measured by their modulus. The rows are then float64.
+  bool pairs = false;
+  /// batch x count x pitch in float32 or float64, with contiguous matrices. `rows` and `sums` have
+  /// the same strides; if that of the batch is 0, all its elements add to one matrix.
+  Tensor rows;
+  Tensor others;
+  Tensor sums;
+  /// batch x rows x others with any floating dtype and strides, or pdist's vectors.
+  Tensor upstream;
+  Tensor distances;
+};
+
+class GradientKernels {
+ public:
+  virtual ~GradientKernels() = default;
+
+  /// The elements of `scratch`, in the rows' dtype, that any pass may use.
+  [[nodiscard]] virtual int64_t scratch_elements(int64_t rows, int64_t pitch) const = 0;
+  virtual void add(Call& call, const GradientPass& pass, const Tensor& scratch) const = 0;
+
+  /// Makes each row of a contiguous count x pitch a unit row, and keeps its length as a float64.
+  virtual void normalize(Call& call, const Tensor& rows, const Tensor& lengths) const = 0;
+  /// Turns gradients by the unit rows into gradients by the rows themselves.
+  virtual void project(Call& call, const Tensor& sums, const Tensor& rows,
+                       const Tensor& lengths) const = 0;
+};
+
+}  // namespace gunwale::detail

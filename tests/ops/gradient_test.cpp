@@ -1,0 +1,149 @@
+// cdist_backward and pdist_backward, against finite differences and against themselves in float64.
+#include <cmath>
+#include <numeric>
+
+#include "support/fixture.hpp"
+
+namespace gunwale::test {
+namespace {
+
+SUITE_ON_EVERY_DEVICE(Gradient);
+
+const std::vector<Measure> kMeasures = {
+    {Metric::euclidean},      {Metric::sqeuclidean},  {Metric::cityblock},
+    {Metric::chebyshev},      {Metric::cosine},       {Metric::inner_product},
+    {Metric::minkowski, 0.5}, {Metric::minkowski, 3}, {Metric::minkowski, 0}};
+
+/// Uniform in [0, 1), so that no two gaps tie.
+Tensor drawn(const Shape& shape, Dtype dtype = Dtype::float64) {
+  const std::int64_t count = std::reduce(shape.begin(), shape.end(), 1L, std::multiplies<>());
+  return random_rows(1, count, dtype, Data::uniform).view(shape);
+}
+
+/// Real and imaginary parts in turn.
+std::vector<double> parts_of(const Tensor& values) {
+  if (!is_complex(values.dtype())) return values.to_vector<double>();
+  std::vector<double> parts;
+  for (const auto value : values.to_vector<std::complex<double>>()) {
+    parts.insert(parts.end(), {value.real(), value.imag()});
+  }
+  return parts;
+}
+
+/// Each element within `tolerance` of the largest.
+void expect_close(const std::vector<double>& got, const std::vector<double>& want,
+                  double tolerance) {
+  ASSERT_EQ(got.size(), want.size());
+  double largest = 0;
+  for (const double value : want) largest = std::max(largest, std::abs(value));
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    ASSERT_NEAR(got[i], want[i], tolerance * largest) << "element " << i;
+  }
+}
+
+/// Of sum(upstream * forward()) by each part of `input`, a float64 or complex128 host tensor.
+std::vector<double> finite_differences(const Tensor& input, const Tensor& upstream,
+                                       const std::function<Tensor()>& forward) {
+  constexpr double kStep = 1e-7;
+  const std::vector<double> weights = upstream.to_vector<double>();
+  auto* parts = static_cast<double*>(input.raw_data());
+  std::vector<double> slopes(input.nbytes() / sizeof(double));
+  for (std::size_t i = 0; i < slopes.size(); ++i) {
+    const double kept = parts[i];
+    for (const double side : {1.0, -1.0}) {
+      parts[i] = kept + side * kStep;
+      const std::vector<double> values = forward().to_vector<double>();
+      slopes[i] += side * std::inner_product(values.begin(), values.end(), weights.begin(), 0.0);
+    }
+    slopes[i] /= 2 * kStep;
+    parts[i] = kept;
+  }
+  return slopes;
+}
+
+/// Gradients take no host inputs for a GPU, so everything is moved to the device.
+CdistGradients gradients_on(Device device, const Tensor& upstream, const Tensor& x, const Tensor& y,
+                            const DistanceOptions& options) {
+  const Tensor a = x.to(device);
+  const Tensor b = y.to(device);
+  return cdist_backward(upstream.to(device), a, b, cdist(a, b, options), {}, options);
+}
+
+TEST_P(Gradient, MatchesFiniteDifferencesWithBroadcastBatches) {
+  for (const Measure measure : kMeasures) {
+    for (const Dtype dtype : {Dtype::float64, Dtype::complex128}) {
+      SCOPED_TRACE(to_string(measure) + " " + to_string(dtype));
+      const DistanceOptions on_host{.metric = measure.metric, .p = measure.p};
+      const Tensor x = drawn({2, 1, 5, 3}, dtype);
+      const Tensor y = drawn({3, 4, 3}, dtype);
+      const Tensor upstream = drawn({2, 3, 5, 4});
+      const CdistGradients got = gradients_on(device(), upstream, x, y, options(measure));
+      const auto forward = [&] { return cdist(x, y, on_host); };
+      EXPECT_EQ(got.x.shape(), x.shape());
+      EXPECT_EQ(got.y.dtype(), dtype);
+      expect_close(parts_of(got.x), finite_differences(x, upstream, forward), 1e-5);
+      expect_close(parts_of(got.y), finite_differences(y, upstream, forward), 1e-5);
+
+      const Tensor rows = drawn({7, 3}, dtype);
+      const Tensor weights = drawn({21});
+      const Tensor moved = rows.to(device());
+      const Tensor pulled = pdist_backward(weights.to(device()), moved,
+                                           pdist(moved, options(measure)), options(measure));
+      expect_close(parts_of(pulled),
+                   finite_differences(rows, weights, [&] { return pdist(rows, on_host); }), 1e-5);
+    }
+  }
+}
+
+TEST_P(Gradient, NarrowTypesMatchFloat64OnTheCpuAcrossTiles) {
+  for (const Measure measure : kMeasures) {
+    for (const auto& [dtype, tolerance] :
+         {std::pair{Dtype::float32, 1e-5}, {Dtype::bfloat16, 0x1p-8}}) {
+      SCOPED_TRACE(to_string(measure) + " " + to_string(dtype));
+      // Multiples of 2^-8 subtract exactly, so both types see the same ties for the largest gap.
+      const auto rows = [](std::int64_t count) {
+        std::vector<double> values = drawn({count, 37}).to_vector<double>();
+        for (double& value : values) value = std::floor(value * 256) / 256;
+        return tensor(values, {count, 37}, Dtype::float64);
+      };
+      const Tensor x = rows(131);
+      const Tensor y = rows(261);
+      const Tensor upstream = drawn({261, 131}, dtype).transpose(0, 1);
+      const CdistGradients want =
+          gradients_on(Device::cpu(), upstream, x, y, {.metric = measure.metric, .p = measure.p});
+      const CdistGradients got =
+          gradients_on(device(), upstream, x.to(dtype), y.to(dtype), options(measure));
+      expect_close(parts_of(got.x), parts_of(want.x), tolerance);
+      expect_close(parts_of(got.y), parts_of(want.y), tolerance);
+    }
+  }
+}
+
+TEST_P(Gradient, OfAZeroDistanceIsZero) {
+  const CdistGradients got = gradients_on(device(), filled(1, {1, 2}), tensor({0, 0}, {1, 2}),
+                                          tensor({0, 0, 3, 4}, {2, 2}), options());
+  expect_close(parts_of(got.x), {-0.6, -0.8}, 1e-6);
+  expect_close(parts_of(got.y), {0, 0, 0.6, 0.8}, 1e-6);
+}
+
+TEST_P(Gradient, EveryPairOfABatchCounts) {
+  const CdistGradients got =
+      gradients_on(device(), filled(1, {1}).expand({4, 512, 512}), filled(1, {4, 512, 32}),
+                   filled(0, {4, 512, 32}), options({Metric::cityblock}));
+  EXPECT_EQ(parts_of(got.x), std::vector<double>(got.x.numel(), 512));
+  EXPECT_EQ(parts_of(got.y), std::vector<double>(got.y.numel(), -512));
+}
+
+TEST_P(Gradient, RefusesWhatItCannotDifferentiate) {
+  const Tensor x = drawn({3, 2}).to(device());
+  const Tensor pairs = drawn({3, 3}).to(device());
+  EXPECT_FALSE(cdist_backward(pairs, x, x, pairs, {.y = false}, options()).y.defined());
+  EXPECT_ERROR(InvalidArgument, "3 x 3", cdist_backward(x, x, x, pairs, {}, options()));
+  EXPECT_ERROR(Unsupported, "hamming",
+               cdist_backward(pairs, x, x, pairs, {}, options({Metric::hamming})));
+  EXPECT_ERROR(OutOfMemory, "cdist_backward",
+               cdist_backward(pairs, x, x, pairs, {}, {.memory = 8}));
+}
+
+}  // namespace
+}  // namespace gunwale::test
