@@ -12,5 +12,6 @@ NB_MODULE(_core, module) {
   bind_options(module);
   bind_plan(module);
   bind_distance(module);
+  bind_gradient(module);
   bind_neighbors(module);
 }

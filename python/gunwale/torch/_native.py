@@ -27,6 +27,31 @@ def pdist(x: Tensor, settings: Settings) -> Tensor:
     return result
 
 
+def cdist_backward(
+    upstream: Tensor,
+    x: Tensor,
+    y: Tensor,
+    distances: Tensor,
+    needs_x: bool,
+    needs_y: bool,
+    settings: Settings,
+) -> tuple[Tensor, Tensor]:
+    call = start("cdist_backward", settings)
+    arrays = map(call.rows, ("upstream", "x", "y", "distances"), (upstream, x, y, distances))
+    on_x, on_y = (
+        x.new_empty(0) if gradient is None else call.export(gradient)
+        for gradient in call.run(_core.cdist_backward, *arrays, needs_x, needs_y)
+    )
+    return on_x, on_y
+
+
+def pdist_backward(upstream: Tensor, x: Tensor, distances: Tensor, settings: Settings) -> Tensor:
+    call = start("pdist_backward", settings)
+    arrays = map(call.rows, ("upstream", "x", "distances"), (upstream, x, distances))
+    result: Tensor = call.export(call.run(_core.pdist_backward, *arrays))
+    return result
+
+
 def knn(queries: Tensor, base: Tensor | None, k: int, settings: Settings) -> tuple[Tensor, Tensor]:
     call = start("knn", settings)
     query_rows = call.rows("queries", queries)

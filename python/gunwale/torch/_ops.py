@@ -72,7 +72,7 @@ cdist = register(
 cdist_backward = register(
     "cdist_backward(Tensor upstream, Tensor x, Tensor y, Tensor distances, bool needs_x, "
     "bool needs_y, *) -> (Tensor, Tensor)",
-    native=_tiled_gradients.cdist_backward,
+    native=_native.cdist_backward,
     tiled=_tiled_gradients.cdist_backward,
     fake=lambda upstream, x, y, distances, *needs: _fake_gradients(x, y, needs),
     save=_save_for_second,
@@ -107,7 +107,7 @@ pdist = register(
 )
 pdist_backward = register(
     "pdist_backward(Tensor upstream, Tensor x, Tensor distances, *) -> Tensor",
-    native=_tiled_gradients.pdist_backward,
+    native=_native.pdist_backward,
     tiled=_tiled_gradients.pdist_backward,
     fake=lambda upstream, x, distances: x.new_empty(x.shape),
     save=_save_tensors,
