@@ -122,10 +122,20 @@ TEST_P(Large, MoreBatchesThanAGridAxisHolds) {
   EXPECT_TRUE(is_cdist(cdist(p.x.view({65'537, 2, 3}), p.y, p.options).view({65'537 * 2, 4}), p));
 }
 
+// More than 65,535 tiles of 128 rows. The rows repeat, so a short reference judges them all.
 TEST_P(Large, MillionsOfRowsOnEitherSide) {
+  constexpr std::int64_t kPeriod = 1001;
+  constexpr std::int64_t kRepeats = 8400;
   for (const Metric metric : {Metric::euclidean, Metric::cityblock}) {
-    EXPECT_TRUE(cdist_is_right(problem({{metric}, 8'400'000, 1, 9})));
-    EXPECT_TRUE(cdist_is_right(problem({{metric}, 1, 8'400'000, 9})));
+    const Problem p = problem({{metric}, 1, kPeriod, 9});
+    const Tensor many =
+        p.y.expand({kRepeats, kPeriod, 9}).contiguous().view({kRepeats * kPeriod, 9});
+    for (const Tensor& result : {cdist(p.x, many, p.options), cdist(many, p.x, p.options)}) {
+      const Tensor periods = result.view({kRepeats, kPeriod});
+      const Tensor first = periods.slice(0, 0, 1);
+      EXPECT_TRUE(is_cdist(first, p));
+      EXPECT_TRUE(periods.to_vector<float>() == first.expand(periods.shape()).to_vector<float>());
+    }
   }
 }
 

@@ -191,6 +191,37 @@ TEST_P(Tiling, RadiusAndRank) {
   }
 }
 
+TEST_P(Tiling, TheSmallestTiles) {
+  const Problem p = problem(tiled({}, 11, 83));
+  const Streamed s(p, device());
+  const Tensor targets = random_targets(p, 2);
+  expect_same_under_budgets("cdist", s.request(Delivery::sequential_sink), s.options,
+                            cdist(p.x, p.y, p.options), [&](const auto& options) {
+                              return collect_runs(
+                                  true, [&](TileSink& sink) { cdist(s.x, s.y, sink, options); });
+                            });
+  expect_same_under_budgets("knn", s.request(Delivery::array, 40), s.options,
+                            knn(p.x, p.y, 40, p.options),
+                            [&](const auto& options) { return knn(s.x, s.y, 40, options); });
+  expect_same_under_budgets("rank", s.request(Delivery::array, 2), s.options,
+                            rank(p.x, p.y, targets, p.options),
+                            [&](const auto& options) { return rank(s.x, s.y, targets, options); });
+  expect_same_under_budgets("radius_neighbors", s.request(Delivery::sink), s.options,
+                            radius_neighbors(p.x, p.y, kInf, p.options), [&](const auto& options) {
+                              return collect_pairs(11, [&](PairSink& sink) {
+                                radius_neighbors(s.x, s.y, kInf, sink, options);
+                              });
+                            });
+
+  const Problem self = problem(tiled({}, 37, kSelf));
+  const Streamed t(self, device());
+  expect_same_under_budgets("pdist", t.request(Delivery::sequential_sink), t.options,
+                            pdist(self.x, self.options), [&](const auto& options) {
+                              return collect_runs(
+                                  true, [&](TileSink& sink) { pdist(t.x, sink, options); });
+                            });
+}
+
 TEST_P(Tiling, EveryMetricAndWidthOfResult) {
   constexpr Dtype kDtypes[] = {Dtype::float16, Dtype::float32, Dtype::float64};
   for (const Measure measure : all_measures()) {

@@ -145,11 +145,12 @@ PlanRequest request_for(const Problem& problem, std::int64_t k, Delivery deliver
 
 std::vector<std::int64_t> tight_budgets(const std::string& op, const PlanRequest& request,
                                         DistanceOptions options) {
+  constexpr std::int64_t kMostTiles = 1000;
   for (std::int64_t budget = 1024;; budget += budget / 4) {
     options.memory = budget;
     try {
-      plan(op, request, options);
-      return {budget, 2 * budget + 1, 7 * budget};
+      if (plan(op, request, options).tiles <= kMostTiles)
+        return {budget, 2 * budget + 1, 7 * budget};
     } catch (const OutOfMemory&) {
       if (budget > parse_bytes("1GiB")) throw;
     }

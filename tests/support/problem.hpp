@@ -73,7 +73,8 @@ Problem make_problem(const Tensor& x, const Tensor& y, const DistanceOptions& op
 PlanRequest request_for(const Problem& problem, std::int64_t k = 1,
                         Delivery delivery = Delivery::array);
 
-/// Three budgets, rising from about the least that the call accepts.
+/// Three budgets, rising from about the least with which the call takes at most 1,000 tiles. For a
+/// small problem, that is the least that it accepts.
 std::vector<std::int64_t> tight_budgets(const std::string& op, const PlanRequest& request,
                                         DistanceOptions options);
 
