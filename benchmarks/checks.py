@@ -34,6 +34,15 @@ def cdist_error(result: Tensor, x: Tensor, y: Tensor, p: float = 2) -> float:
     return max(relative_error(result[i], exact_row(x[i], y, p)) for i in sampled_rows(len(x)))
 
 
+def gradient_error(got: Tensor, x: Tensor, y: Tensor, p: float) -> float:
+    """Of the summed distances by x, relative to the largest element."""
+    rows = sampled_rows(len(x))
+    sample = x[rows].detach().double().requires_grad_()
+    total = torch.stack([exact_row(row, y.detach(), p) for row in sample]).sum()
+    (want,) = torch.autograd.grad(total, sample)
+    return float(((got[rows] - want).abs().max() / want.abs().max()).nan_to_num(torch.inf))
+
+
 def knn_error(result: tuple[Tensor, Tensor], x: Tensor, y: Tensor) -> float:
     """Infinite if a sampled query has other neighbours than a float64 search finds."""
     distances, indices = result

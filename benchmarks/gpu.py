@@ -1,14 +1,16 @@
 """CUDA against PyTorch, with the inputs already on the device."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import torch
-from checks import cdist_error, clustered, knn_error, uniform
+from checks import cdist_error, clustered, gradient_error, knn_error, uniform
 from harness import Bench, Row, Work, show
 from torch import Tensor
 
 import gunwale
+import gunwale.torch
 
 on_gpu = partial(uniform, device="cuda")
 
@@ -62,6 +64,23 @@ def small_call(bench: Bench) -> None:
     peers: dict[str, Work] = {"torch": partial(torch.cdist, x, y)}
     ours = partial(gunwale.cdist, x, y)
     bench.compare("G6", f"cdist {size(x, y)}", ours, peers, 1, cdist_error(ours(), x, y))
+
+
+def forward_and_backward(function: Callable[..., Tensor], x: Tensor, y: Tensor, p: float) -> Tensor:
+    """Computes both gradients, and returns that by x."""
+    return torch.autograd.grad(function(x, y, p=p).sum(), (x, y))[0]
+
+
+def gradients(bench: Bench) -> None:
+    x, y = on_gpu(4096, 100).requires_grad_(), on_gpu(4096, 100).requires_grad_()
+    for p, needed in ((2, 1), (1, 10)):
+        ours = partial(forward_and_backward, gunwale.torch.cdist, x, y, p)
+        peers: dict[str, Work] = {"torch": partial(forward_and_backward, torch.cdist, x, y, p)}
+        error = gradient_error(ours(), x, y, p)
+        work = f"cdist forward and backward {size(x, y)}, p = {p}"
+        bench.compare("G7", work, ours, peers, needed, error)
+    held = peak_bytes(ours)
+    bench.add(Row("G7", "the same, peak", f"{held / 1e9:.2f} GB", "0.3 GB", 0.3e9 / held, 1))
 
 
 def peak_bytes(work: Work) -> int:
@@ -123,6 +142,7 @@ def run(bench: Bench) -> None:
             ),
         ),
         ("G6", lambda: small_call(bench)),
+        ("G7", lambda: gradients(bench)),
         ("G8", lambda: knn(bench, "G8", on_gpu(100_000, 100), on_gpu(200_000, 100), 10, 4)),
         ("G9", lambda: knn(bench, "G9", normal(10_000, 128), normal(1_000_000, 128), 100, 2.5)),
         ("G15", lambda: clustered_knn(bench, centres)),

@@ -99,7 +99,8 @@ __global__ void pivots_kernel(const __grid_constant__ MetricView metric, RowsVie
     if (me == 0) farthest = best;
     __syncthreads();
     const Pick pick = farthest;
-    if (pick.value == 0) break;
+    // Distances between pivots must not have lost bits to underflow.
+    if (pick.value < 0x1p-900) break;
     const double gap = me == pick.key || me >= count ? 0 : gaps[pick.key * count + me];
     const bool gathers = __syncthreads_count(gap < from_pivot / 16) >= 3;
     from_tried = fmin(from_tried, gap);

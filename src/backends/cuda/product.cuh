@@ -244,11 +244,6 @@ __global__ void __launch_bounds__(kHopperThreads, 1)
 #endif
 }
 
-inline int tune(const char* name, int otherwise) {
-  const char* text = getenv(name);
-  return text != nullptr ? atoi(text) : otherwise;
-}
-
 /// True if the Hopper kernel was compiled for this GPU, and not as the empty body for another.
 template <class Step>
 bool has_hopper_kernel(const Launcher& launch) {
@@ -281,12 +276,11 @@ void launch_product(const Launcher& launch, const MetricView& metric, const Rows
   const int64_t blocks = launch.gpu().multiprocessors;
   const int64_t x_stages = ceil_div(metric.depth, kStageDepth);
   job.x_stages = kStages / 3;
-  if (2 * x_stages + 2 <= kStages && tune("T_RESIDENT", 1)) {
+  if (2 * x_stages + 2 <= kStages) {
     job.x_stages = std::max<int>(job.x_stages, x_stages);
-    job.run = std::clamp<int64_t>(job.tiles_down * visits / (16 * blocks), 1, tune("T_RUN", 32));
+    job.run = std::clamp<int64_t>(job.tiles_down * visits / (16 * blocks), 1, 32);
     job.run = ceil_div(visits, job.runs());
   }
-  job.band = tune("T_BAND", 12);
   job.y_stages = kStages - 2 * job.x_stages;
   check(cudaFuncSetAttribute(hopper_product_kernel<Step>,
                              cudaFuncAttributeMaxDynamicSharedMemorySize, kHopperSharedBytes),
