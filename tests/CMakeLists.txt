@@ -43,12 +43,15 @@ foreach(shard RANGE 3)
   set_tests_properties(gunwale_tests.cpu.${shard} PROPERTIES
                        ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
 endforeach()
-add_test(NAME gunwale_tests.cuda COMMAND gunwale_tests --gtest_filter=*cuda*)
-set_tests_properties(gunwale_tests.cuda PROPERTIES SKIP_REGULAR_EXPRESSION "no CUDA device to test")
+# A GPU picks its kernels by size and architecture, so its tests also run with that choice forced.
+foreach(kernels auto tensor portable)
+  add_test(NAME gunwale_tests.cuda.${kernels} COMMAND gunwale_tests --gtest_filter=*cuda*)
+  set_tests_properties(gunwale_tests.cuda.${kernels} PROPERTIES
+                       ENVIRONMENT GUNWALE_CUDA_KERNELS=${kernels}
+                       SKIP_REGULAR_EXPRESSION "no CUDA device to test")
+endforeach()
 
 # Minutes and gigabytes each, so `make test-large` runs them and CTest does not.
 gunwale_add_tests(gunwale_large_tests large/large_test.cpp)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/io/CMakeLists.txt)
-  add_subdirectory(io)
-endif()
+add_subdirectory(io)

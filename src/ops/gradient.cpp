@@ -153,22 +153,27 @@ CdistGradients backward(std::string_view op, const Tensor& upstream, const Tenso
   const Job job = describe_backward(op, upstream, x, y, distances, options);
   Call call(op, job.device, job.context);
   const GradientKernels& kernels = backend_of(job.device).gradient_kernels();
+  GradientPass pass = pass_for(job.metric.recipe);
+  const Dtype working = job.problem.working_dtype();
+  const bool measures_again = reads_distances(pass.slope) && distances.dtype() != working;
   Workspace measuring(job.device, call.threads());
+  if (measures_again) measuring.take(working, {distances.numel()});
   const Buffers measured(measuring, job, kernels, x, y, needs);
   if (limit_passed(measuring.footprint(), job.context.limits) != Limit::none) {
-    refuse_scratch(op, job.device, measuring.footprint(), job.context.limits,
-                   "copies of the inputs");
+    refuse_scratch(
+        op, job.device, measuring.footprint(), job.context.limits,
+        measures_again ? "copies of the inputs, and unrounded distances" : "copies of the inputs");
   }
 
   return call.run([&] {
     call.poll();
-    GradientPass pass = pass_for(job.metric.recipe);
     pass.upstream = upstream;
     pass.distances = distances;
-    const Dtype working = job.problem.working_dtype();
-    if (reads_distances(pass.slope) && distances.dtype() != working) {
+    if (measures_again) {
       DistanceOptions again = options;
       again.dtype = working;
+      if (job.context.limits.memory != kUnlimited)
+        again.memory = job.context.limits.memory - distances.numel() * item_size(working);
       again.context.progress = nullptr;
       pass.distances = y.defined() ? cdist(x, y, again) : pdist(x, again);
     }

@@ -23,13 +23,22 @@ struct Index::State {
   /// Runs `search`, and notes where its stream will be done with the index's memory.
   template <class Search>
   auto run(const Rows& queries, const SearchOptions& options, Search search) const {
-    auto result = search(SearchInputs{queries, {}, options.exclude, &indexed});
-    if (!device.is_cpu()) {
-      const Stream stream = stream_on(device, options.context);
-      const std::lock_guard lock(mutex);
-      last_uses[stream.native_handle()] = stream.device_queue()->record();
+    try {
+      auto result = search(SearchInputs{queries, {}, options.exclude, &indexed});
+      note_use(options.context);
+      return result;
+    } catch (...) {
+      // A cancelled search leaves kernels queued too.
+      note_use(options.context);
+      throw;
     }
-    return result;
+  }
+
+  void note_use(const Context& context) const {
+    if (device.is_cpu()) return;
+    const Stream stream = stream_on(device, context);
+    const std::lock_guard lock(mutex);
+    last_uses[stream.native_handle()] = stream.device_queue()->record();
   }
 
   Metric metric;

@@ -105,6 +105,13 @@ TEST_P(Accuracy, VeryLargeAndVerySmallMagnitudes) {
   }
 }
 
+TEST_P(Accuracy, ASmallExponentCountsGapsFarBelowTheLargest) {
+  const Tensor y = tensor({1e20, 1e-27, 2e20, 1e-27, 3e20, 1e-20, 4e20, 1e-27}, {4, 2});
+  for (const double p : {0.05, 0.1, 0.5}) {
+    EXPECT_TRUE(cdist_is_right(problem(filled(0, {1, 2}), y, options({Metric::minkowski, p}))));
+  }
+}
+
 TEST_P(Accuracy, NarrowAndComplexInputs) {
   for (const Measure measure : sample_measures()) {
     for (const Dtype dtype : all_dtypes()) {
@@ -149,7 +156,7 @@ TEST_P(Accuracy, SearchesOnHardData) {
   }
 }
 
-// Above 8 features and from 2^22 terms on, the GPU computes these metrics on tensor cores.
+// With GUNWALE_CUDA_KERNELS set, the GPU computes these on tensor cores, as it does larger calls.
 SUITE_ON_EVERY_DEVICE(MatrixProduct);
 
 TEST_P(MatrixProduct, HardData) {

@@ -126,6 +126,22 @@ TEST_P(Gradient, OfAZeroDistanceIsZero) {
   expect_close(parts_of(got.y), {0, 0, 0.6, 0.8}, 1e-6);
 }
 
+TEST_P(Gradient, NoIntermediateLeavesTheRangeWhenTheAnswerFits) {
+  for (const auto& [size, upstream] : {std::pair{1e30, 1e-16}, {1e-30, 1e10}}) {
+    const CdistGradients got =
+        gradients_on(device(), filled(upstream, {1, 1}), tensor({3 * size, 4 * size}, {1, 2}),
+                     filled(0, {1, 2}), options());
+    expect_close(parts_of(got.x), {0.6 * upstream, 0.8 * upstream}, 1e-6);
+  }
+}
+
+TEST_P(Gradient, DistancesThatAreMeasuredAgainCountAgainstTheBudget) {
+  const Tensor x = drawn({1500, 8}, Dtype::float16).to(device());
+  const Tensor distances = cdist(x, x, options());
+  EXPECT_ERROR(OutOfMemory, "unrounded distances",
+               cdist_backward(distances, x, x, distances, {}, {.memory = 4 << 20}));
+}
+
 TEST_P(Gradient, EveryPairOfABatchCounts) {
   const CdistGradients got =
       gradients_on(device(), filled(1, {1}).expand({4, 512, 512}), filled(1, {4, 512, 32}),

@@ -22,7 +22,6 @@ struct alignas(16) Four {
 
 template <class T>
 struct PassView {
-  Slope slope;
   T p_less_one;
   T factor;
   const T* rows;
@@ -70,9 +69,9 @@ __device__ __forceinline__ void fill_stage(Stage<T>& stage, const PassView<T>& p
         *reinterpret_cast<const Four<T>*>(pass.others + element * pass.others_stride +
                                           min(column + j, pass.columns - 1) * pass.pitch + k);
   }
-  const bool reads = reads_distances(pass.slope);
+  constexpr bool kReads = reads_distances(kSlope);
   // Neighbouring threads take whichever axis is contiguous.
-  const bool down = (reads ? pass.distances_index : pass.upstream_index).row_stride == 1;
+  const bool down = (kReads ? pass.distances_index : pass.upstream_index).row_stride == 1;
   const auto read = [](const Parts& parts, int64_t at) {
     const T value = parts.dtype == dtype_of<T> ? __ldg(parts.as<T>() + at) : parts.stored<T>(at);
     return parts.negate_real ? -value : value;
@@ -86,13 +85,11 @@ __device__ __forceinline__ void fill_stage(Stage<T>& stage, const PassView<T>& p
     scalar::Coefficients<T> found{};
     if (i < pass.count && j < pass.columns && pass.upstream_index.has(i, j)) {
       const T upstream = read(pass.upstream, pass.upstream_index.at(element, i, j));
-      const T distance = reads ? read(pass.distances, pass.distances_index.at(element, i, j)) : 0;
-      found = scalar::coefficients_of(pass.slope, kPairs, pass.factor * upstream, distance);
+      const T distance = kReads ? read(pass.distances, pass.distances_index.at(element, i, j)) : 0;
+      found = scalar::coefficients_of(kSlope, kPairs, pass.factor * upstream, distance);
     }
     stage.weights[c][r / 4].values[r % 4] = found.weight;
-    if (kSlope == Slope::largest || kSlope == Slope::powers) {
-      stage.seconds[c][r / 4].values[r % 4] = found.second;
-    }
+    if (kReads) stage.seconds[c][r / 4].values[r % 4] = found.second;
   }
 }
 
@@ -198,8 +195,7 @@ template <class T>
 void add_as(const Launcher& launch, const GradientPass& pass, const Tensor& scratch) {
   const int64_t count = pass.rows.size(1);
   const bool merges = pass.rows.stride(0) == 0;
-  PassView<T> view{pass.slope,
-                   static_cast<T>(pass.p - 1),
+  PassView<T> view{static_cast<T>(pass.p - 1),
                    static_cast<T>(pass.factor),
                    address_of<T>(pass.rows),
                    address_of<T>(pass.others),
@@ -222,7 +218,7 @@ void add_as(const Launcher& launch, const GradientPass& pass, const Tensor& scra
                    scratch.numel() / (view.side_by_side * count * view.pitch)}));
   scalar::visit_slope(pass.slope, [&]<Slope kSlope>(std::integral_constant<Slope, kSlope>) {
     auto* kernel = pull_kernel<T, kSlope, false>;
-    if constexpr (sizeof(T) == 8 && kSlope != Slope::squares && kSlope != Slope::products) {
+    if constexpr (sizeof(T) == 8 && kSlope >= Slope::absolute) {
       if (pass.pairs) kernel = pull_kernel<T, kSlope, true>;
     }
     launch(kernel, {view.tiles() * view.splits, kThreads}, view);

@@ -143,7 +143,12 @@ struct Powers : Summed {
   template <class V, class E>
   GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V weight,
                                   const Parameters<V>& parameters) {
-    const V term = power(magnitude(a - b) * parameters.scale, parameters.p);
+    const V size = magnitude(a - b);
+    const V base = size * parameters.scale;
+    // Under a small p, even a base that the scale has pushed into underflow would count.
+    const V least(sizeof(Scalar<V>) == 4 ? 0x1p-126 : 0x1p-1022);
+    const V term = choose(both(base < least, base < size), V(static_cast<Scalar<V>>(kNaN)),
+                          power(base, parameters.p));
     sums.first = mul_add(term, weight, sums.first);
   }
   template <class V>

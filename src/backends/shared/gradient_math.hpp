@@ -15,7 +15,7 @@ namespace gunwale::detail::scalar {
 template <class T>
 struct Coefficients {
   T weight;
-  /// For `largest` the least gap that counts as the largest, and for `powers` 1 / distance.
+  /// For `largest` the least gap that counts as the largest, and otherwise 1 / distance.
   T second;
 };
 
@@ -24,9 +24,8 @@ template <class T>
 GUNWALE_FORMULA Coefficients<T> coefficients_of(Slope slope, bool pairs, T upstream, T distance) {
   if (!reads_distances(slope)) return {upstream, 0};
   if (distance == 0) return {0, 0};
-  if (slope == Slope::euclidean) return {upstream / distance, 0};
   const T weight = std::isnan(distance) ? distance : upstream;
-  if (slope == Slope::powers) return {weight, 1 / distance};
+  if (slope != Slope::largest) return {weight, 1 / distance};
   // A modulus may round differently here than it did in the distance.
   return {weight, pairs ? distance * static_cast<T>(1 - 8 * kRoundoff<T>) : distance};
 }

@@ -6,8 +6,11 @@ template <Slope kSlope, bool kPairs, class V>
 GUNWALE_FORMULA V add_slope(V sum, V a, V b, V size, V weight, V second, V p_less_one) {
   if constexpr (kSlope == Slope::products) {
     return mul_add(weight, b, sum);
-  } else if constexpr (kSlope == Slope::euclidean || kSlope == Slope::squares) {
+  } else if constexpr (kSlope == Slope::squares) {
     return mul_add(weight, a - b, sum);
+  } else if constexpr (kSlope == Slope::euclidean) {
+    // The unit direction comes first, since weight / distance could overflow or underflow.
+    return mul_add(weight, (a - b) * second, sum);
   } else {
     V pull = kPairs ? weight * ((a - b) / size) : choose(a < b, V(0) - weight, weight);
     if constexpr (kSlope == Slope::largest) pull = unless(size < second, pull);
@@ -16,12 +19,12 @@ GUNWALE_FORMULA V add_slope(V sum, V a, V b, V size, V weight, V second, V p_les
   }
 }
 
-/// Calls `visitor` with the slope as a constant. The two sums of squares differ only in their
-/// Coefficients.
+/// Calls `visitor` with the slope as a constant.
 template <class Visitor>
 constexpr void visit_slope(Slope slope, Visitor&& visitor) {
   // clang-format off
   switch (slope) {
+    case Slope::euclidean: return visitor(std::integral_constant<Slope, Slope::euclidean>());
     case Slope::products: return visitor(std::integral_constant<Slope, Slope::products>());
     case Slope::absolute: return visitor(std::integral_constant<Slope, Slope::absolute>());
     case Slope::largest: return visitor(std::integral_constant<Slope, Slope::largest>());
