@@ -79,6 +79,7 @@ void convert_real(const Run& to, const Run& from, int64_t count) {
     visit_real(from.dtype, [&]<class T>(T) {
       const T* values = static_cast<const T*>(from.data) + start * from.stride;
       for (int64_t i = 0; i < length; ++i) {
+        // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number, not a character
         buffer[i] = static_cast<Wide>(widen(values[i * from.stride]));
       }
     });
