@@ -54,6 +54,8 @@ class Bench:
 
     def milliseconds(self, work: Work) -> float:
         """The median wall time after a warm-up: 3 to 25 runs, for about a second."""
+        # The last library's threads spin for a while, on the cores that this one needs.
+        time.sleep(0.5)
         times: list[float] = []
         while len(times) < 4 or (len(times) < 26 and sum(times[1:]) < 1):
             self.wait()

@@ -55,6 +55,18 @@ class Worker final : public TileWorker {
       const int64_t column = y.first + line.first_column;
       const int64_t skipped = out.upper_only ? std::max<int64_t>(0, row + 1 - column) : 0;
       if (skipped >= line.block.columns) return;
+      const int64_t offset =
+          condensed ? (condensed_origin(out.condensed_rows, row) + column + skipped) * strides[0]
+                    : line.element * strides[0] + line.row * strides[1] +
+                          (line.first_column + skipped) * strides[2];
+      Run to = origin;
+      to.data = static_cast<std::byte*>(origin.data) + offset * item;
+      if (origin.stride == 1) {
+        // The result's lines arrive while the row is finished, so that storing it does not wait.
+        const int64_t bytes = (line.block.columns - skipped) * item;
+        for (int64_t at = 0; at < bytes; at += 64)
+          __builtin_prefetch(static_cast<std::byte*>(to.data) + at, 1);
+      }
       P* values = line.values();
       const int open =
           fitted_.kernel->finish_row(line.block, line.row_in_block, line.marks, line.open);
@@ -62,12 +74,6 @@ class Worker final : public TileWorker {
         values[line.open[i]] = static_cast<P>(
             walk_.exact(own(x), own(y), line.element, line.row, line.first_column + line.open[i]));
       }
-      const int64_t offset =
-          condensed ? (condensed_origin(out.condensed_rows, row) + column + skipped) * strides[0]
-                    : line.element * strides[0] + line.row * strides[1] +
-                          (line.first_column + skipped) * strides[2];
-      Run to = origin;
-      to.data = static_cast<std::byte*>(origin.data) + offset * item;
       fitted_.kernel->store_row(values + skipped, line.block.columns - skipped, to);
     });
   }
