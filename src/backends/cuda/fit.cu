@@ -33,6 +33,9 @@ __global__ void centre_kernel(const __grid_constant__ MetricView metric, RowsVie
   metric.fit->pivots = 1;
 }
 
+/// Where a pair lies in the lower triangle, diagonal included.
+__device__ int gap_at(int i, int j) { return max(i, j) * (max(i, j) + 1) / 2 + min(i, j); }
+
 /// Squared distances between the sample's rows, with each row's from the centre on the diagonal.
 template <class T>
 __global__ void gaps_kernel(const __grid_constant__ MetricView metric, RowsView sample,
@@ -41,14 +44,17 @@ __global__ void gaps_kernel(const __grid_constant__ MetricView metric, RowsView 
   const auto* rows = static_cast<const T*>(sample.working);
   const int64_t count = sample.count;
   for (int64_t pair = grid_thread() / 8; pair < count * count; pair += grid_threads() / 8) {
-    const T* a = rows + pair / count * metric.pitch;
-    const T* b = rows + pair % count * metric.pitch;
+    const int i = pair / count;
+    const int j = pair % count;
+    if (j > i) continue;
+    const T* a = rows + i * metric.pitch;
+    const T* b = rows + j * metric.pitch;
     const double gap = scalar::team_sum(team, metric.row.width, [&](int64_t k) {
       const double difference =
           (a[k] - (a == b ? metric.pivots[k] : b[k])) * root_weight(metric, k);
       return difference * difference;
     });
-    if (team.lane() == 0) gaps[pair] = gap;
+    if (team.lane() == 0) gaps[gap_at(i, j)] = gap;
   }
 }
 
@@ -85,7 +91,7 @@ __global__ void pivots_kernel(const __grid_constant__ MetricView metric, RowsVie
 
   const int me = threadIdx.x;
   const int count = sample.count;
-  const double own = me < count ? gaps[me * count + me] : 0;
+  const double own = me < count ? gaps[gap_at(me, me)] : 0;
   const double from_centre = own < kInfinity ? own : 0;
   double from_pivot = from_centre;
   double from_tried = from_centre;
@@ -101,7 +107,7 @@ __global__ void pivots_kernel(const __grid_constant__ MetricView metric, RowsVie
     const Pick pick = farthest;
     // Distances between pivots must not have lost bits to underflow.
     if (pick.value < 0x1p-900) break;
-    const double gap = me == pick.key || me >= count ? 0 : gaps[pick.key * count + me];
+    const double gap = me == pick.key || me >= count ? 0 : gaps[gap_at(pick.key, me)];
     const bool gathers = __syncthreads_count(gap < from_pivot / 16) >= 3;
     from_tried = fmin(from_tried, gap);
     misses = gathers ? 0 : misses + 1;
@@ -127,8 +133,7 @@ __global__ void pivots_kernel(const __grid_constant__ MetricView metric, RowsVie
   for (int pair = me; pair < pivots * pivots; pair += kThreads) {
     const int p = pair / pivots;
     const int q = pair % pivots;
-    metric.fit->between[p][q] =
-        p == q ? 0 : gaps[kept[p > 0 ? p : q] * count + kept[q > 0 ? q : p]];
+    metric.fit->between[p][q] = p == q ? 0 : gaps[gap_at(kept[p > 0 ? p : q], kept[q > 0 ? q : p])];
   }
 }
 

@@ -55,7 +55,7 @@ class Kernels final : public DistanceKernels {
     const int64_t pivots = filters ? kMaxPivots : 1;
     gaps_at_ = kFitDoubles + pivots * metric_.pitch;
     statistics_ =
-        workspace.take(Dtype::float64, {gaps_at_ + (filters ? sample_.slots * sample_.slots : 0)});
+        workspace.take(Dtype::float64, {gaps_at_ + (filters ? pair_count(sample_.slots + 1) : 0)});
   }
 
   /// Tiles of about a tenth of a second on an H100 keep progress smooth and cancelling prompt.

@@ -12,7 +12,7 @@ void load_rows(const Launcher& launch, const MetricView& metric, const RowsView&
                const Tensor& source);
 
 // fit.cu
-/// `gaps` has room for the filter's kPivotSample^2 doubles.
+/// For the filter, `gaps` has room for each pair of the sample's rows and for each row.
 void fit_sample(const Launcher& launch, const MetricView& metric, Form form, const RowsView& sample,
                 double* gaps);
 
