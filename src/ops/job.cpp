@@ -64,10 +64,11 @@ void settle_devices(Job& job, const DistanceOptions& options) {
   if (job.delivery == Delivery::sink || job.delivery == Delivery::sequential_sink) {
     job.result_device = Device::cpu();
   }
-  if (!job.result_device.is_cpu() && job.result_device != job.device) {
-    fail(job.name(), "{} on {} but the call computes on {}; move them first",
-         job.has_out ? "the values of out are" : "the inputs are", to_string(job.result_device),
-         to_string(job.device));
+  // A whole result can be copied to any device, but tiles are handed over where they are staged.
+  if (job.delivery == Delivery::tiles && !job.result_device.is_cpu() &&
+      job.result_device != job.device) {
+    fail(job.name(), "the inputs are on {} but the tiles are computed on {}; move them first",
+         to_string(job.result_device), to_string(job.device));
   }
   if (find_backend(job.device.type) == nullptr) {
     fail<DeviceError>(job.name(), "this build of Gunwale has no {} back end",

@@ -57,6 +57,19 @@ TEST_P(Accuracy, EveryRemainderOfRowsAndColumns) {
   }
 }
 
+TEST_P(Accuracy, NarrowRowsAgainstManyColumns) {
+  for (const Measure measure : all_measures()) {
+    for (const std::int64_t columns : {1028, 1029}) {
+      EXPECT_TRUE(cdist_is_right(problem({measure, 35, columns, 3})));
+    }
+  }
+  for (const Data data : kHardData) {
+    EXPECT_TRUE(cdist_is_right(problem({{}, 33, 516, 4, Dtype::float32, data})));
+    const Problem p = problem({{}, 530, kSelf, 2, Dtype::float32, data});
+    EXPECT_TRUE(is_pdist(pdist(p.x, p.options), p));
+  }
+}
+
 TEST_P(Accuracy, LongRows) {
   for (const Measure measure : all_measures()) {
     if (measure.metric == Metric::mahalanobis) continue;  // quadratic in the features

@@ -66,15 +66,27 @@ class DirectTile {
       Sums sums{};
 #pragma unroll 8
       for (int at = block; at < min(packs, block + kBlockPacks); ++at) {
-        Pack<T> weights;
-        for (int i = 0; i < Pack<T>::kCount; ++i)
-          weights.values[i] = weight(at * Pack<T>::kCount + i);
         add_pack(sums, reinterpret_cast<const Pack<T>*>(pair.a)[at],
-                 reinterpret_cast<const Pack<T>*>(pair.b)[at], weights);
+                 reinterpret_cast<const Pack<T>*>(pair.b)[at], weights_at(at));
       }
       total = merge_sums<F>(total, sums);
     }
     return finish(total, static_cast<T>(pair.floors));
+  }
+
+  /// The same for rows of a single pack, which the caller holds in registers.
+  __device__ __forceinline__ T compute_packs(const Pack<T>& a, const Pack<T>& b,
+                                             const Pack<T>& weights, T floors) const {
+    Sums sums{};
+    add_pack(sums, a, b, weights);
+    return finish(sums, floors);
+  }
+
+  __device__ __forceinline__ Pack<T> weights_at(int pack) const {
+    Pack<T> weights;
+    for (int i = 0; i < Pack<T>::kCount; ++i)
+      weights.values[i] = weight(pack * Pack<T>::kCount + i);
+    return weights;
   }
 
   template <class Visit>

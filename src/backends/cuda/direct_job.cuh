@@ -1,0 +1,113 @@
+// What the direct kernels share: their arguments, and the way that they store distances.
+#pragma once
+
+#include "backends/cuda/direct_tile.cuh"
+#include "backends/cuda/elements.cuh"
+
+namespace gunwale::detail::cuda {
+
+/// The arguments of every direct kernel. Distances and proposals share one, so that each formula's
+/// loops are compiled once.
+struct DirectJob {
+  MetricView metric;
+  RowsView x;
+  RowsView y;
+  OutputView out;
+  /// Wanted if its bits are not null.
+  Proposals proposals;
+  const std::uint32_t* flags;
+  int64_t tiles_down;
+  int64_t tiles_across;
+
+  [[nodiscard]] constexpr int64_t tiles() const { return x.batch * tiles_down * tiles_across; }
+};
+
+/// Bit 4 r + c is set if the thread's pair (r, c) is inside the result.
+template <class Tile>
+__device__ unsigned wanted_pairs(const DirectJob& job, int64_t row, int64_t column) {
+  constexpr unsigned kAll = kWholeWarp >> (32 - 4 * Tile::kThreadRows);
+  const int64_t last_row = row + Tile::kThreadRows - 1;
+  if (last_row < job.x.count && column + 4 <= job.y.count &&
+      column >= job.out.first_wanted(last_row)) {
+    return kAll;
+  }
+  unsigned wanted = 0;
+#pragma unroll 1
+  for (int pair = 0; pair < 4 * Tile::kThreadRows; ++pair) {
+    const int64_t i = row + pair / 4;
+    const int64_t j = column + pair % 4;
+    if (i < job.x.count && j < job.y.count && j >= job.out.first_wanted(i)) wanted |= 1U << pair;
+  }
+  return wanted;
+}
+
+template <class F, class T>
+__device__ __noinline__ void store_pair(const DirectJob& job, int64_t element, int64_t row,
+                                        int64_t column, T value) {
+  double distance = value;
+  if (isnan(value)) {
+    const auto pair = row_pair<T>(job.metric, job.x, job.y, element * job.x.slots + row,
+                                  element * job.y.slots + column);
+    distance =
+        scalar::exact_distance_by<F>(scalar::Solo{}, pair, job.metric.recipe, job.metric.exact);
+  }
+  store_distance(job.out.data, job.out.dtype,
+                 job.out.row_offset(element, row) + column * job.out.column_stride, distance);
+}
+
+/// Neighbouring columns in any dtype and layout, where their bit in `wanted` is set.
+template <class T>
+__device__ __noinline__ void store_four(const OutputView& out, int64_t at, unsigned wanted, T first,
+                                        T second, T third, T fourth) {
+  const T values[] = {first, second, third, fourth};
+#pragma unroll
+  for (int c = 0; c < 4; ++c) {
+    if ((wanted >> c & 1) != 0)
+      store_distance(out.data, out.dtype, at + c * out.column_stride, values[c]);
+  }
+}
+
+/// Stores a thread's `wanted` pairs, by the exact path where a value is NaN.
+template <class Tile, class F, class T>
+__device__ __forceinline__ void store_values(const DirectJob& job, int64_t element, int64_t row,
+                                             int64_t column, unsigned wanted,
+                                             const T (&values)[Tile::kThreadRows][4]) {
+  const OutputView& out = job.out;
+  const bool same_type = out.dtype == dtype_of<T>;
+  unsigned untrusted = 0;
+#pragma unroll
+  for (int r = 0; r < Tile::kThreadRows; ++r) {
+    const unsigned four = wanted >> 4 * r & 15;
+    const int64_t at = out.row_offset(element, row + r) + column * out.column_stride;
+    T* to = static_cast<T*>(out.data) + at;
+    if (four == 15 && same_type && out.column_stride == 1 &&
+        reinterpret_cast<std::uintptr_t>(to) % 16 == 0) {
+#pragma unroll
+      for (int c = 0; c < 4; c += Pack<T>::kCount) {
+        Pack<T> pack;
+#pragma unroll
+        for (int i = 0; i < Pack<T>::kCount; ++i) pack.values[i] = values[r][c + i];
+        *reinterpret_cast<Pack<T>*>(to + c) = pack;
+      }
+    } else if (four != 0) {
+      store_four(out, at, four, values[r][0], values[r][1], values[r][2], values[r][3]);
+    }
+#pragma unroll
+    for (int c = 0; c < 4; ++c) untrusted |= isnan(values[r][c]) ? 1U << (4 * r + c) : 0;
+  }
+  for (untrusted &= wanted; untrusted != 0; untrusted &= untrusted - 1) {
+    const int pair = __ffs(untrusted) - 1;
+    store_pair<F>(job, element, row + pair / 4, column + pair % 4, static_cast<T>(kNaN));
+  }
+}
+
+/// Quotient and remainder, by the much faster 32-bit division where that will do.
+struct Division {
+  __device__ Division(int64_t a, int64_t b)
+      : quotient((a | b) >> 32 == 0 ? static_cast<unsigned>(a) / static_cast<unsigned>(b) : a / b),
+        remainder(a - quotient * b) {}
+  int64_t quotient;
+  int64_t remainder;
+};
+
+}  // namespace gunwale::detail::cuda

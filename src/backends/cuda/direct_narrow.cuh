@@ -1,0 +1,63 @@
+// Distances between rows of up to four floats.
+#pragma once
+
+#include "backends/cuda/direct_job.cuh"
+
+namespace gunwale::detail::cuda {
+
+/// Such rows leave a tile too little to compute for what it costs to set up. Here a
+/// thread keeps four rows of y in registers and walks down x, at the speed of the stores.
+struct NarrowTile {
+  static constexpr int kThreadRows = 1;
+  static constexpr int kRows = 32;
+  static constexpr int kColumns = 4 * kDirectThreads;
+};
+
+template <class F>
+__global__ void __launch_bounds__(kDirectThreads, 3)
+    narrow_kernel(const __grid_constant__ DirectJob job) {
+  const DirectTile<float, F> tile(job.metric, job.x, job.y);
+  const Pack<float> weights = tile.weights_at(0);
+  const OutputView& out = job.out;
+  for (int64_t index = blockIdx.x; index < job.tiles(); index += gridDim.x) {
+    const Division inner(index, job.tiles_across);
+    const Division outer(inner.quotient, job.tiles_down);
+    const int64_t element = outer.quotient;
+    const int64_t top = outer.remainder * NarrowTile::kRows;
+    const int64_t column = inner.remainder * NarrowTile::kColumns + 4 * threadIdx.x;
+    if (column >= job.y.count || column + 4 <= out.first_wanted(top)) continue;
+    Pack<float> b[4];
+    float b_floors[4];
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      const int64_t slot = element * job.y.slots + min(column + c, job.y.count - 1);
+      b[c] = static_cast<const Pack<float>*>(job.y.working)[slot];
+      b_floors[c] = static_cast<const float*>(job.y.floors)[slot];
+    }
+    const auto* rows = static_cast<const float4*>(job.x.working) + element * job.x.slots + top;
+    const auto* floors = static_cast<const float*>(job.x.floors) + element * job.x.slots + top;
+    const int count = min(int64_t{NarrowTile::kRows}, job.x.count - top);
+    auto* to = static_cast<float*>(out.data) + out.row_offset(element, top) + column;
+    const bool plain = out.dtype == Dtype::float32 && !out.upper_only && out.column_stride == 1 &&
+                       out.row_stride % 4 == 0 && reinterpret_cast<std::uintptr_t>(to) % 16 == 0 &&
+                       column + 4 <= job.y.count;
+    for (int r = 0; r < count; ++r, to += out.row_stride) {
+      const float4 a = __ldg(rows + r);
+      const float a_floor = __ldg(floors + r);
+      float values[1][4];
+      float(&four)[4] = values[0];
+#pragma unroll
+      for (int c = 0; c < 4; ++c) {
+        four[c] = tile.compute_packs({a.x, a.y, a.z, a.w}, b[c], weights, a_floor + b_floors[c]);
+      }
+      if (plain && !isnan(four[0] + four[1] + four[2] + four[3])) {
+        __stcs(reinterpret_cast<float4*>(to), {four[0], four[1], four[2], four[3]});
+      } else {
+        store_values<NarrowTile, F>(job, element, top + r, column,
+                                    wanted_pairs<NarrowTile>(job, top + r, column), values);
+      }
+    }
+  }
+}
+
+}  // namespace gunwale::detail::cuda
