@@ -1,4 +1,5 @@
 target_sources(gunwale PRIVATE
+  backend.cpp
   call.cpp
   device.cpp
   dtype.cpp

@@ -9,9 +9,13 @@
 
 namespace gunwale::detail {
 
+class ArrayKernels;
 class Call;
 class DistanceKernels;
 class GradientKernels;
+class LinalgKernels;
+class LossKernels;
+class MatrixKernels;
 class Workspace;
 struct DistanceProblem;
 
@@ -45,6 +49,8 @@ class DeviceQueue {
   /// Holds later work back until `event`, from any queue of this device, has passed.
   virtual void wait(const Event& event) = 0;
   virtual void synchronize() = 0;
+  /// Throws, once, for bad input that a finished kernel found after its call had returned.
+  virtual void throw_deferred() {}
 };
 
 class Backend {
@@ -70,6 +76,12 @@ class Backend {
                                                             Workspace& workspace) = 0;
 
   virtual const GradientKernels& gradient_kernels() = 0;
+
+  // A back end may lack a whole family. These throw Unsupported unless it overrides them.
+  virtual const LossKernels& loss_kernels();
+  virtual const MatrixKernels& matrix_kernels();
+  virtual const ArrayKernels& array_kernels();
+  virtual const LinalgKernels& linalg_kernels();
 
   // Both sides are contiguous, on the call's device, and of one real dtype.
   virtual void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) = 0;

@@ -121,6 +121,7 @@ void Stream::synchronize() const {
   dispatch_sync_with_rethrow([this] {
     queue_->synchronize();
     if (const std::exception_ptr error = serial_->take_deferred()) std::rethrow_exception(error);
+    queue_->throw_deferred();
   });
 }
 
