@@ -9,6 +9,7 @@
 #include "gunwale/gradient.hpp"
 #include "gunwale/io.hpp"
 #include "gunwale/limits.hpp"
+#include "gunwale/loss.hpp"
 #include "gunwale/memory.hpp"
 #include "gunwale/metric.hpp"
 #include "gunwale/neighbors.hpp"
