@@ -17,6 +17,7 @@ nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/dlpack.cpp
   src/errors.cpp
   src/gradient.cpp
+  src/loss.cpp
   src/machine.cpp
   src/module.cpp
   src/neighbors.cpp

@@ -2,9 +2,11 @@ gunwale_require(GTest)
 
 add_library(gunwale_test_support STATIC
   ${PROJECT_SOURCE_DIR}/src/parity/reference.cpp
+  ${PROJECT_SOURCE_DIR}/src/parity/loss_reference.cpp
   support/checks.cpp
   support/data.cpp
   support/fixture.cpp
+  support/losses.cpp
   support/problem.cpp
   support/rerun.cpp
   support/search_checks.cpp
@@ -32,6 +34,8 @@ gunwale_add_tests(gunwale_tests
   ops/index_test.cpp
   ops/knn_test.cpp
   ops/layout_test.cpp
+  ops/linear_loss_test.cpp
+  ops/loss_test.cpp
   ops/pdist_test.cpp
   ops/radius_rank_test.cpp
   ops/tiling_test.cpp
@@ -52,6 +56,6 @@ foreach(kernels auto tensor portable)
 endforeach()
 
 # Minutes and gigabytes each, so `make test-large` runs them and CTest does not.
-gunwale_add_tests(gunwale_large_tests large/large_test.cpp)
+gunwale_add_tests(gunwale_large_tests large/large_test.cpp large/loss_test.cpp)
 
 add_subdirectory(io)

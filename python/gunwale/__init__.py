@@ -19,6 +19,7 @@ from gunwale._devices import (
     memory_stats,
     release_cached_memory,
     reset_peak_memory,
+    synchronize,
 )
 from gunwale._distance import cdist, cdist_tiles, pdist, squareform
 from gunwale._errors import (
@@ -32,6 +33,22 @@ from gunwale._errors import (
 )
 from gunwale._index import Index
 from gunwale._limits import Limits
+from gunwale._linear_loss import (
+    LinearGradients,
+    linear_cross_entropy,
+    linear_cross_entropy_backward,
+    linear_cross_entropy_with_gradients,
+)
+from gunwale._loss import (
+    cross_entropy,
+    cross_entropy_backward,
+    log_softmax,
+    log_softmax_backward,
+    nll_loss,
+    nll_loss_backward,
+    softmax,
+    softmax_backward,
+)
 from gunwale._neighbors import Neighbors, RadiusNeighbors, Ranks, knn, radius_neighbors, rank
 from gunwale._options import METRICS
 from gunwale._plan import Plan, plan
@@ -48,6 +65,7 @@ __all__ = [
     "InvalidArgument",
     "IoError",
     "Limits",
+    "LinearGradients",
     "MemoryStats",
     "Neighbors",
     "OutOfMemory",
@@ -59,16 +77,28 @@ __all__ = [
     "Unsupported",
     "cdist",
     "cdist_tiles",
+    "cross_entropy",
+    "cross_entropy_backward",
     "devices",
     "knn",
+    "linear_cross_entropy",
+    "linear_cross_entropy_backward",
+    "linear_cross_entropy_with_gradients",
+    "log_softmax",
+    "log_softmax_backward",
     "memory_stats",
+    "nll_loss",
+    "nll_loss_backward",
     "pdist",
     "plan",
     "radius_neighbors",
     "rank",
     "release_cached_memory",
     "reset_peak_memory",
+    "softmax",
+    "softmax_backward",
     "squareform",
+    "synchronize",
 ]
 
 

@@ -154,3 +154,63 @@ class Index:
         self, queries: Array, radius: float, options: Options, /
     ) -> tuple[Array, Array, Array]: ...
     def rank(self, queries: Array, targets: Array, options: Options, /) -> tuple[Array, Array]: ...
+
+@final
+class LossRule:
+    weight: Array
+    softcap: float | None
+    overwrite: bool
+    def __init__(
+        self,
+        ignore_index: int,
+        reduction: str,
+        label_smoothing: float,
+        logit_scale: float,
+        z_loss: float,
+        check: str,
+        /,
+    ) -> None: ...
+
+@final
+class LinearLogits:
+    bias: Array
+    def __init__(self, hidden: Array, weight: Array, /) -> None: ...
+
+def cross_entropy(
+    logits: Array, target: Array, rule: LossRule, options: Options, /
+) -> tuple[Array, Array]: ...
+def cross_entropy_backward(
+    upstream: Array, logits: Array, target: Array, state: Array, rule: LossRule, options: Options, /
+) -> Array: ...
+def nll_loss(values: Array, target: Array, rule: LossRule, options: Options, /) -> Array: ...
+def nll_loss_backward(
+    upstream: Array, values: Array, target: Array, rule: LossRule, options: Options, /
+) -> Array: ...
+def softmax(x: Array, axis: int, logarithm: bool, options: Options, /) -> Array: ...
+def softmax_backward(
+    upstream: Array, output: Array, axis: int, logarithm: bool, options: Options, /
+) -> Array: ...
+def linear_cross_entropy(
+    logits: LinearLogits, target: Array, rule: LossRule, options: Options, /
+) -> tuple[Array, Array]: ...
+def linear_cross_entropy_backward(
+    upstream: Array,
+    logits: LinearLogits,
+    target: Array,
+    state: Array,
+    needs: tuple[bool, bool, bool],
+    rule: LossRule,
+    options: Options,
+    /,
+) -> list[Array | None]: ...
+def linear_cross_entropy_with_gradients(
+    logits: LinearLogits,
+    target: Array,
+    needs: tuple[bool, bool, bool],
+    rule: LossRule,
+    options: Options,
+    /,
+) -> tuple[Array, list[Array | None]]: ...
+def plan_loss(
+    op: str, inputs: Sequence[Operand], hypothetical: bool, options: Options, /
+) -> Plan: ...

@@ -1,9 +1,11 @@
 """The devices of this machine, and the memory that Gunwale holds on them."""
 
 import dataclasses
+import sys
 from typing import NamedTuple
 
 from gunwale import _core, _limits
+from gunwale._arrays import torch_arrays
 from gunwale._scalars import device_of
 
 
@@ -72,3 +74,20 @@ def release_cached_memory(device: object = "cpu") -> None:
     Calls on PyTorch's CUDA tensors use its cache instead, which `torch.cuda.empty_cache` empties.
     """
     _core.release_cached_memory(device_of(device))
+
+
+def synchronize(device: object = "cpu") -> None:
+    """Waits for `device`, then raises what a call with `check="deferred"` found, once.
+
+    On a GPU it waits for the default stream and for PyTorch's current one. On the CPU an error
+    belongs to the thread that made the call.
+
+    >>> loss = gunwale.cross_entropy([[0.0, 1.0]], [2], check="deferred")
+    >>> gunwale.synchronize()
+    Traceback (most recent call last):
+    gunwale.OutOfRange: cross_entropy: target 2 in row 0 is outside [0, 2)
+    """
+    found = device_of(device)
+    if found.is_cuda and "torch" in sys.modules:
+        torch_arrays().synchronize(found)
+    _core.synchronize_default_stream(found)

@@ -49,7 +49,9 @@ def plan(
     """The cost of `op` on `x` and `y`, each an array or a shape. Nothing is computed.
 
     Args:
-        op: "cdist", "cdist_tiles", "pdist", "knn", "radius_neighbors" or "rank".
+        op: "cdist", "cdist_tiles", "pdist", "knn", "radius_neighbors" or "rank"; "cross_entropy"
+            with the logits as `x`, or "linear_cross_entropy" with the hidden rows and the weight,
+            either with "_backward"; or "linear_cross_entropy_with_gradients".
         x: The first input. A shape stands for an array of `dtype` (float32 by default) on `device`.
         y: The second input, if the call has one.
         k: Neighbours per query for "knn", targets per query for "rank".
@@ -75,16 +77,21 @@ def plan(
         array = call.rows(name, value)
         return _core.Operand(array.shape, array.dtype, array.device)
 
-    in_tiles = op == "cdist_tiles"
-    cost = call.run(
-        _core.plan,
-        "cdist" if in_tiles else str(op),
-        describe("x", x),
-        None if y is None else describe("y", y),
-        _scalars.integer("plan", "k", k),
-        in_tiles,
-        options.get("limits") is not None,
-    )
+    inputs = [describe("x", x)] if y is None else [describe("x", x), describe("y", y)]
+    hypothetical = options.get("limits") is not None
+    if "cross_entropy" in str(op):
+        cost = call.run(_core.plan_loss, str(op), inputs, hypothetical)
+    else:
+        in_tiles = op == "cdist_tiles"
+        cost = call.run(
+            _core.plan,
+            "cdist" if in_tiles else str(op),
+            inputs[0],
+            None if y is None else inputs[1],
+            _scalars.integer("plan", "k", k),
+            in_tiles,
+            hypothetical,
+        )
     fields = {field.name: getattr(cost, field.name) for field in dataclasses.fields(Plan)}
     if cost.max_rows == _core.UNLIMITED:
         fields["max_rows"] = None
@@ -92,5 +99,5 @@ def plan(
 
 
 def _is_shape(value: object) -> bool:
-    """No op takes an input with one axis, so a flat sequence can only be a shape."""
+    """A flat sequence is read as a shape; one row of logits must come as an array."""
     return isinstance(value, tuple | list) and all(isinstance(size, Number) for size in value)

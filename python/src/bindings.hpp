@@ -20,6 +20,7 @@ void bind_array(nb::module_& module);
 void bind_distance(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_gradient(nb::module_& module);
+void bind_loss(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_neighbors(nb::module_& module);
 void bind_options(nb::module_& module);

@@ -11,6 +11,7 @@ NB_MODULE(_core, module) {
   bind_allocator(module);
   bind_options(module);
   bind_plan(module);
+  bind_loss(module);
   bind_distance(module);
   bind_gradient(module);
   bind_neighbors(module);

@@ -6,6 +6,7 @@ target_sources(gunwale PRIVATE
   fail.cpp
   layout.cpp
   limits.cpp
+  loss_kernels.cpp
   memory.cpp
   metric.cpp
   parallel.cpp

@@ -16,6 +16,9 @@ struct MatrixProduct {
   Tensor result;
   double factor = 1;
   bool accumulate = false;
+  /// Replaces `factor` with one that an earlier kernel computed, for a float32 result: three
+  /// float32 values on the device, which are the factor, 0 and 1.
+  Tensor late_factor{};
 };
 
 class MatrixKernels {

@@ -7,6 +7,13 @@ target_sources(gunwale PRIVATE
   gradient.cpp
   index.cpp
   job.cpp
+  loss/cross_entropy.cpp
+  loss/job.cpp
+  loss/linear.cpp
+  loss/linear_run.cpp
+  loss/row_walk.cpp
+  loss/schedule.cpp
+  loss/softmax.cpp
   metric_table.cpp
   neighbors.cpp
   op_table.cpp

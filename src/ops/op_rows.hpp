@@ -13,6 +13,7 @@ void add_rows(std::vector<OpSupport>& table, std::string_view op, std::string_vi
 
 void declare_metric_ops(std::vector<OpSupport>& table);
 void declare_gradients(std::vector<OpSupport>& table);
+void declare_losses(std::vector<OpSupport>& table);
 void declare_squareform(std::vector<OpSupport>& table);
 
 }  // namespace gunwale::detail

@@ -22,6 +22,7 @@ std::span<const OpSupport> op_table() {
     detail::declare_metric_ops(rows);
     detail::declare_gradients(rows);
     detail::declare_squareform(rows);
+    detail::declare_losses(rows);
     return rows;
   }();
   return table;

@@ -5,7 +5,7 @@
 
 #include "gunwale/loss.hpp"
 
-namespace gunwale::reference {
+namespace gunwale::parity {
 
 /// Row-major values, and how far from each a result may be (docs/losses.md).
 struct Bounded {
@@ -41,4 +41,4 @@ Bounded softmax_backward(const Tensor& upstream, const Tensor& output, int axis,
 /// infinity that a value so close would round to.
 bool is_within(double got, double want, double error, Dtype dtype);
 
-}  // namespace gunwale::reference
+}  // namespace gunwale::parity

@@ -5,5 +5,9 @@ target_sources(gunwale PRIVATE
   gradient.cpp
   gradient_block.cpp
   kernels.cpp
+  loss.cpp
+  loss_row.cpp
+  matrix.cpp
+  matrix_block.cpp
   squareform.cpp
   worker.cpp)

@@ -6,6 +6,8 @@
 #include "backends/cpu/convert.hpp"
 #include "backends/cpu/gradient.hpp"
 #include "backends/cpu/kernels.hpp"
+#include "backends/cpu/loss.hpp"
+#include "backends/cpu/matrix.hpp"
 #include "backends/cpu/squareform.hpp"
 #include "core/platform.hpp"
 
@@ -68,6 +70,8 @@ class CpuBackend final : public Backend {
   }
 
   const GradientKernels& gradient_kernels() override { return cpu::gradient_kernels(); }
+  const LossKernels& loss_kernels() override { return cpu::loss_kernels(); }
+  const MatrixKernels& matrix_kernels() override { return cpu::matrix_kernels(); }
 
   void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
     cpu::expand_condensed(call, matrix, condensed);
