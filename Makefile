@@ -10,7 +10,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 export CMAKE_CUDA_COMPILER_LAUNCHER = $(CMAKE_CXX_COMPILER_LAUNCHER)
 
 .PHONY: build configure demo test test-cpp test-package test-python test-large test-sanitize \
-        bench lint format clean install-python build-tools lint-tools
+        fuzz bench lint format clean install-python build-tools lint-tools
 # Ninja already uses every core, and two of them must not share a build directory.
 .NOTPARALLEL:
 
@@ -44,6 +44,10 @@ test-large: install-python
 test-sanitize:
 	$(MAKE) test-cpp PRESET=asan
 	$(MAKE) test-cpp PRESET=tsan
+
+fuzz: build-tools $(VENV)/cli-tests.installed
+	@scripts/setup.sh fuzz
+	scripts/fuzz.sh $(VENV) $(PARSERS)
 
 bench: build $(VENV)/tools.installed $(VENV)/bench.installed
 	scripts/install-python.sh $(BUILD) $(VENV) .

@@ -22,6 +22,15 @@ constexpr int kPollMilliseconds = 100;
 
 std::string descriptor_path(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
 
+std::int64_t modified_nanoseconds(const struct stat& facts) {
+#ifdef __APPLE__
+  const timespec time = facts.st_mtimespec;
+#else
+  const timespec time = facts.st_mtim;
+#endif
+  return time.tv_sec % 1'000'000'000 * 1'000'000'000 + time.tv_nsec;
+}
+
 bool should_retry() { return errno == EINTR || errno == EAGAIN; }
 
 }  // namespace
@@ -103,7 +112,7 @@ File::Status File::status() const {
   struct stat facts {};
   if (::fstat(descriptor_, &facts) != 0) fail_to("inspect");
   return {S_ISREG(facts.st_mode) && ::lseek(descriptor_, 0, SEEK_CUR) == 0, facts.st_size,
-          facts.st_mtim.tv_sec % 1'000'000'000 * 1'000'000'000 + facts.st_mtim.tv_nsec};
+          modified_nanoseconds(facts)};
 }
 
 void File::require_space(std::int64_t bytes) const {
