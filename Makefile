@@ -36,10 +36,11 @@ test-python: install-python $(VENV)/cli-tests.installed
 	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest tests/cli
 	$(VENV)/bin/python -m pytest tests/python
 
-test-large: install-python
+test-large: install-python $(VENV)/cli-tests.installed
 	cmake --build --preset $(PRESET) --target gunwale_large_tests
 	$(BUILD)/bin/gunwale_large_tests
 	$(VENV)/bin/python -m pytest -m large tests/python
+	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest -m large tests/cli
 
 test-sanitize:
 	$(MAKE) test-cpp PRESET=asan

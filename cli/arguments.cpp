@@ -160,6 +160,7 @@ class Parser {
           io::check_result_path(kind, text);
           result_.output = text;
         });
+    command.add_flag("--resume", result_.resume, "Continue a stopped run of the same job to OUT");
   }
 
   void add_shared_options(CLI::App& command) {
@@ -239,6 +240,9 @@ class Parser {
     const std::size_t inputs = result_.inputs.size();
     if (result_.op == "cdist" && inputs != 2) throw UsageError("cdist needs both X and Y");
     if (result_.op == "pdist" && inputs != 1) throw UsageError("pdist takes X alone");
+    if (result_.resume && !io::is_resumable(result_.output.value_or("-"))) {
+      throw UsageError("--resume needs -o with the file that the stopped run was writing");
+    }
     options.each_pair_once = result_.op == "radius" && inputs == 1;
     if (!options.device) options.device = best_device();
   }

@@ -35,6 +35,7 @@ struct Arguments {
   io::ReadOptions reading;
   /// --limits or --max-buffer was given.
   bool describes_device = false;
+  bool resume = false;
   bool quiet = false;
   bool json = false;
 };

@@ -5,6 +5,12 @@
 
 namespace gunwale::cli {
 
+/// A run that stopped or failed; the message says how to go on.
+class Unfinished : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 /// cdist, pdist, knn and radius.
 void run_compute(const Arguments& arguments);
 void run_plan(const Arguments& arguments);

@@ -1,20 +1,44 @@
 // cdist, pdist, knn and radius: files in, the op's sink overload, a file out.
+#include <fmt/core.h>
+
 #include "budget.hpp"
 #include "commands.hpp"
 #include "gunwale/distance.hpp"
 #include "gunwale/neighbors.hpp"
 #include "inputs.hpp"
 #include "progress.hpp"
+#include "report.hpp"
 #include "signals.hpp"
 
 namespace gunwale::cli {
+namespace {
 
-void run_compute(const Arguments& arguments) {
+/// Budgets, limits and threads change no result, so a resumed run may have others. Records keep
+/// these names and spellings, so they must not change.
+io::ResumeOptions resume_options(const Arguments& arguments) {
+  const DistanceOptions& options = arguments.options;
+  io::ResumeOptions resume{.continues = arguments.resume,
+                           .settings = {{"command", arguments.op},
+                                        {"inputs", std::to_string(arguments.inputs.size())},
+                                        {"--metric", to_string(options.metric)},
+                                        {"--device", to_string(options.device->type)}},
+                           .kernels = device_info(*options.device).architecture};
+  if (options.metric == Metric::minkowski) resume.settings["--p"] = fmt::format("{}", options.p);
+  if (arguments.op == "knn") resume.settings["-k"] = std::to_string(arguments.k);
+  if (arguments.op == "radius") resume.settings["-r"] = fmt::format("{}", arguments.radius);
+  if (!arguments.quiet)
+    resume.note = [](const std::string& text) { print_message("note: " + text); };
+  return resume;
+}
+
+/// Leaves the result in `result`, so that the caller can ask it what a failure left.
+void compute(const Arguments& arguments, const std::string& output,
+             std::unique_ptr<io::ResultFile>& result) {
   const Inputs inputs = open_inputs(arguments.inputs, arguments);
   const Rows x = inputs.front();
   const Rows y = inputs.size() == 2 ? Rows(inputs.back()) : Rows();
-  const std::string output = arguments.output.value_or("-");
-  const io::WriteOptions writing{inputs.front(), inputs.back(), stop_requested};
+  const io::WriteOptions writing{inputs.front(), inputs.back(), stop_requested,
+                                 resume_options(arguments)};
 
   DistanceOptions options = without_file_buffers(arguments.options);
   options.context.cancelled = stop_requested;
@@ -25,22 +49,38 @@ void run_compute(const Arguments& arguments) {
     };
   }
 
+  const auto keep = [&](auto file) -> auto& {
+    auto& sink = *file;
+    result = std::move(file);
+    return sink;
+  };
   if (arguments.op == "knn") {
-    const auto file = io::create_neighbor_file(output, writing);
-    knn(x, y, arguments.k, *file, options);
-    file->commit();
+    knn(x, y, arguments.k, keep(io::create_neighbor_file(output, writing)), options);
   } else if (arguments.op == "radius") {
-    const auto file = io::create_pair_file(output, writing);
-    radius_neighbors(x, y, arguments.radius, *file, options);
-    file->commit();
+    radius_neighbors(x, y, arguments.radius, keep(io::create_pair_file(output, writing)), options);
+  } else if (y.defined()) {
+    cdist(x, y, keep(io::create_distance_file(output, writing)), options);
   } else {
-    const auto file = io::create_distance_file(output, writing);
-    if (y.defined()) {
-      cdist(x, y, *file, options);
-    } else {
-      pdist(x, *file, options);
+    pdist(x, keep(io::create_distance_file(output, writing)), options);
+  }
+  result->commit();
+}
+
+}  // namespace
+
+void run_compute(const Arguments& arguments) {
+  const std::string output = arguments.output.value_or("-");
+  std::unique_ptr<io::ResultFile> result;
+  try {
+    compute(arguments, output, result);
+  } catch (const Error& error) {
+    const std::string advice = "run the same command with --resume";
+    if (stop_requested() && io::is_resumable(output)) {
+      throw Unfinished("interrupted; to continue, " + advice);
     }
-    file->commit();
+    if (!result || !result->can_resume()) throw;
+    throw Unfinished(fmt::format("{}\nThe finished work is saved. Once this is put right, {}.",
+                                 error.what(), advice));
   }
 }
 

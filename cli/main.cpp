@@ -37,6 +37,8 @@ int exit_status(int argc, const char* const* argv) {
     return kWrongUsage;
   } catch (const std::bad_alloc&) {
     print_message("out of memory; try a smaller --memory");
+  } catch (const Unfinished& error) {
+    print_message(error.what());
   } catch (const std::exception& error) {
     print_message(stop_requested() ? "interrupted; no result was saved" : error.what());
   }

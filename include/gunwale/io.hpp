@@ -3,8 +3,10 @@
 // Faults in a file, or in reading or writing it, are IoError. One thread may use a file at a time.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,18 +55,35 @@ class InputFile : public RowSource {
 /// to float64. "FILE:name" picks one of several arrays, and "-" is standard input.
 std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions& options = {});
 
-/// Nothing appears under a result's name before `commit`, and dropping it leaves no trace. Pipes
-/// and devices are the exception: they are written as the values come.
+/// Nothing appears under a result's name before `commit`, and dropping it leaves no trace but the
+/// work that `WriteOptions::resume` saved. Pipes and devices are written as the values come.
 class ResultFile {
  public:
   virtual ~ResultFile() = default;
   /// Call once, after the op has returned. Refuses a result with values missing.
   virtual void commit() = 0;
+  /// Whether work is saved that another run of this job could continue.
+  [[nodiscard]] virtual bool can_resume() const { return false; }
 };
 
 class DistanceFile : public TileSink, public ResultFile {};
 class NeighborFile : public NeighborSink, public ResultFile {};
 class PairFile : public PairSink, public ResultFile {};
+
+/// Keeps the unfinished result beside its name, with a record of how far it has come.
+struct ResumeOptions {
+  /// Carry on from the saved work, if there is any. Otherwise it is replaced, unless it took ten
+  /// minutes or more.
+  bool continues = false;
+  /// All that decides the result, apart from the inputs in WriteOptions and the result's shape and
+  /// type: {"metric", "cosine"}, for one. A run with other settings is refused. Names are words.
+  std::map<std::string, std::string> settings{};
+  /// Such as DeviceInfo::architecture. Other kernels may round otherwise, which earns a note.
+  std::string kernels{};
+  /// The least time between two saves; 0 saves at every checkpoint.
+  std::chrono::milliseconds interval{100};
+  std::function<void(const std::string&)> note{};
+};
 
 struct WriteOptions {
   /// The op's inputs. Text results use their labels, and a result may not replace them.
@@ -73,6 +92,8 @@ struct WriteOptions {
   std::shared_ptr<InputFile> base{};
   /// Polled while writing; true throws `Cancelled`.
   std::function<bool()> cancelled{};
+  /// Pipes and devices save nothing, and refuse to continue.
+  std::optional<ResumeOptions> resume{};
 };
 
 enum class ResultKind : std::uint8_t { distances, neighbors, pairs };
@@ -83,6 +104,9 @@ void check_result_path(ResultKind kind, const std::string& path);
 
 /// What `sequential` will say of a DistanceFile at `path`: true for text, pipes and devices.
 bool is_written_in_order(const std::string& path);
+
+/// False for standard output, pipes and devices.
+bool is_resumable(const std::string& path);
 
 /// For cdist and pdist; also .npy.
 std::unique_ptr<DistanceFile> create_distance_file(const std::string& path,

@@ -45,13 +45,32 @@ class Rows {
   std::shared_ptr<RowSource> source_;
 };
 
+/// How far a result has come: its first `rows` rows or queries are finished, and so are the first
+/// `band_columns` columns of the next `band_rows` rows. It does not depend on the size of the
+/// tiles.
+struct Checkpoint {
+  std::int64_t rows = 0;
+  std::int64_t band_rows = 0;
+  std::int64_t band_columns = 0;
+};
+
+/// What lets a sink that keeps its values continue a call that was stopped.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+  /// All that `checkpoint` covers has been written, nothing else has, and more is to come.
+  virtual void reached(const Checkpoint& /*checkpoint*/) {}
+  /// Asked once, after `begin`: a checkpoint of an earlier call with the same inputs and options.
+  /// What it covers is neither computed nor written, nor counted in progress or `max_pairs`.
+  [[nodiscard]] virtual Checkpoint resumes_from() const { return {}; }
+};
+
 /// Takes a dense result as runs of consecutive elements, each element once.
 ///
 /// Like the sinks below, it is given contiguous host tensors that are valid during the call only,
 /// and `begin` comes once, after the arguments and the plan have been accepted.
-class TileSink {
+class TileSink : public Sink {
  public:
-  virtual ~TileSink() = default;
   /// `shape` is rows x columns for cdist and one axis for pdist.
   virtual void begin(const Shape& shape, Dtype dtype) = 0;
   /// `values` has one axis and belongs at element `position` of the row-major result.
@@ -61,18 +80,16 @@ class TileSink {
 };
 
 /// Takes the result of `knn` in query order.
-class NeighborSink {
+class NeighborSink : public Sink {
  public:
-  virtual ~NeighborSink() = default;
   virtual void begin(std::int64_t queries, std::int64_t k, Dtype dtype) = 0;
   /// Both are count x k; `indices` is int64.
   virtual void write(std::int64_t first_query, const Tensor& distances, const Tensor& indices) = 0;
 };
 
 /// Takes the result of `radius_neighbors`, ordered by query and then by neighbour.
-class PairSink {
+class PairSink : public Sink {
  public:
-  virtual ~PairSink() = default;
   virtual void begin(Dtype dtype) = 0;
   /// Query `first_query + i` owns entries `offsets[i]` to `offsets[i + 1]`, and `offsets[0]` is 0.
   /// A query with very many neighbours comes in several calls; one with none may come in none.

@@ -3,6 +3,7 @@ target_sources(gunwale PRIVATE
   bytes.cpp
   create_result.cpp
   csv/columns.cpp
+  csv/doubts.cpp
   csv/layout.cpp
   csv/numbers.cpp
   csv/reader.cpp
@@ -16,7 +17,9 @@ target_sources(gunwale PRIVATE
   numpy_sinks.cpp
   open_input.cpp
   output.cpp
+  resume_record.cpp
   safetensors.cpp
+  saved_work.cpp
   stored_array.cpp
   text.cpp
   vecs.cpp

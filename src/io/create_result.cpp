@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "core/arithmetic.hpp"
 #include "io/sinks.hpp"
 #include "io/text.hpp"
 
@@ -28,39 +29,47 @@ std::optional<char> separator_for(ResultKind kind, const std::string& path) {
 WriteOptions checked(const std::string& path, WriteOptions options) {
   if (!options.base) options.base = options.queries;
   const bool standard = is_standard_output(path);
-  const fs::path target = standard ? "/dev/stdout" : path;
-  std::error_code ignored;
-  for (const auto& input : {options.queries, options.base}) {
-    if (input && fs::is_regular_file(target, ignored) &&
-        fs::equivalent(target, input->path(), ignored)) {
-      fail(standard ? "standard output" : path,
-           fmt::format("the output is also the input {}; write to another file", input->path()));
-    }
-  }
+  refuse_to_replace_inputs(standard ? "/dev/stdout" : path, standard ? "standard output" : path,
+                           options);
   return options;
 }
 
 }  // namespace
 
-void Completion::add(const Output& output, std::int64_t position, std::int64_t count,
-                     bool in_order) {
+const WriterState& ResultWriter::start(const std::string& result, std::int64_t values,
+                                       std::int64_t bytes_each) {
+  if (const std::optional<WriterState> saved = output_.find_saved(result)) start_ = *saved;
+  if (start_.values > values) fail(output_.name(), "its record claims more than the whole result");
+  output_.begin(detail::multiply_sizes(values - start_.values, bytes_each));
+  total_ = values;
+  done_ = start_.values;
+  return start_;
+}
+
+void ResultWriter::add(std::int64_t position, std::int64_t count, bool in_order) {
   if (position < 0 || position > total_ - count) {
     throw OutOfRange(fmt::format("{}: {} values at position {} lie outside the result",
-                                 output.name(), count, position));
+                                 output_.name(), count, position));
   }
   if (in_order && position != done_) {
     throw InvalidArgument(fmt::format("{}: values must come in order, but position {} follows {}",
-                                      output.name(), position, done_));
+                                      output_.name(), position, done_));
   }
   done_ += count;
 }
 
-void Completion::require_all(const Output& output) const {
+void ResultWriter::require_all() const {
   if (done_ != total_) {
     throw InvalidArgument(
-        fmt::format("{}: the result is incomplete after {} values", output.name(), done_));
+        fmt::format("{}: the result is incomplete after {} values", output_.name(), done_));
   }
 }
+
+std::string describe_result(std::string_view format, const Shape& shape, Dtype dtype) {
+  return fmt::format("{} of {} {}", format, to_string(shape), to_string(dtype));
+}
+
+bool is_resumable(const std::string& path) { return !is_stream(path); }
 
 void check_result_path(ResultKind kind, const std::string& path) { separator_for(kind, path); }
 

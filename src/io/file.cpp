@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <system_error>
 #include <utility>
@@ -18,6 +20,7 @@ namespace gunwale::io {
 namespace {
 
 constexpr mode_t kNewFileMode = 0666;  // before the umask
+constexpr std::int64_t kStatBlockBytes = 512;
 constexpr int kPollMilliseconds = 100;
 
 std::string descriptor_path(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
@@ -29,6 +32,11 @@ std::int64_t modified_nanoseconds(const struct stat& facts) {
   const timespec time = facts.st_mtim;
 #endif
   return time.tv_sec % 1'000'000'000 * 1'000'000'000 + time.tv_nsec;
+}
+
+[[noreturn]] void fail_with_errno(std::string_view name, std::string_view action) {
+  const std::string cause = std::generic_category().message(errno);
+  fail(name, fmt::format("cannot {}: {}", action, cause));
 }
 
 bool should_retry() { return errno == EINTR || errno == EAGAIN; }
@@ -69,12 +77,12 @@ File File::standard_output() {
   return {::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "standard output", "write"};
 }
 
-File File::open_to_read(const std::string& path) {
-  return {::open(path.c_str(), O_RDONLY | O_CLOEXEC), path, "open"};
+File File::open_to_read(std::string path) {
+  return {::open(path.c_str(), O_RDONLY | O_CLOEXEC), std::move(path), "open"};
 }
 
-File File::open_to_write(const std::string& path) {
-  return {::open(path.c_str(), O_WRONLY | O_CLOEXEC), path, "write"};
+File File::open_to_write(std::string path) {
+  return {::open(path.c_str(), O_WRONLY | O_CLOEXEC), std::move(path), "write"};
 }
 
 File File::create(const std::string& path, std::string name) {
@@ -94,6 +102,21 @@ std::optional<File> File::create_unnamed([[maybe_unused]] const std::string& dir
   return std::nullopt;
 }
 
+File File::open_locked(const std::string& path, std::string name) {
+  File file(::open(path.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, kNewFileMode),
+            std::move(name), "create");
+  // A file system without locks fails in other ways, and is used without one.
+  const bool held = ::flock(file.descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  // The lock's last holder may have renamed or removed the file since it was opened here.
+  struct stat opened {};
+  struct stat named {};
+  if (held || ::fstat(file.descriptor_, &opened) != 0 || ::stat(path.c_str(), &named) != 0 ||
+      opened.st_ino != named.st_ino) {
+    fail(file.name_, "another run is writing it");
+  }
+  return file;
+}
+
 File File::temporary() {
   const char* directory = std::getenv("TMPDIR");
   if (directory == nullptr || *directory == '\0') {
@@ -108,11 +131,24 @@ File File::temporary() {
 
 bool File::is_writable(const std::string& path) { return ::access(path.c_str(), W_OK) == 0; }
 
+bool File::exists(const char* path) noexcept { return ::access(path, F_OK) == 0; }
+
+void File::discard(const char* path) noexcept { ::unlink(path); }
+
+void File::remove_for_good(const std::string& path) {
+  if (::unlink(path.c_str()) != 0) fail_with_errno(path, "remove it");
+  open_to_read(path.substr(0, path.rfind('/') + 1) + '.').sync();
+}
+
+void File::rename(const std::string& from, const std::string& to, std::string_view name) {
+  if (std::rename(from.c_str(), to.c_str()) != 0) fail_with_errno(name, "replace it");
+}
+
 File::Status File::status() const {
   struct stat facts {};
   if (::fstat(descriptor_, &facts) != 0) fail_to("inspect");
   return {S_ISREG(facts.st_mode) && ::lseek(descriptor_, 0, SEEK_CUR) == 0, facts.st_size,
-          modified_nanoseconds(facts)};
+          modified_nanoseconds(facts), facts.st_blocks * kStatBlockBytes};
 }
 
 void File::require_space(std::int64_t bytes) const {
@@ -169,6 +205,16 @@ void File::write_at(std::int64_t offset, std::string_view bytes) const {
   }
 }
 
+void File::truncate(std::int64_t size) const {
+  if (::ftruncate(descriptor_, size) != 0) fail_to("write");
+}
+
+void File::start_sync() const {
+#ifdef SYNC_FILE_RANGE_WRITE
+  ::sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE);  // `sync` reports any fault
+#endif
+}
+
 void File::sync() const {
   if (::fsync(descriptor_) != 0 && errno != EINVAL) fail_to("write");
 }
@@ -180,10 +226,7 @@ void File::link(const std::string& path) const {
   }
 }
 
-void File::fail_to(std::string_view action) const {
-  const std::string cause = std::generic_category().message(errno);
-  fail(name_, fmt::format("cannot {}: {}", action, cause));
-}
+void File::fail_to(std::string_view action) const { fail_with_errno(name_, action); }
 
 void File::wait_until_ready(short event, const CancelCheck& cancelled) const {
   pollfd watch{descriptor_, event, 0};

@@ -23,21 +23,31 @@ class File {
     bool seekable = false;
     std::int64_t size = 0;
     std::int64_t modified_nanoseconds = 0;
+    /// What it takes on disk, which leaves out holes.
+    std::int64_t stored = 0;
   };
 
   static File standard_input();
   static File standard_output();
-  static File open_to_read(const std::string& path);
+  static File open_to_read(std::string path);
   /// Opens a pipe or a device; creates and truncates nothing.
-  static File open_to_write(const std::string& path);
+  static File open_to_write(std::string path);
   /// Fails if `path` exists. Messages call the file `name`.
   static File create(const std::string& path, std::string name);
   /// A file that vanishes with the process unless it is given to `link`. Nothing where the file
   /// system has no such files.
   static std::optional<File> create_unnamed(const std::string& directory, std::string name);
+  /// Opens or creates a file to write, and fails if another `open_locked` of it is still open.
+  static File open_locked(const std::string& path, std::string name);
   /// An unlinked file in TMPDIR, or else in /var/tmp, which unlike /tmp is rarely held in memory.
   static File temporary();
   static bool is_writable(const std::string& path);
+  static bool exists(const char* path) noexcept;
+  /// For cleaning up: it ignores every fault.
+  static void discard(const char* path) noexcept;
+  /// Removes a file so that no crash brings it back.
+  static void remove_for_good(const std::string& path);
+  static void rename(const std::string& from, const std::string& to, std::string_view name);
 
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
@@ -53,6 +63,9 @@ class File {
   [[nodiscard]] std::size_t read_some_at(std::int64_t offset, std::span<char> into) const;
   void write(std::string_view bytes, const CancelCheck& cancelled) const;
   void write_at(std::int64_t offset, std::string_view bytes) const;
+  void truncate(std::int64_t size) const;
+  /// Has the disk start on what was written, where the system can, and does not wait.
+  void start_sync() const;
   void sync() const;
   void link(const std::string& path) const;
 

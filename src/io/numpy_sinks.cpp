@@ -32,43 +32,34 @@ void for_stored_bytes(const Tensor& values, Take&& take) {
   }
 }
 
-class NpyFile final : public DistanceFile {
+class NpyFile final : public Writer<DistanceFile> {
  public:
-  NpyFile(const std::string& path, const WriteOptions& options)
-      : output_(path, options.cancelled) {}
+  using Writer::Writer;
 
   void begin(const Shape& shape, Dtype dtype) override {
     const std::string header = npy_header(shape, stored_dtype(dtype));
-    start_ = std::ssize(header);
+    header_bytes_ = std::ssize(header);
     item_ = item_size(stored_dtype(dtype));
-    output_.require_space(detail::multiply_sizes(detail::product_of(shape), item_));
-    completion_.begin(detail::product_of(shape));
-    output_.append(header);
+    start(describe_result("array", shape, dtype), detail::product_of(shape), item_);
+    if (!is_resumed()) output_.append(header);
   }
 
   void write(std::int64_t position, const Tensor& values) override {
-    completion_.add(output_, position, values.numel(), sequential());
-    output_.write_at(start_ + position * item_, {});
+    add(position, values.numel(), sequential());
+    output_.write_at(header_bytes_ + position * item_, {});
     for_stored_bytes(values, [&](std::string_view bytes) { output_.append(bytes); });
   }
 
   [[nodiscard]] bool sequential() const override { return output_.sequential(); }
 
-  void commit() override {
-    completion_.require_all(output_);
-    output_.commit();
-  }
-
  private:
-  Output output_;
-  Completion completion_;
-  std::int64_t start_ = 0;
+  std::int64_t header_bytes_ = 0;
   std::int64_t item_ = 0;
 };
 
-class NpzFile final : public NeighborFile {
+class NpzFile final : public Writer<NeighborFile> {
  public:
-  NpzFile(const std::string& path, const WriteOptions& options) : output_(path, options.cancelled) {
+  NpzFile(const std::string& path, const WriteOptions& options) : Writer(path, options) {
     if (output_.sequential())
       fail(path, "a .npz result needs a regular file; use CSV for a stream");
   }
@@ -76,24 +67,28 @@ class NpzFile final : public NeighborFile {
   void begin(std::int64_t queries, std::int64_t k, Dtype dtype) override {
     const Shape shape{queries, k};
     const std::int64_t count = detail::product_of(shape);
-    const std::int64_t bytes =
-        detail::multiply_sizes(count, item_size(stored_dtype(dtype)) + item_size(Dtype::int64));
-    if (bytes > kUnlimited / 2) fail(output_.name(), "the result is larger than any file");
-    output_.require_space(bytes);
-    completion_.begin(count);
+    const std::int64_t bytes_each = item_size(stored_dtype(dtype)) + item_size(Dtype::int64);
+    if (detail::multiply_sizes(count, bytes_each) > kUnlimited / 2) {
+      fail(output_.name(), "the result is larger than any file");
+    }
+    start(describe_result("archive", shape, dtype), count, bytes_each);
     k_ = k;
     add_member("distances.npy", shape, stored_dtype(dtype));
     add_member("indices.npy", shape, Dtype::int64);
   }
 
   void write(std::int64_t first_query, const Tensor& distances, const Tensor& indices) override {
-    completion_.add(output_, first_query * k_, distances.numel(), true);
+    add(first_query * k_, distances.numel(), true);
     for_stored_bytes(distances, [&](std::string_view bytes) { extend_member(0, bytes); });
     for_stored_bytes(indices, [&](std::string_view bytes) { extend_member(1, bytes); });
   }
 
+  void reached(const Checkpoint& checkpoint) override {
+    output_.checkpoint({checkpoint, done_, 0, {entries_[0].crc, entries_[1].crc}});
+  }
+
   void commit() override {
-    completion_.require_all(output_);
+    require_all();
     // The headers hold the checksums, so they are written last.
     for (const ZipEntry& entry : entries_) {
       output_.write_at(entry.header_offset, zip_local_header(entry));
@@ -105,13 +100,16 @@ class NpzFile final : public NeighborFile {
  private:
   void add_member(std::string name, const Shape& shape, Dtype dtype) {
     const std::string header = npy_header(shape, dtype);
-    const ZipEntry& entry = entries_.emplace_back(
+    ZipEntry& entry = entries_.emplace_back(
         ZipEntry{.name = std::move(name),
                  .header_offset = end_,
                  .size = std::ssize(header) + detail::product_of(shape) * item_size(dtype)});
     cursors_.push_back(end_ + std::ssize(zip_local_header(entry)));
     end_ = cursors_.back() + entry.size;
-    extend_member(entries_.size() - 1, header);
+    const std::size_t member = entries_.size() - 1;
+    if (!is_resumed()) return extend_member(member, header);
+    cursors_[member] += std::ssize(header) + done_ * item_size(dtype);
+    entry.crc = static_cast<std::uint32_t>(start_.checksums.at(member));
   }
 
   void extend_member(std::size_t member, std::string_view bytes) {
@@ -120,8 +118,6 @@ class NpzFile final : public NeighborFile {
     entries_[member].crc = extend_crc(entries_[member].crc, bytes);
   }
 
-  Output output_;
-  Completion completion_;
   std::int64_t k_ = 0;
   std::vector<ZipEntry> entries_;
   /// Where each member's next bytes go, and where the last member ends.

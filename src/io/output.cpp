@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <random>
+#include <utility>
 
 #include "gunwale/error.hpp"
 #include "io/bytes.hpp"
@@ -11,6 +13,8 @@ namespace gunwale::io {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::int64_t kBytesBetweenPolls = std::int64_t{4} << 20;
 
 /// A link keeps pointing at the result, even if the file that it names does not exist yet.
 fs::path follow_links(const std::string& name) {
@@ -34,10 +38,13 @@ bool is_stream(const std::string& path) {
   return is_standard_output(path) || fs::is_other(fs::status(path, ignored));
 }
 
-Output::Output(const std::string& path, CancelCheck cancelled, Draft draft)
-    : cancelled_(std::move(cancelled)) {
+Output::Output(const std::string& path, const WriteOptions& options, Draft draft)
+    : cancelled_(options.cancelled) {
   buffer_.reserve(kBufferBytes);
   if (is_stream(path)) {
+    if (options.resume && options.resume->continues) {
+      throw InvalidArgument(path + ": only a regular file can be resumed");
+    }
     file_ = is_standard_output(path) ? File::standard_output() : File::open_to_write(path);
     return;
   }
@@ -48,6 +55,10 @@ Output::Output(const std::string& path, CancelCheck cancelled, Draft draft)
   if (fs::is_directory(existing)) fail(path, "cannot write: it is a directory");
   if (fs::exists(existing) && !File::is_writable(target_)) {
     fail(path, "cannot write: the file is read-only");
+  }
+  if (options.resume) {
+    draft_path_ = saved_.emplace(target_, path, options).draft_path();
+    return;
   }
   const fs::path directory = target_.has_parent_path() ? target_.parent_path() : ".";
   std::random_device random;
@@ -60,12 +71,21 @@ Output::Output(const std::string& path, CancelCheck cancelled, Draft draft)
 }
 
 Output::~Output() {
-  std::error_code ignored;
-  if (draft_has_name_) fs::remove(draft_path_, ignored);
+  if (draft_has_name_) File::discard(draft_path_.c_str());
 }
 
-void Output::require_space(std::int64_t bytes) const {
-  if (!sequential()) file_->require_space(bytes);
+std::optional<WriterState> Output::find_saved(const std::string& result) {
+  const std::optional<WriterState> state = saved_ ? saved_->find(result) : std::nullopt;
+  if (state) offset_ = length_ = state->bytes;
+  return state;
+}
+
+void Output::begin(std::int64_t bytes) {
+  if (sequential()) return;
+  // Before the draft is emptied, so that a job too large for the disk discards no earlier work.
+  file().require_space(bytes - (can_resume() ? 0 : file().status().stored));
+  if (saved_) saved_->begin();
+  copy_permissions();
 }
 
 void Output::write_at(std::int64_t offset, std::string_view bytes) {
@@ -82,21 +102,36 @@ void Output::write_at(std::int64_t offset, std::string_view bytes) {
   }
 }
 
+void Output::checkpoint(WriterState state) {
+  if (!saved_ || !saved_->is_due()) return;
+  flush();
+  state.bytes = length_;
+  saved_->save(state);
+  unsynced_ = 0;
+}
+
 void Output::commit() {
   flush();
   if (sequential()) return;
   // Without the sync, a crash could leave the new name on contents that never reached the disk.
-  file_->sync();
+  file().sync();
   throw_if_cancelled(cancelled_, name());
-  if (!draft_has_name_) file_->link(draft_path_);
-  draft_has_name_ = true;
-  std::error_code error;
-  if (const fs::file_status old = fs::status(target_, error); fs::exists(old)) {
-    fs::permissions(draft_path_, old.permissions(), error);
+  if (!saved_ && !draft_has_name_) {
+    file().link(draft_path_);
+    draft_has_name_ = true;
   }
-  fs::rename(draft_path_, target_, error);
-  if (error) fail(name(), "cannot replace it: " + error.message());
+  copy_permissions();
+  File::rename(draft_path_, target_, name());
   draft_has_name_ = false;
+  if (saved_) saved_->finish();
+}
+
+/// A draft that has a name is no more public than the file that it will replace.
+void Output::copy_permissions() const {
+  std::error_code ignored;
+  if (const fs::file_status old = fs::status(target_, ignored); fs::exists(old)) {
+    fs::permissions(draft_path_, old.permissions(), ignored);
+  }
 }
 
 void Output::flush() {
@@ -105,17 +140,30 @@ void Output::flush() {
 }
 
 void Output::send(std::string_view bytes) {
-  constexpr std::size_t kBytesBetweenPolls = std::size_t{16} << 20;
   while (!bytes.empty()) {
     throw_if_cancelled(cancelled_, name());
     const std::string_view part = bytes.substr(0, kBytesBetweenPolls);
     if (sequential()) {
-      file_->write(part, cancelled_);
+      file().write(part, cancelled_);
     } else {
-      file_->write_at(offset_, part);
+      file().write_at(offset_, part);
+      keep_disk_busy(std::ssize(part));
     }
     offset_ += std::ssize(part);
+    length_ = std::max(length_, offset_);
     bytes.remove_prefix(part.size());
+  }
+}
+
+/// Nothing interrupts a sync, so little may be left for one if stopping is to be prompt.
+void Output::keep_disk_busy(std::int64_t written) {
+  constexpr std::int64_t kMostUnsynced = std::int64_t{64} << 20;
+  const std::int64_t before = std::exchange(unsynced_, unsynced_ + written);
+  if (unsynced_ >= kMostUnsynced) {
+    file().sync();
+    unsynced_ = 0;
+  } else if (unsynced_ / kBytesBetweenPolls != before / kBytesBetweenPolls) {
+    file().start_sync();
   }
 }
 

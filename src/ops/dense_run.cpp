@@ -2,12 +2,16 @@
 
 #include <algorithm>
 
+#include "ops/schedule.hpp"
 #include "plan/tiling.hpp"
 
 namespace gunwale::detail {
 namespace {
 
 bool sends_to_host(const Job& job) { return job.result_device != job.device; }
+
+/// pdist's last row has no later one.
+int64_t result_rows(const Job& job) { return job.op == Op::pdist ? job.rows() - 1 : job.rows(); }
 
 /// The pairs of a tile that the result needs.
 int64_t wanted_pairs(const Job& job, const TilePlace& place) {
@@ -54,22 +58,45 @@ void DenseRun::start() {
   metric_.set_constants(call_, job_.metric, job_.self ? std::vector{x_} : std::vector{x_, y_});
 }
 
+void DenseRun::skip(const Checkpoint& finished) {
+  const int64_t rows = result_rows(job_);
+  require_inside(job_, finished, rows, job_.columns());
+  band_begin_ = finished.rows;
+  band_end_ = finished.rows + finished.band_rows;
+  upcoming_ = {0, band_begin_, finished.band_columns, {}, {}};
+  const int64_t skipped =
+      wanted_pairs(job_, {0, 0, 0, {1, finished.rows, job_.columns()}, {}}) +
+      wanted_pairs(job_, {0, band_begin_, 0, {1, finished.band_rows, finished.band_columns}, {}});
+  call_.expect(product_of(job_.result_shape()) - skipped);
+}
+
 std::optional<TilePlace> DenseRun::next_place() {
   const bool upper = job_.op == Op::pdist;
-  // pdist's last row has no later one.
-  const int64_t rows = upper ? job_.rows() - 1 : job_.rows();
+  const int64_t rows = result_rows(job_);
   TilePlace place = upcoming_;
   if (place.element >= job_.problem.whole.batch) return std::nullopt;
-  if (upper) place.column = std::max(place.column, first_upper_column(place.row, tile_.columns));
+  if (band_begin_ == band_end_) band_end_ = std::min(rows, band_begin_ + tile_.rows);
+  if (upper) place.column = std::max(place.column, first_upper_column(band_begin_, tile_.columns));
   const int64_t along = batch_.run();
   place.size = {std::min(tile_.batch, along - place.element % along),
-                std::min(tile_.rows, rows - place.row),
+                std::min(tile_.rows, band_end_ - place.row),
                 std::min(tile_.columns, job_.columns() - place.column)};
 
-  upcoming_ = {place.element, place.row, place.column + place.size.columns, {}};
-  if (upcoming_.column == job_.columns())
-    upcoming_ = {place.element, place.row + tile_.rows, 0, {}};
-  if (upcoming_.row >= rows) upcoming_ = {place.element + place.size.batch, 0, 0, {}};
+  const int64_t below = place.row + place.size.rows;
+  const int64_t right = place.column + place.size.columns;
+  if (below < band_end_ && (!upper || below + 1 < right)) {
+    upcoming_ = {place.element, below, place.column, {}, {}};
+  } else if (right < job_.columns()) {
+    upcoming_ = {place.element, band_begin_, right, {}, {}};
+    place.completes = {band_begin_, band_end_ - band_begin_, right};
+  } else if (band_end_ < rows) {
+    band_begin_ = band_end_;
+    upcoming_ = {place.element, band_begin_, 0, {}, {}};
+    place.completes = {band_begin_, 0, 0};
+  } else {
+    band_begin_ = band_end_ = 0;
+    upcoming_ = {place.element + place.size.batch, 0, 0, {}, {}};
+  }
   return place;
 }
 

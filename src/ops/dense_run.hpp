@@ -30,6 +30,8 @@ struct TilePlace {
   int64_t row = 0;
   int64_t column = 0;
   TileShape size;
+  /// What is finished once this tile and all before it are, if a Checkpoint can say that.
+  std::optional<Checkpoint> completes;
 };
 
 struct StagedTile {
@@ -45,6 +47,8 @@ class DenseRun {
 
   /// Fixes the metric's constants. What can still be wrong with the arguments is found here.
   void start();
+  /// Leaves out what `finished` covers of a matrix. It must come before the first tile.
+  void skip(const Checkpoint& finished);
   /// Computes all of the result.
   void fill();
   /// For a job that does not write in place. In pdist's tiles, pairs with column <= row are unset.
@@ -73,6 +77,10 @@ class DenseRun {
   FittedMetric metric_;
   DenseBuffers buffers_;
   TilePlace upcoming_;
+  /// The rows that are being crossed from left to right. They are one tile high, unless an earlier
+  /// call with taller tiles began them.
+  int64_t band_begin_ = 0;
+  int64_t band_end_ = 0;
   std::optional<RowStack> fitted_to_;
   std::optional<Pending> ahead_;
   std::size_t launched_ = 0;

@@ -51,11 +51,13 @@ void to_sink(Op op, const Rows& x, const Rows& y, TileSink& sink, const Distance
     Tensor none;
     const auto run = start_run(call, job, x, y, none);
     sink.begin(job.result_shape(), job.result_dtype);
+    if (run) run->skip(sink.resumes_from());
     while (const auto tile = run ? run->next() : std::nullopt) {
       for_each_run(job, *tile, [&](int64_t position, const Tensor& values) {
         sink.write(position, values);
         call.poll();
       });
+      if (tile->place.completes) sink.reached(*tile->place.completes);
     }
     call.finish();
   });

@@ -11,7 +11,7 @@ namespace {
 void search_nearest(Call& call, const Job& job, SearchRun& run, const Neighbors& result,
                     NeighborSink* sink) {
   SearchBuffers& buffers = run.buffers();
-  run.for_each_queries([&](int64_t first, int64_t count) {
+  const auto search = [&](int64_t first, int64_t count) {
     run.for_each_base(first, count,
                       [&](const SearchTile& tile) { buffers.worker->offer_nearest(call, tile); });
     const auto part = [&](const Tensor& whole) { return whole.slice(0, first, first + count); };
@@ -30,7 +30,8 @@ void search_nearest(Call& call, const Job& job, SearchRun& run, const Neighbors&
       part(result.distances).copy_from(distances);
       part(result.indices).copy_from(indices);
     }
-  });
+  };
+  run.for_each_queries(search, sink);
 }
 
 /// Puts one target for each query in the first row of the tallies, and zeros in the other two.

@@ -129,19 +129,34 @@ Limits limits_on_pairs(const Job& job, int64_t pairs) {
   return limits;
 }
 
-void to_arrays(Call& call, const Job& job, SearchRun& run, double radius, RadiusNeighbors& result) {
-  RadiusSearch search(call, job, run, radius);
-  const Tensor host_offsets = job.result_device.is_cpu() ? result.offsets : run.buffers().offsets;
+void to_arrays(Call& call, const Job& job, const SearchInputs& inputs,
+               std::unique_ptr<SearchRun> run, double radius, RadiusNeighbors& result) {
+  const Tensor host_offsets = job.result_device.is_cpu() ? result.offsets : run->buffers().offsets;
   auto* offsets = host_offsets.data<int64_t>();
   offsets[0] = 0;
-  run.for_each_queries(
-      [&](int64_t first, int64_t count) { search.count_pairs(first, count, offsets + first); });
+  run->for_each_queries([&](int64_t first, int64_t count) {
+    RadiusSearch(call, job, *run, radius).count_pairs(first, count, offsets + first);
+  });
   const int64_t pairs = offsets[job.rows()];
-  require_pairs_fit(job, 0, job.rows(), offsets, limits_on_pairs(job, pairs));
-  result.indices = call.allocate({pairs}, Dtype::int64, job.result_device);
-  result.distances = call.allocate({pairs}, job.result_dtype, job.result_device);
+  const auto allocate_pairs = [&] {
+    require_pairs_fit(job, 0, job.rows(), offsets, limits_on_pairs(job, pairs));
+    result.indices = call.allocate({pairs}, Dtype::int64, job.result_device);
+    result.distances = call.allocate({pairs}, job.result_dtype, job.result_device);
+  };
+  try {
+    allocate_pairs();
+  } catch (const OutOfMemory& error) {
+    if (error.limit() != Limit::available) throw;
+    // The pairs take the room of the scratch, and the second pass is planned for what is left.
+    run.reset();
+    result.indices = {};
+    allocate_pairs();
+    run = allocate_search(call, job, inputs, [] {});
+    run->start(2);
+  }
   if (!job.result_device.is_cpu()) result.offsets.copy_from(host_offsets, call.context());
 
+  RadiusSearch search(call, job, *run, radius);
   int64_t written = 0;
   const PairWriter append = [&](int64_t, const Tensor&, const Tensor& indices,
                                 const Tensor& distances) {
@@ -149,7 +164,7 @@ void to_arrays(Call& call, const Job& job, SearchRun& run, double radius, Radius
     result.indices.slice(0, begin, written).copy_from(indices);
     result.distances.slice(0, begin, written).copy_from(distances);
   };
-  run.for_each_queries([&](int64_t first, int64_t count) {
+  run->for_each_queries([&](int64_t first, int64_t count) {
     if (job.writes_in_place()) {
       search.write_pairs(first, count, offsets + first, 0, result.indices, result.distances);
     } else {
@@ -162,14 +177,15 @@ void to_sink(Call& call, const Job& job, SearchRun& run, double radius, PairSink
   RadiusSearch search(call, job, run, radius);
   auto* offsets = run.buffers().offsets.data<int64_t>();
   offsets[0] = 0;
-  run.for_each_queries([&](int64_t first, int64_t count) {
+  const auto stream = [&](int64_t first, int64_t count) {
     search.count_pairs(first, count, offsets);
     require_pairs_fit(job, first, count, offsets, {});
     search.stream_pairs(first, count, offsets, [&](int64_t query, const auto&... arrays) {
       sink.write(query, arrays...);
     });
     offsets[0] = offsets[count];
-  });
+  };
+  run.for_each_queries(stream, &sink);
 }
 
 }  // namespace
@@ -182,7 +198,7 @@ RadiusNeighbors run_radius(const Job& job, const SearchInputs& inputs, double ra
   Call call(job.name(), job.device, job.context);
   return call.run([&] {
     RadiusNeighbors result;
-    const auto run = allocate_search(call, job, inputs, [&] {
+    auto run = allocate_search(call, job, inputs, [&] {
       result.offsets = call.allocate(job.result_shape(), Dtype::int64, job.result_device);
     });
     if (run) run->start(2);
@@ -190,7 +206,7 @@ RadiusNeighbors run_radius(const Job& job, const SearchInputs& inputs, double ra
       sink->begin(job.result_dtype);
       if (run) to_sink(call, job, *run, radius, *sink);
     } else if (run) {
-      to_arrays(call, job, *run, radius, result);
+      to_arrays(call, job, inputs, std::move(run), radius, result);
     } else {
       stream_on(job.result_device, call.context()).device_queue()->clear(result.offsets);
       result.indices = call.allocate({0}, Dtype::int64, job.result_device);

@@ -24,12 +24,22 @@ bool is_large(const Job& job, const Footprint& scratch) {
          (!job.writes_in_place() && result > kAskAboveBytes);
 }
 
-Schedule schedule_within(const Job& job, bool count_free, const IndexedBase* indexed) {
+/// A search is saved after each tile of queries, and a CPU would otherwise take them all at once.
+/// This many are a fraction of a second's work, or else the fewest, `steps` to a thread, that keep
+/// the threads efficient.
+int64_t queries_between_checkpoints(const Job& job, int64_t row_step, int64_t steps) {
+  constexpr int64_t kWorkOfAThread = int64_t{1} << 32;
+  const int64_t brief = kWorkOfAThread / multiply_sizes(job.columns(), add_sizes(job.features, 32));
+  return std::max(steps, brief / row_step) * row_step * threads_for(job.context);
+}
+
+Schedule schedule_within(const Job& job, bool count_free, const IndexedBase* indexed,
+                         int64_t most_scratch = kUnlimited) {
   Limits limits = job.context.limits;
   if (count_free) {
     limits.available = std::min(limits.available, available_memory(job.device, job.context));
   }
-  Schedule schedule{{}, {}, limits, count_free};
+  Schedule schedule{{}, {}, 0, limits, count_free};
   Limits& result_limits = schedule.result_limits;
   if (job.result_device != job.device) {
     result_limits.available = count_free ? available_memory(job.result_device, {}) : kUnlimited;
@@ -60,6 +70,15 @@ Schedule schedule_within(const Job& job, bool count_free, const IndexedBase* ind
         std::min(tiling.preference.max_pairs, bytes / item_size(job.result_dtype));
   }
 
+  const bool saves_queries =
+      job.problem.search && job.delivery == Delivery::sink && job.device.is_cpu();
+  const auto cut_queries = [&](int64_t rows, int64_t steps) {
+    if (!saves_queries) return rows;
+    return std::min(rows, queries_between_checkpoints(job, tiling.preference.row_step, steps));
+  };
+  // A base that does not fit is read again for each tile of queries, which takes taller tiles.
+  tiling.whole.rows = cut_queries(tiling.whole.rows, 64);
+
   const Footprint least = tiling.cost(tiling.smallest());
   if (limit_passed(least, limits) != Limit::none) {
     refuse_scratch(job.name(), job.device, least, limits, "scratch for the smallest tile");
@@ -71,7 +90,11 @@ Schedule schedule_within(const Job& job, bool count_free, const IndexedBase* ind
       limits.available -= result.bytes(job.rows());
     }
   }
+  limits.available = std::min(limits.available, most_scratch);
   schedule.tile = choose_tile(tiling, limits).value_or(tiling.smallest());
+  if (schedule.tile.columns == job.columns())
+    schedule.tile.rows = cut_queries(schedule.tile.rows, 16);
+  schedule.least_scratch = least.device_bytes;
   schedule.scratch = tiling.cost(schedule.tile);
   return schedule;
 }
@@ -121,14 +144,28 @@ Schedule make_schedule(const Job& job, FreeMemory free_memory, const IndexedBase
 
 void allocate_scheduled(const Job& job, const IndexedBase* indexed,
                         const std::function<void(const Schedule&)>& allocate) {
-  for (const FreeMemory free_memory : {FreeMemory::if_large, FreeMemory::counted}) {
-    const Schedule schedule = make_schedule(job, free_memory, indexed);
+  Schedule schedule = make_schedule(job, FreeMemory::if_large, indexed);
+  for (bool first = true;; first = false) {
     require_result_fits(job, schedule);
+    const int64_t spare = schedule.scratch.device_bytes - schedule.least_scratch;
     try {
       return allocate(schedule);
     } catch (const OutOfMemory&) {
-      if (free_memory == FreeMemory::counted) throw;
+      if (!first && spare <= 0) throw;
     }
+    schedule = schedule_within(job, true, indexed,
+                               first ? kUnlimited : schedule.least_scratch + spare / 2);
+  }
+}
+
+void require_inside(const Job& job, const Checkpoint& checkpoint, int64_t rows, int64_t columns) {
+  const auto [finished, band_rows, band_columns] = checkpoint;
+  if (std::min({finished, band_rows, band_columns}) < 0 || finished >= rows ||
+      band_rows > rows - finished || band_columns >= columns ||
+      (band_rows == 0) != (band_columns == 0)) {
+    fail(job.name(),
+         "cannot resume after {} rows and {} x {} more: this call has no such checkpoint", finished,
+         band_rows, band_columns);
   }
 }
 

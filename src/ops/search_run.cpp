@@ -43,6 +43,7 @@ SearchRun::SearchRun(Call& call, const Job& job, TileShape tile, const SearchInp
 
 void SearchRun::start(int64_t passes) {
   skipped_ = buffers_.exclusions.load(call_, job_, inputs_.exclude);
+  passes_ = passes;
   call_.expect(multiply_sizes(job_.problem.whole.pairs(), passes));
   call_.poll();
   if (!metric_) return;
@@ -52,9 +53,20 @@ void SearchRun::start(int64_t passes) {
   metric_->fit(call_, base_);
 }
 
-void SearchRun::for_each_queries(const std::function<void(int64_t, int64_t)>& visit) const {
-  for (int64_t first = 0; first < job_.rows(); first += tile_.rows) {
-    visit(first, std::min(tile_.rows, job_.rows() - first));
+void SearchRun::for_each_queries(const std::function<void(int64_t, int64_t)>& visit,
+                                 Sink* sink) const {
+  int64_t first = 0;
+  if (sink != nullptr) {
+    const Checkpoint finished = sink->resumes_from();
+    require_inside(job_, finished, job_.rows(), 1);
+    first = finished.rows;
+    call_.expect(product_of(Shape{job_.rows() - first, job_.columns(), passes_}));
+  }
+  while (first < job_.rows()) {
+    const int64_t count = std::min(tile_.rows, job_.rows() - first);
+    visit(first, count);
+    first += count;
+    if (sink != nullptr && first < job_.rows()) sink->reached({first, 0, 0});
   }
 }
 

@@ -46,8 +46,10 @@ class SearchRun {
 
   [[nodiscard]] SearchBuffers& buffers() { return buffers_; }
 
-  /// Calls `visit(first, count)` for each tile of queries.
-  void for_each_queries(const std::function<void(int64_t, int64_t)>& visit) const;
+  /// Calls `visit(first, count)` for each tile of queries. With a sink, it starts where the sink
+  /// resumes from, and tells it of each tile that is finished.
+  void for_each_queries(const std::function<void(int64_t, int64_t)>& visit,
+                        Sink* sink = nullptr) const;
   /// Calls `visit` for these queries against each tile of the base, in order.
   void for_each_base(int64_t first, int64_t count,
                      const std::function<void(const SearchTile&)>& visit,
@@ -68,6 +70,7 @@ class SearchRun {
   std::unique_ptr<FittedMetric> metric_;
   SearchBuffers buffers_;
   SkippedPairs skipped_;
+  int64_t passes_ = 1;
 };
 
 /// Allocates a run, or none if there is nothing to compute, after `allocate_result` has succeeded.

@@ -49,7 +49,8 @@ def running(gunwale, save_random):
 
 def assert_old_result_stands():
     assert Path("out.npz").read_text() == "old"
-    assert sorted(os.listdir()) == ["long.npy", "out.npz"]
+    saved = ["out.npz.gunwale-partial", "out.npz.gunwale-resume"]
+    assert sorted(os.listdir()) in (["long.npy", "out.npz"], ["long.npy", "out.npz", *saved])
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

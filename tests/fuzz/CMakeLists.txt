@@ -19,6 +19,7 @@ set(parsers
   array_choice.cpp
   bytes.cpp
   csv/columns.cpp
+  csv/doubts.cpp
   csv/layout.cpp
   csv/numbers.cpp
   csv/reader.cpp
@@ -27,6 +28,7 @@ set(parsers
   file.cpp
   npy.cpp
   npz.cpp
+  resume_record.cpp
   safetensors.cpp
   stored_array.cpp
   text.cpp

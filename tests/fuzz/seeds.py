@@ -48,6 +48,21 @@ def npz():
     yield saved(np.savez, b=ROWS, a=ROWS)
 
 
+def resume():
+    fields = [
+        "seconds",
+        "rows",
+        "band_rows",
+        "band_columns",
+        "values",
+        "bytes",
+        "first_crc",
+        "second_crc",
+    ]
+    numbers = "".join(f"{field} {number}\n" for number, field in enumerate(fields))
+    yield f"gunwale-resume 1\njob op knn\njob k 10\nmaker Gunwale 0.1.0\n{numbers}".encode()
+
+
 def safetensors_files():
     for dtype in ["?", "u1", "u2", "i4", "u8", "f2", "f4", "f8"]:
         yield safetensors.numpy.save({"a": ROWS.astype(dtype)})
@@ -59,7 +74,14 @@ def vecs():
         yield b"".join(np.int32(2).tobytes() + row.astype(dtype).tobytes() for row in ROWS)
 
 
-SEEDS = {"csv": csv, "npy": npy, "npz": npz, "safetensors": safetensors_files, "vecs": vecs}
+SEEDS = {
+    "csv": csv,
+    "npy": npy,
+    "npz": npz,
+    "resume": resume,
+    "safetensors": safetensors_files,
+    "vecs": vecs,
+}
 
 if __name__ == "__main__":
     parser, folder = sys.argv[1:]

@@ -9,6 +9,8 @@
 
 #include "io/formats.hpp"
 #include "io/npy.hpp"
+#include "io/resume_record.hpp"
+#include "io/zip.hpp"
 
 namespace gunwale::io {
 namespace {
@@ -74,6 +76,19 @@ void fuzz_npz(unsigned choice, std::string_view content) {
   read_all(read_npz(given(content), array_name(choice)));
 }
 
+/// Half of the inputs get the checksum that a fuzzer cannot guess.
+void fuzz_resume(unsigned choice, std::string_view content) {
+  std::string text(content);
+  if (choice % 2 == 0) text += "crc " + std::to_string(extend_crc(0, content)) + '\n';
+  const std::string written = format_resume_record(read_resume_record(*given(text)));
+  try {
+    require(format_resume_record(read_resume_record(*given(written))) == written,
+            "a record changed");
+  } catch (const IoError&) {
+    require(false, "a record that was written cannot be read");
+  }
+}
+
 void fuzz_safetensors(unsigned choice, std::string_view content) {
   read_all(read_safetensors(given(content), array_name(choice)));
 }
@@ -85,10 +100,11 @@ void fuzz_vecs(unsigned choice, std::string_view content) {
 
 using Target = void (*)(unsigned choice, std::string_view content);
 
-constexpr std::array<std::pair<std::string_view, Target>, 5> kTargets{{
+constexpr std::array<std::pair<std::string_view, Target>, 6> kTargets{{
     {"--parser=csv", fuzz_csv},
     {"--parser=npy", fuzz_npy},
     {"--parser=npz", fuzz_npz},
+    {"--parser=resume", fuzz_resume},
     {"--parser=safetensors", fuzz_safetensors},
     {"--parser=vecs", fuzz_vecs},
 }};

@@ -155,6 +155,44 @@ TEST_F(Csv, OptionsSettleTheRest) {
   expect_table("id,a,b\n7,1.5,-2\n8,3,4000.25\n", {}, {.columns = {"2-"}});
 }
 
+TEST_F(Csv, AFirstRowThatMayBeAHeaderGetsANote) {
+  const std::string below = "0.5,0.25,3\n0.75,0.5,1\n0.25,0.5,2\n0.5,0.75,2\n";
+  for (const char* first :
+       {"1,2,3\n", "400.5,410.5,420.5\n", "2024,2019,2014\n", "\"1\",\"0\",\"2\"\n"}) {
+    EXPECT_EQ(open(first + below)->rows(), 5);
+    EXPECT_NE(notes_.find("line 1 is read as data"), std::string::npos) << first;
+    for (const bool header : {false, true}) {
+      EXPECT_EQ(open(first + below, {.header = header})->rows(), header ? 4 : 5);
+      EXPECT_EQ(notes_, "") << first;
+    }
+  }
+  open("sample,10,20,50\nx,0.5,1,2\ny,3,4.5,1\n");
+  EXPECT_NE(notes_.find("pass --header"), std::string::npos);
+  for (const std::string& plain :
+       {"0,0,0\n" + below, "0.1,0.2,0.3\n" + below, "1,2\n3,4\n5,6\n"s}) {
+    open(plain);
+    EXPECT_EQ(notes_, "") << plain;
+  }
+}
+
+TEST_F(Csv, AColumnThatMayBeAnIdGetsANote) {
+  const auto expect_advice = [&](const std::string& text, const Strings& columns,
+                                 const std::string& advice) {
+    const std::int64_t features = open(text)->features();
+    EXPECT_NE(notes_.find(advice), std::string::npos) << text << notes_;
+    EXPECT_LT(open(text, {.columns = columns})->features(), features);
+    EXPECT_EQ(notes_, "") << text;
+  };
+  expect_advice("Id,a,b\n7,1,2\n", {"2-3"}, R"(column 1 ("Id") is read as a feature)");
+  expect_advice("n,a,user_id,b,itemId\nx,1,7,2,9\n", {"2", "4"}, "--columns 2,4 leaves them out");
+  expect_advice("1,0.5,2\n2,0.25,1\n3,0.75,5\n", {"2-3"}, "--columns 2-3 leaves it out");
+  expect_advice("case,a\n104,.5\n230,.2\n231,.7\n400,.1\n977,.3\n", {"2"}, "looks like an ID");
+  for (const char* plain : {"acid,GRID\n1,2\n", "0,0\n1,1\n2,4\n", "x,y\n3,.5\n1,.2\n2,.7\n"}) {
+    open(plain);
+    EXPECT_EQ(notes_, "") << plain;
+  }
+}
+
 TEST_F(Csv, OneRowOrOneColumn) {
   EXPECT_EQ(open("1,2,3")->features(), 3);
   EXPECT_EQ(read_all(*open("height\n1.5\n2\n")), (Values{1.5, 2}));

@@ -58,8 +58,10 @@ testing::AssertionResult throws(const std::string& part, Work&& work) {
 
 class FileTest : public testing::Test {
  protected:
-  void SetUp() override {
-    std::string pattern = std::filesystem::temp_directory_path() / "gunwale-test-XXXXXX";
+  void SetUp() override { make_folder(std::filesystem::temp_directory_path()); }
+
+  void make_folder(const std::filesystem::path& parent) {
+    std::string pattern = parent / "gunwale-test-XXXXXX";
     ASSERT_NE(::mkdtemp(pattern.data()), nullptr);
     folder_ = pattern;
   }

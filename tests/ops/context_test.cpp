@@ -54,6 +54,37 @@ class TestAllocator : public Allocator {
   int allowed_;
 };
 
+/// A device that reports room, most of which another program takes after `requests` of ours.
+class ShrinkingAllocator : public Allocator {
+ public:
+  ShrinkingAllocator(int requests, std::int64_t room) : requests_(requests), room_(room) {}
+
+  std::shared_ptr<void> allocate(std::int64_t bytes, const Stream& stream) override {
+    std::erase_if(blocks_, [](const auto& block) { return block.first.expired(); });
+    std::int64_t held = bytes;
+    for (const auto& block : blocks_) held += block.second;
+    if (served >= requests_ && held > room_) {
+      ++refused;
+      return nullptr;
+    }
+    ++served;
+    peak = std::max(peak, held);
+    std::shared_ptr<void> block = memory_.allocate(bytes, stream);
+    blocks_.emplace_back(block, bytes);
+    return block;
+  }
+
+  int served = 0;
+  int refused = 0;
+  std::int64_t peak = 0;
+
+ private:
+  int requests_;
+  std::int64_t room_;
+  TestAllocator memory_{-1};
+  std::vector<std::pair<std::weak_ptr<void>, std::int64_t>> blocks_;
+};
+
 SUITE_ON_EVERY_DEVICE(Contexts);
 
 TEST_P(Contexts, ProgressRisesToItsTotalOnTheCallingThread) {
@@ -202,6 +233,80 @@ TEST_P(Contexts, AnAllocatorMayRunOutAtAnyRequest) {
     }
   });
   EXPECT_TRUE(cdist_is_right(p));
+}
+
+TEST_P(Contexts, ACallPlansAgainWhenMemoryShrinks) {
+  const Problem p = problem({{}, 40, 900, 200});
+  const Tensor targets = random_targets(p, 1);
+  const double radius = radius_holding(0.02, p);
+  const auto survives = [&](const std::string& op, const auto& call) {
+    begin_variant(op);
+    DistanceOptions options = p.options;
+    const auto roomy = std::make_shared<ShrinkingAllocator>(0, kUnlimited);
+    options.context.allocator = roomy;
+    const auto expected = call(options);
+    // The last request of a radius search comes between its two passes.
+    for (const int requests : {0, roomy->served / 2, roomy->served - 1}) {
+      const auto shrinking = std::make_shared<ShrinkingAllocator>(requests, roomy->peak / 2);
+      options.context.allocator = shrinking;
+      EXPECT_TRUE(same_bits(call(options), expected)) << requests;
+      EXPECT_GT(shrinking->refused, 0) << requests;
+    }
+  };
+  survives("cdist", [&](const auto& options) { return cdist(p.x, p.y, options); });
+  survives("pdist", [&](const auto& options) { return pdist(p.y.slice(0, 0, 200), options); });
+  survives("knn", [&](const auto& options) { return knn(p.x, p.y, 5, options); });
+  survives("rank", [&](const auto& options) { return rank(p.x, p.y, targets, options); });
+  survives("radius_neighbors",
+           [&](const auto& options) { return radius_neighbors(p.x, p.y, radius, options); });
+}
+
+TEST_P(Contexts, EightThreadsMixGoodAndBadCalls) {
+  const Problem p = problem({{}, 100, 300, 20});
+  const Tensor distances = cdist(p.x, p.y, p.options);
+  const Neighbors nearest = knn(p.x, p.y, 3, p.options);
+  const Index index(p.y, p.options);
+  const Tensor host_rows = p.y.to(Device::cpu());
+  const Stream shared(device());
+  Stream::default_for(device()).synchronize();
+  const std::int64_t held = memory_stats(device()).current_bytes;
+
+  const auto make_bad_call = [&](int kind, DistanceOptions bad) {
+    if (kind == 0) {
+      EXPECT_ERROR(InvalidArgument, "features", cdist(p.x, p.y.slice(1, 0, 5), bad));
+      EXPECT_ERROR(InvalidArgument, "knn", index.knn(p.x, 301, {.context = bad.context}));
+    } else if (kind == 1) {
+      EXPECT_ERROR(OutOfRange, "target",
+                   rank(p.x, p.y, put(filled(300, {100}, Dtype::int64)), bad));
+    } else if (kind == 2) {
+      bad.context.allocator = std::make_shared<TestAllocator>(3);
+      EXPECT_ERROR(OutOfMemory, "", pdist(p.y, bad));
+    } else if (kind == 3) {
+      bad.context.cancelled = [] { return true; };
+      EXPECT_ERROR(Cancelled, "", radius_neighbors(p.x, p.y, 1, bad));
+    } else {
+      const auto failing = source_of(host_rows, [] { throw IoError("the file is gone"); });
+      EXPECT_ERROR(IoError, "gone", knn(p.x, failing, 3, bad));
+    }
+  };
+  const auto work = [&](int thread) {
+    DistanceOptions own = p.options;
+    const Stream stream = thread % 2 == 0 ? shared : Stream(device());
+    own.context.stream = stream;
+    for (int round = 0; round < 10; ++round) {
+      make_bad_call((thread + round) % 5, own);
+      const Tensor all = cdist(p.x, p.y, own);
+      const Neighbors found = index.knn(p.x, 3, {.context = own.context});
+      stream.synchronize();
+      EXPECT_TRUE(same_bits(all, distances));
+      EXPECT_TRUE(same_bits(found, nearest));
+    }
+  };
+  {
+    std::vector<std::jthread> threads(8);
+    for (int thread = 0; thread < 8; ++thread) threads[thread] = std::jthread(work, thread);
+  }
+  EXPECT_EQ(memory_stats(device()).current_bytes, held);
 }
 
 TEST_P(Contexts, ThreadsCallAtOnceOnTheirOwnStreamsOrOne) {

@@ -8,6 +8,7 @@
 #include <map>
 #include <set>
 
+#include "io/csv/doubts.hpp"
 #include "io/csv/sample.hpp"
 
 namespace gunwale::io::csv {
@@ -51,6 +52,7 @@ class LayoutDetector {
     for (std::string& name : layout_.names) name = to_utf8(name);
     choose_columns();
     note_skipped_lines();
+    note_doubts();
     return std::move(layout_);
   }
 
@@ -220,9 +222,6 @@ class LayoutDetector {
       }
     }
     if (text_column) refuse_text_column(*text_column);
-    if (!layout_.labelled && (first_name == "id" || first_name == "index")) {
-      note(fmt::format("{} is read as a feature; --columns 2- leaves it out", layout_.describe(0)));
-    }
   }
 
   [[noreturn]] void refuse_text_column(std::size_t column) const {
@@ -243,6 +242,17 @@ class LayoutDetector {
       note(fmt::format("skipped line {}{} above the data", rows_[i].line,
                        others > 0 ? fmt::format(" and {} more", others) : ""));
       return;
+    }
+  }
+
+  /// An option that settles a doubt silences it.
+  void note_doubts() const {
+    const auto data = std::span(rows_).subspan(first_);
+    if (layout_.names.empty() && !options_.header) {
+      if (const auto doubt = doubt_first_row(data, layout_)) note(*doubt);
+    }
+    if (options_.columns.empty()) {
+      if (const auto doubt = doubt_id_columns(data, layout_)) note(*doubt);
     }
   }
 

@@ -13,23 +13,16 @@ using csv::Floats;
 constexpr std::int64_t kMinCellBytes = 2;
 
 template <class Interface>
-class Table : public Interface {
+class Table : public Writer<Interface> {
  public:
   Table(const std::string& path, char separator, const WriteOptions& options)
-      : output_(path, options.cancelled),
-        cells_(output_, separator),
+      : Writer<Interface>(path, options),
+        cells_(this->output_, separator),
         queries_(options.queries),
         base_(options.base) {}
 
-  void commit() override {
-    completion_.require_all(output_);
-    output_.commit();
-  }
-
  protected:
-  Output output_;
   csv::CellWriter cells_;
-  Completion completion_;
   std::shared_ptr<InputFile> queries_;
   std::shared_ptr<InputFile> base_;
 };
@@ -39,12 +32,12 @@ class DistanceTable final : public Table<DistanceFile> {
  public:
   using Table::Table;
 
-  void begin(const Shape& shape, Dtype /*dtype*/) override {
-    output_.require_space(detail::multiply_sizes(detail::product_of(shape), kMinCellBytes));
-    completion_.begin(detail::product_of(shape));
+  void begin(const Shape& shape, Dtype dtype) override {
+    start(describe_result("table", shape, dtype), detail::product_of(shape), kMinCellBytes);
     labelled_ = (queries_ && queries_->has_labels()) || (base_ && base_->has_labels());
     condensed_ = shape.size() != 2;
     columns_ = condensed_ ? 1 : shape[1];
+    if (is_resumed()) return skip_finished();
     if (!labelled_) return;
     if (condensed_) {
       cells_.header({"first", "second", "distance"});
@@ -57,7 +50,7 @@ class DistanceTable final : public Table<DistanceFile> {
 
   void write(std::int64_t position, const Tensor& values) override {
     const std::int64_t count = values.numel();
-    completion_.add(output_, position, count, true);
+    add(position, count, true);
     const Floats distances(values);
     for (std::int64_t i = 0; i < count; ++i) {
       if (column_ == 0 && labelled_) name_line();
@@ -72,6 +65,21 @@ class DistanceTable final : public Table<DistanceFile> {
   [[nodiscard]] bool sequential() const override { return true; }
 
  private:
+  void skip_finished() {
+    if (done_ == 0) return;
+    column_ = done_ % columns_;
+    if (column_ > 0) cells_.continue_line();
+    if (!condensed_) {
+      row_ = detail::ceil_div(done_, columns_);
+    } else if (labelled_) {
+      const std::int64_t rows = base_->rows();
+      row_ = detail::largest_passing(0, rows - 2, [&](std::int64_t row) {
+        return detail::condensed_origin(rows, row) + row + 1 < done_;
+      });
+      partner_ = done_ - 1 - detail::condensed_origin(rows, row_);
+    }
+  }
+
   void name_line() {
     if (!condensed_) {
       cells_.row_name(queries_.get(), row_++);
@@ -95,16 +103,16 @@ class NeighborTable final : public Table<NeighborFile> {
  public:
   using Table::Table;
 
-  void begin(std::int64_t queries, std::int64_t k, Dtype /*dtype*/) override {
-    output_.require_space(detail::product_of(Shape{queries, k, 4 * kMinCellBytes}));
-    completion_.begin(detail::product_of(Shape{queries, k}));
+  void begin(std::int64_t queries, std::int64_t k, Dtype dtype) override {
+    const Shape shape{queries, k};
+    start(describe_result("neighbors", shape, dtype), detail::product_of(shape), 4 * kMinCellBytes);
     k_ = k;
-    cells_.header({"query", "rank", "neighbor", "distance"});
+    if (!is_resumed()) cells_.header({"query", "rank", "neighbor", "distance"});
   }
 
   void write(std::int64_t first_query, const Tensor& distances, const Tensor& indices) override {
     const std::int64_t count = distances.numel();
-    completion_.add(output_, first_query * k_, count, true);
+    add(first_query * k_, count, true);
     const Floats values(distances);
     const std::int64_t* neighbors = indices.data<std::int64_t>();
     for (std::int64_t i = 0; i < count; ++i) {
@@ -124,9 +132,9 @@ class PairTable final : public Table<PairFile> {
  public:
   using Table::Table;
 
-  void begin(Dtype /*dtype*/) override {
-    completion_.begin(0);  // any number of pairs is a whole result
-    cells_.header({"query", "neighbor", "distance"});
+  void begin(Dtype dtype) override {
+    start("pairs of " + to_string(dtype), 0, 0);  // any number of pairs is a whole result
+    if (!is_resumed()) cells_.header({"query", "neighbor", "distance"});
   }
 
   void write(std::int64_t first_query, const Tensor& offsets, const Tensor& indices,

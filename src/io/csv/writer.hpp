@@ -29,6 +29,8 @@ class CellWriter {
   /// The row's label if `file` is there and has labels, or else its number.
   void row_name(InputFile* file, std::int64_t row);
   void end_line();
+  /// The output ends in the middle of a line.
+  void continue_line() { inside_line_ = true; }
   void header(std::initializer_list<std::string_view> names);
 
  private:

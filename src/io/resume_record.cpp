@@ -1,0 +1,101 @@
+#include "io/resume_record.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+
+#include "io/text.hpp"
+#include "io/zip.hpp"
+
+namespace gunwale::io {
+namespace {
+
+constexpr std::string_view kFormat = "gunwale-resume";
+constexpr std::int64_t kVersion = 1;
+constexpr std::int64_t kMaxBytes = std::int64_t{64} << 10;
+
+/// Takes the text before the first `separator` off the front of `rest`.
+std::string_view take_until(std::string_view& rest, char separator) {
+  const std::string_view taken = rest.substr(0, rest.find(separator));
+  rest.remove_prefix(std::min(taken.size() + 1, rest.size()));
+  return taken;
+}
+
+class RecordParser {
+ public:
+  explicit RecordParser(Bytes& bytes)
+      : name_(bytes.name()), text_(bytes.start(kMaxBytes)), rest_(text_) {}
+
+  ResumeRecord parse() {
+    if (const std::int64_t version = number(kFormat); version != kVersion) {
+      fail(name_, fmt::format("the record is of version {}, and this release reads version {}",
+                              version, kVersion));
+    }
+    ResumeRecord record;
+    while (rest_.starts_with("job ")) {
+      std::string_view setting = field("job");
+      const std::string name(take_until(setting, ' '));
+      record.job[name] = setting;
+    }
+    record.maker = field("maker");
+    record.seconds = number("seconds");
+    record.state = {{number("rows"), number("band_rows"), number("band_columns")},
+                    number("values"),
+                    number("bytes"),
+                    {checksum("first_crc"), checksum("second_crc")}};
+    const std::string_view summed(text_.data(), text_.size() - rest_.size());
+    if (checksum("crc") != extend_crc(0, summed) || !rest_.empty()) refuse("its checksum is wrong");
+    return record;
+  }
+
+ private:
+  std::string_view field(std::string_view name) {
+    std::string_view line = take_until(rest_, '\n');
+    if (take_until(line, ' ') != name) refuse(fmt::format("the line {} is missing", excerpt(name)));
+    return line;
+  }
+
+  std::int64_t number(std::string_view name,
+                      std::int64_t most = std::numeric_limits<std::int64_t>::max()) {
+    const std::string_view text = field(name);
+    std::int64_t value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc{} || end != text.data() + text.size() || value < 0 || value > most) {
+      refuse(fmt::format("{} cannot be {}", name, excerpt(text)));
+    }
+    return value;
+  }
+
+  std::int64_t checksum(std::string_view name) {
+    return number(name, std::numeric_limits<std::uint32_t>::max());
+  }
+
+  [[noreturn]] void refuse(std::string_view cause) const {
+    fail(name_, fmt::format("the record is damaged: {}; delete it to start again", cause));
+  }
+
+  std::string name_;
+  std::string text_;
+  std::string_view rest_;
+};
+
+}  // namespace
+
+std::string format_resume_record(const ResumeRecord& record) {
+  std::string text = fmt::format("{} {}\n", kFormat, kVersion);
+  for (const auto& [name, value] : record.job) text += fmt::format("job {} {}\n", name, value);
+  const WriterState& state = record.state;
+  text += fmt::format(
+      "maker {}\nseconds {}\nrows {}\nband_rows {}\nband_columns {}\nvalues {}\nbytes {}\n"
+      "first_crc {}\nsecond_crc {}\n",
+      record.maker, record.seconds, state.checkpoint.rows, state.checkpoint.band_rows,
+      state.checkpoint.band_columns, state.values, state.bytes, state.checksums[0],
+      state.checksums[1]);
+  return text + fmt::format("crc {}\n", extend_crc(0, text));
+}
+
+ResumeRecord read_resume_record(Bytes& bytes) { return RecordParser(bytes).parse(); }
+
+}  // namespace gunwale::io
