@@ -48,7 +48,7 @@ struct LossTotals {
   double denominator;
   double class_weight;
   double loss;
-  /// The first row whose target is out of range, or kUnlimited, and that target.
+  /// The first row whose target is out of range, or -1, and that target.
   int64_t bad_row;
   int64_t bad_target;
   /// Sums over groups of rows, added in a fixed order so that a call repeats to the bit.

@@ -6,7 +6,11 @@ target_sources(gunwale PRIVATE
   fit.cu
   gradient.cu
   kernels.cpp
+  library.cpp
   load.cu
+  loss.cu
+  loss_rows.cu
+  matrix.cpp
   nearest.cu
   pack.cu
   product_distances.cu
@@ -15,7 +19,7 @@ target_sources(gunwale PRIVATE
   squareform.cu
   tally.cu
   worker.cpp)
-target_link_libraries(gunwale PRIVATE CUDA::cudart_static)
+target_link_libraries(gunwale PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 # As on the host, fused multiply-adds are written out.
 target_compile_options(gunwale PRIVATE
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")

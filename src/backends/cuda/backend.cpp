@@ -3,6 +3,8 @@
 #include "backends/cuda/copies.hpp"
 #include "backends/cuda/gradient.hpp"
 #include "backends/cuda/kernels.hpp"
+#include "backends/cuda/loss.hpp"
+#include "backends/cuda/matrix.hpp"
 #include "backends/cuda/runtime.hpp"
 #include "core/fail.hpp"
 
@@ -98,6 +100,8 @@ class CudaQueue final : public DeviceQueue, public std::enable_shared_from_this<
     check(cudaStreamSynchronize(stream_), "waiting for the device");
   }
 
+  void throw_deferred() override { throw_deferred_target(*this); }
+
  private:
   void* try_allocate(int64_t bytes) {
     void* block = nullptr;
@@ -179,6 +183,8 @@ class CudaBackend final : public Backend {
   }
 
   const GradientKernels& gradient_kernels() override { return cuda::gradient_kernels(); }
+  const LossKernels& loss_kernels() override { return cuda::loss_kernels(); }
+  const MatrixKernels& matrix_kernels() override { return cuda::matrix_kernels(); }
 
   void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
     cuda::expand_condensed(Launcher(call), matrix, condensed);
