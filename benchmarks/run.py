@@ -25,6 +25,7 @@ def main() -> int:
     print(f"Gunwale {gunwale.__version__}, PyTorch {torch.__version__}")
     rows = []
     if any(pattern[0] in "C*" for pattern in patterns):
+        import cluster
         import cpu
         import host_memory
 
@@ -32,6 +33,7 @@ def main() -> int:
         bench = Bench(patterns)
         cpu.run(bench)
         host_memory.run(bench)
+        cluster.run(bench)
         rows += bench.rows
     if len(devices) == 1 or not torch.cuda.is_available():
         print("\nThe G rows are skipped: they need a GPU that both Gunwale and PyTorch can use.")

@@ -5,7 +5,7 @@
 array([[ 5., 10.]])
 
 The modules `gunwale.torch`, `gunwale.sklearn`, `gunwale.pykeen` and `gunwale.max_mem` stand in
-for parts of other libraries, and are imported on first use.
+for parts of other libraries, and `gunwale.dask` runs on a cluster. Each is imported on first use.
 """
 
 import importlib
@@ -103,6 +103,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("max_mem", "pykeen", "sklearn", "torch"):
+    if name in ("dask", "max_mem", "pykeen", "sklearn", "torch"):
         return importlib.import_module(f"gunwale.{name}")
     raise AttributeError(f"module 'gunwale' has no attribute {name!r}")

@@ -1,0 +1,90 @@
+"""Checks a call before any task exists, and fixes what all of its blocks must agree on."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from gunwale import _distance, _options
+from gunwale._arrays import Array
+from gunwale._call import ALL_KEYWORDS
+from gunwale._errors import InvalidArgument, Unsupported
+from gunwale.dask import _statistics
+
+# The machine that builds the graph may lack the workers' devices, and their limits are not its own.
+_WORKER_KEYWORDS = ("device", "memory", "limits", "threads")
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What a block's call needs. It depends on no row outside its two blocks but through these.
+
+    Attributes:
+        x: Blocks of whole rows.
+        y: The same. It is `x` itself in a search with no base.
+        metric: The metric between those rows.
+        dtype: That of the distances.
+        variances: None, or `V`, which may be delayed.
+        options: The other keywords.
+    """
+
+    x: Array
+    y: Array
+    metric: str
+    dtype: np.dtype[Any]
+    variances: Any
+    options: dict[str, Any]
+
+
+def describe(op: str, x: Array, y: Array | None, metric: str, given: Mapping[str, Any]) -> Job:
+    for name in given:
+        if name not in ALL_KEYWORDS - {"progress"}:
+            raise TypeError(f"{op}() got an unexpected keyword argument {name!r}")
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in options.keys() & {"w", "V", "VI"}:
+        options[name] = np.asarray(options[name])
+    metric = _options.metric_name(op, metric)
+    names = ("x", "y") if op == "cdist" else ("queries", "base")
+    inputs = [_rows(op, names[0], x), *([] if y is None else [_rows(op, names[1], y)])]
+    dtype = _result_dtype(inputs[0], inputs[-1], metric, options)
+
+    options.setdefault("device", "auto")
+    variances = options.pop("V", None)
+    if not any(rows.size for rows in inputs):
+        pass
+    elif metric == "mahalanobis":
+        inputs, metric = _statistics.whitened(op, inputs, options.pop("VI", None)), "euclidean"
+    elif metric == "seuclidean" and variances is None:
+        inputs, variances = _statistics.with_variances(inputs)
+    return Job(inputs[0], inputs[-1], metric, dtype, variances, options)
+
+
+def _rows(op: str, name: str, value: Array) -> Array:
+    if value is None:
+        raise InvalidArgument(f"{op}: {name} must be an array, got None")
+    rows = da.asanyarray(value)
+    if type(rows._meta) not in (np.ndarray, np.memmap):
+        raise Unsupported(
+            f"{op}: the blocks of {name} must be NumPy arrays, got {type(rows._meta).__name__}"
+        )
+    if rows.ndim != 2:
+        raise InvalidArgument(
+            f"{op}: {name} must have 2 axes (rows x features), got shape {rows.shape}"
+        )
+    if np.isnan(rows.shape).any():
+        raise InvalidArgument(
+            f"{op}: the sizes of the blocks of {name} are unknown; call compute_chunk_sizes on it"
+        )
+    sizes = tuple(size for size in rows.chunks[0] if size) or (0,)
+    return rows.rechunk((sizes, -1))
+
+
+def _result_dtype(x: Array, y: Array, metric: str, options: Mapping[str, Any]) -> np.dtype[Any]:
+    """Runs the call on a row at most, which also raises what one process would for its options."""
+    count = 1 if "VI" in options else 0
+    samples = [np.zeros((count, rows.shape[1]), rows.dtype) for rows in (x, y)]
+    local = {name: value for name, value in options.items() if name not in _WORKER_KEYWORDS}
+    dtype: np.dtype[Any] = _distance.cdist(samples[0], samples[1], metric, **local).dtype
+    return dtype

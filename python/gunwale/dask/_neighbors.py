@@ -1,0 +1,162 @@
+"""Searches each pair of blocks, and merges the candidates in a tree.
+
+A candidate keeps the float64 value that one process ranks by, so merging loses no order.
+"""
+
+from functools import partial
+from typing import Any, Unpack
+
+import dask.array as da
+import numpy as np
+
+from gunwale import _plan, _scalars
+from gunwale._arrays import Array
+from gunwale._errors import InvalidArgument
+from gunwale._index import Index
+from gunwale._neighbors import Neighbors
+from gunwale._numpy_arrays import NDArray
+from gunwale._options import Options
+from gunwale.dask._job import describe
+
+_CANDIDATE = np.dtype([("distance", np.float64), ("index", np.int64)])
+# Fills the places that a block of fewer than k rows leaves, and sorts after every row.
+_NOBODY = np.array((np.nan, np.iinfo(np.int64).max), _CANDIDATE)
+
+
+def knn(
+    queries: Array,
+    base: Array | None,
+    k: int,
+    *,
+    metric: str = "euclidean",
+    split_every: int = 8,
+    **options: Unpack[Options],
+) -> Neighbors:
+    """The `k` rows of `base` closest to each query, in the order of `gunwale.knn`.
+
+    Args:
+        queries: [m, d] rows: a Dask array, or anything that `dask.array.asarray` takes.
+        base: [n, d] rows, or None to search each query's other rows.
+        k: How many to find, up to the number of rows.
+        metric: One of `gunwale.METRICS`.
+        split_every: How many lists of candidates one task merges.
+        **options: As for `gunwale.dask.cdist`.
+
+    Returns:
+        Lazy distances and indices. Compute or store both at once, or the search runs twice.
+
+    >>> import dask
+    >>> dask.compute(*gunwale.dask.knn(np.array([[2.0]]), np.array([[0.0], [3.0], [7.0]]), k=2))
+    (array([[1., 2.]]), array([[1, 0]]))
+    """
+    job = describe("knn", queries, base, metric, options)
+    k = _scalars.integer("knn", "k", k)
+    _plan.plan("knn", job.x.shape, None if base is None else job.y.shape, k=k, limits={})
+    if _scalars.integer("knn", "split_every", split_every) < 2:
+        raise InvalidArgument(f"knn: split_every must be 2 or more, got {split_every}")
+    if k == 0 or len(job.x) == 0:
+        shape, chunks = (len(job.x), k), (job.x.chunks[0], (k,))
+        return Neighbors(*(da.zeros(shape, dtype=t, chunks=chunks) for t in (job.dtype, np.int64)))
+
+    # An index ranks in the precision that it is built with, and gives the values in any type.
+    rounds_rows = job.dtype != np.float64 and not any(map(_is_wide, (job.x, job.y)))
+    options_of_index = {**job.options, "dtype": np.float32 if rounds_rows else np.float64}
+    search = partial(
+        _search_block, k=k, skips_self=base is None, metric=job.metric, options=options_of_index
+    )
+    meta = np.empty((0, 0), _CANDIDATE)
+    candidates = da.blockwise(
+        *(search, "ij"),
+        *(job.x, "if", _first_rows(job.x), "i"),
+        *(_as_complex_as(job.y, job.x), "jf", _first_rows(job.y), "j"),
+        *(job.variances, None),
+        concatenate=True,
+        align_arrays=False,
+        adjust_chunks={"i": job.x.chunks[0], "j": k},
+        token="gunwale-search",
+        meta=meta,
+    )
+    merge = partial(_merge, k=k, largest_first=job.metric == "inner_product")
+    best = da.reduction(
+        candidates,
+        chunk=_unchanged,
+        combine=merge,
+        aggregate=merge,
+        axis=1,
+        keepdims=True,
+        output_size=k,
+        split_every=split_every,
+        name="gunwale-merge",
+        dtype=_CANDIDATE,
+        meta=meta,
+    )
+    return Neighbors(
+        best.map_blocks(_rounded, job.dtype, meta=np.empty((0, 0), job.dtype)),
+        best.map_blocks(_indices, meta=np.empty((0, 0), np.int64)),
+    )
+
+
+def _is_wide(rows: Array) -> bool:
+    """Whether these rows are computed in float64."""
+    narrowest = {"i": 4, "u": 4, "c": 16}.get(rows.dtype.kind, 8)
+    return bool(rows.dtype.itemsize >= narrowest)
+
+
+def _as_complex_as(base: Array, queries: Array) -> Array:
+    """An index of real rows refuses complex queries."""
+    if queries.dtype.kind != "c" or base.dtype.kind == "c":
+        return base
+    return base.astype(np.complex128 if _is_wide(base) else np.complex64)
+
+
+def _first_rows(rows: Array) -> Array:
+    """A block for each block of `rows`, which holds the number of its first row."""
+    return da.from_array(np.cumsum([0, *rows.chunks[0][:-1]]), chunks=1)
+
+
+def _search_block(
+    queries: NDArray,
+    first_query: NDArray,
+    base: NDArray,
+    first_row: NDArray,
+    variances: NDArray | None,
+    *,
+    k: int,
+    skips_self: bool,
+    metric: str,
+    options: Any,
+) -> NDArray:
+    count, available, exclude = len(queries), len(base), None
+    if skips_self and first_query[0] == first_row[0]:
+        available, exclude = available - 1, (np.arange(count + 1), np.arange(count))
+    found = min(k, available)
+    limits = {name: options.get(name) for name in ("memory", "limits", "threads")}
+    index = Index(base, metric, V=variances, **options)
+    distances, indices = index.knn(queries, found, exclude, dtype=np.float64, **limits)
+    candidates = np.full((count, k), _NOBODY)
+    candidates["distance"][:, :found] = distances
+    candidates["index"][:, :found] = indices + first_row[0]
+    return candidates
+
+
+def _unchanged(candidates: NDArray, axis: object, keepdims: bool) -> NDArray:
+    return candidates
+
+
+def _merge(
+    candidates: NDArray, axis: object, keepdims: bool, *, k: int, largest_first: bool
+) -> NDArray:
+    """NumPy sorts NaN last and the two zeros as equal, as the kernels do."""
+    keys = -candidates["distance"] if largest_first else candidates["distance"]
+    order = np.lexsort((candidates["index"], keys), axis=1)
+    return np.take_along_axis(candidates, order[:, :k], axis=1)
+
+
+def _rounded(best: NDArray, dtype: np.dtype[Any]) -> NDArray:
+    """Half results are the float32 result rounded once."""
+    with np.errstate(over="ignore"):
+        return best["distance"].astype(dtype if dtype.itemsize == 8 else np.float32).astype(dtype)
+
+
+def _indices(best: NDArray) -> NDArray:
+    return np.ascontiguousarray(best["index"])
