@@ -4,6 +4,7 @@ target_sources(gunwale PRIVATE
   device.cpp
   dtype.cpp
   fail.cpp
+  host_memory.cpp
   layout.cpp
   limits.cpp
   loss_kernels.cpp

@@ -1,6 +1,5 @@
 #include "core/platform.hpp"
 
-#include <sys/mman.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sched.h>
@@ -107,18 +106,6 @@ int64_t available_host_memory() {
       {free_kib ? *free_kib * kKiB : total_host_memory(),
        cgroup_headroom({"", "memory.max", "memory.current", ""}),
        cgroup_headroom({"memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"})});
-}
-
-std::shared_ptr<void> allocate_host(int64_t bytes) {
-  // Huge pages cut the faults on a fresh result, which otherwise cost as much as computing it.
-  constexpr int64_t kHugePage = 2 * kMiB;
-  const bool huge = bytes >= 2 * kHugePage;
-  void* block = nullptr;
-  if (posix_memalign(&block, huge ? kHugePage : 64, bytes) != 0) return nullptr;
-#ifdef MADV_HUGEPAGE
-  if (huge) madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
-  return {block, [](void* held) { std::free(held); }};
 }
 
 int64_t process_id() { return getpid(); }

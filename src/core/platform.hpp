@@ -1,7 +1,6 @@
-// All that the core asks of the operating system.
+// What the core asks of the operating system about this machine.
 #pragma once
 
-#include <memory>
 #include <string>
 
 #include "core/arithmetic.hpp"
@@ -15,8 +14,6 @@ int64_t total_host_memory();
 /// Bytes that can be touched without the process being killed: an overcommitted allocation
 /// succeeds, so this is checked first.
 int64_t available_host_memory();
-/// Aligned to 64 bytes; null when there is no room.
-std::shared_ptr<void> allocate_host(int64_t bytes);
 /// Changes in the child of a fork.
 int64_t process_id();
 

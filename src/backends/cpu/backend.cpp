@@ -9,6 +9,7 @@
 #include "backends/cpu/loss.hpp"
 #include "backends/cpu/matrix.hpp"
 #include "backends/cpu/squareform.hpp"
+#include "core/host_memory.hpp"
 #include "core/platform.hpp"
 
 namespace gunwale::detail::cpu {
@@ -50,7 +51,7 @@ class CpuBackend final : public Backend {
     return free - std::min(free / 8, 256 * kMiB);
   }
 
-  void release_cached_memory(int /*index*/) override {}
+  void release_cached_memory(int /*index*/) override { release_kept_host_memory(); }
 
   std::shared_ptr<void> allocate_staging(int /*index*/, int64_t bytes) override {
     return allocate_host(bytes);

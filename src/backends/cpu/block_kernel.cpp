@@ -139,17 +139,17 @@ class DirectKernel final : public KernelBase<P> {
     sum_block<F>(block, this->spec_.width, Parameters<V>::from(this->constants_, block.scale));
   }
 
-  int finish_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks,
+  int finish_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks, P* to,
                  std::uint16_t* open) const override {
     const auto parameters = Parameters<V>::from(this->constants_, block.scale);
-    P* first = block.sums + row * block.pitch;
+    const P* first = block.sums + row * block.pitch;
     int count = 0;
     for (int64_t j = 0; j < block.columns; j += V::kCount) {
       const Sums<V> sums{V::load(first + j),
                          F::kSums == 2 ? V::load(first + block.plane + j) : V(0)};
       const auto trusted =
           is_trusted<F>(sums, V(marks.x_mark) + V::load(marks.y_marks + j), parameters);
-      choose(trusted, F::finish(sums, parameters), V(static_cast<P>(kNaN))).store(first + j);
+      choose(trusted, F::finish(sums, parameters), V(static_cast<P>(kNaN))).store(to + j);
       count = list_columns(bits_of(trusted) ^ Base::kAllLanes, j, block.columns, open, count);
     }
     return count;
@@ -157,8 +157,8 @@ class DirectKernel final : public KernelBase<P> {
 
   int screen_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks, P low, P high,
                  std::uint16_t* open, int64_t& closer) const override {
-    finish_row(block, row, marks, open);
     P* values = block.sums + row * block.pitch;
+    finish_row(block, row, marks, values, open);
     const V margin(this->direct_margin_);
     return Base::screen(values, block.columns, low, high, open, closer, [&](int64_t j) HWY_ATTR {
       const V value = V::load(values + j);
@@ -195,21 +195,21 @@ class MatrixKernel final : public KernelBase<P> {
     sum_block<Products>(block, this->spec_.width, Parameters<V>::from(this->constants_, 1));
   }
 
-  int finish_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks,
+  int finish_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks, P* to,
                  std::uint16_t* open) const override {
     const BlockSpec& spec = this->spec_;
     const bool root = spec.recipe.root;
     const V share(static_cast<P>(spec.matrix_error / spec.matrix_tolerance));
     const V unscale(static_cast<P>(1 / block.scale));
     const V unscale_again(static_cast<P>(1 / block.scale / spec.recipe.divisor));
-    P* values = block.sums + row * block.pitch;
+    const P* values = block.sums + row * block.pitch;
     const RowMarks<P> lengths = marks;
     const int64_t columns = block.columns;
     int count = 0;
     for (int64_t j = 0; j < columns; j += V::kCount) {
       const Estimate square = estimate(values, lengths, j, share);
       const V value = root ? square_root(square.key) : square.key * unscale_again;
-      (value * unscale).store(values + j);
+      (value * unscale).store(to + j);
       const unsigned accurate = bits_of(square.margin <= square.key);
       count = list_columns(accurate ^ Base::kAllLanes, j, columns, open, count);
     }

@@ -65,9 +65,9 @@ class BlockKernel {
 
   virtual void accumulate(const Block<P>& block) const = 0;
 
-  /// Replaces a row's first sums with distances. Lists the columns that need the exact path in
-  /// `open`, and returns how many.
-  virtual int finish_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks,
+  /// Writes a row's distances to `to` in whole vectors, perhaps over its first sums. Lists the
+  /// columns that need the exact path in `open`, and returns how many.
+  virtual int finish_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks, P* to,
                          std::uint16_t* open) const = 0;
 
   /// Replaces a row's first sums with lower bounds on the keys, as scaled squares in the matrix

@@ -62,19 +62,23 @@ class Worker final : public TileWorker {
       Run to = origin;
       to.data = static_cast<std::byte*>(origin.data) + offset * item;
       if (origin.stride == 1) {
-        // The result's lines arrive while the row is finished, so that storing it does not wait.
-        const int64_t bytes = (line.block.columns - skipped) * item;
-        for (int64_t at = 0; at < bytes; at += 64)
-          __builtin_prefetch(static_cast<std::byte*>(to.data) + at, 1);
+        // The next row's lines arrive while this one is finished, so that storing it does not wait.
+        const int64_t ahead = condensed ? 0 : strides[1] * item;
+        for (int64_t at = 0; at < (line.block.columns - skipped) * item; at += 64) {
+          const auto address = reinterpret_cast<std::uintptr_t>(to.data) + ahead + at;
+          __builtin_prefetch(reinterpret_cast<const void*>(address), 1);
+        }
       }
-      P* values = line.values();
+      const bool in_place = origin.stride == 1 && origin.dtype == dtype_of<P> && skipped == 0 &&
+                            line.block.columns % kColumnGroup == 0;
+      P* values = in_place ? static_cast<P*>(to.data) : line.values();
       const int open =
-          fitted_.kernel->finish_row(line.block, line.row_in_block, line.marks, line.open);
+          fitted_.kernel->finish_row(line.block, line.row_in_block, line.marks, values, line.open);
       for (int i = 0; i < open; ++i) {
         values[line.open[i]] = static_cast<P>(
             walk_.exact(own(x), own(y), line.element, line.row, line.first_column + line.open[i]));
       }
-      fitted_.kernel->store_row(values + skipped, line.block.columns - skipped, to);
+      if (!in_place) fitted_.kernel->store_row(values + skipped, line.block.columns - skipped, to);
     });
   }
 
