@@ -130,9 +130,12 @@ class Parser {
   void add_plan() {
     CLI::App& plan =
         add_command("plan", "What a command will cost, from shapes or files", Action::plan);
-    plan.add_option("OP", result_.op, "The command")
+    plan.add_option("OP", result_.op, "The command, or a loss")
         ->required()
-        ->check(CLI::IsMember({"cdist", "pdist", "knn", "radius"}));
+        ->check(CLI::IsMember({"cdist", "pdist", "knn", "radius", "cross_entropy",
+                               "cross_entropy_backward", "linear_cross_entropy",
+                               "linear_cross_entropy_backward",
+                               "linear_cross_entropy_with_gradients"}));
     add_input(plan, "X", "A file, or a shape such as 100000x100 (of --dtype, or float32)")
         ->required();
     add_input(plan, "Y", "A file or a shape");

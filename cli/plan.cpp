@@ -8,6 +8,7 @@
 
 #include "budget.hpp"
 #include "commands.hpp"
+#include "gunwale/loss.hpp"
 #include "inputs.hpp"
 #include "report.hpp"
 
@@ -72,21 +73,30 @@ Plan plan_command(std::string_view op, const PlanRequest& request, const Distanc
   return result;
 }
 
-/// The same call on arrays that are already on the device; nothing if no tile of it fits.
-std::optional<Plan> plan_one_array(std::string_view op, PlanRequest request,
-                                   const DistanceOptions& options) {
+PlanRequest on_arrays(PlanRequest request, Device device) {
   request.delivery = Delivery::array;
   const auto place = [&](Operand& operand) {
     operand.streamed = false;
-    operand.device = *options.device;
+    operand.device = device;
   };
   place(request.x);
   if (request.y) place(*request.y);
+  return request;
+}
+
+/// The same call on arrays that are already on the device; nothing if no tile of it fits.
+std::optional<Plan> plan_one_array(std::string_view op, const PlanRequest& request,
+                                   const DistanceOptions& options) {
   try {
-    return plan(op, request, options);
+    return plan(op, on_arrays(request, *options.device), options);
   } catch (const OutOfMemory&) {
     return std::nullopt;
   }
+}
+
+/// A loss is a library call alone, with no command that streams it.
+bool is_loss(const Arguments& arguments) {
+  return arguments.op.find("cross_entropy") != std::string::npos;
 }
 
 struct Report {
@@ -126,22 +136,27 @@ std::string describe_size(std::int64_t bytes) {
 std::string as_text(const Arguments& arguments, const PlanRequest& request, const Report& report) {
   const Plan& run = report.streamed;
   const Plan& whole = report.whole;
-  std::string text =
-      fmt::format("{} of {}{}, {}, on {}\n", arguments.op, describe(request.x),
-                  request.y ? " by " + describe(*request.y) : "",
-                  to_string(arguments.options.metric), to_string(*arguments.options.device));
+  const bool loss = is_loss(arguments);
+  std::string text = fmt::format("{} of {}{}{}, on {}\n", arguments.op, describe(request.x),
+                                 request.y ? " by " + describe(*request.y) : "",
+                                 loss ? "" : ", " + to_string(arguments.options.metric),
+                                 to_string(*arguments.options.device));
   const auto add = [&](std::string_view name, const std::string& value) {
     text += fmt::format("  {:<15}{}\n", name, value);
   };
   const bool has_pairs = arguments.op == "radius";
   add("output", has_pairs ? "depends on the data" : describe_size(run.output_bytes));
-  text += "This command, streaming to a file\n";
-  add("peak memory", format_bytes(run.peak_bytes));
+  if (loss) {
+    add("scratch", format_bytes(run.scratch_bytes));
+  } else {
+    text += "This command, streaming to a file\n";
+    add("peak memory", format_bytes(run.peak_bytes));
+  }
   if (run.host_scratch_bytes > 0) add("host memory", format_bytes(run.host_scratch_bytes));
   add("tiles", fmt::format("{} of up to {} x {}", with_separators(run.tiles),
                            with_separators(run.tile_rows), with_separators(run.tile_columns)));
   if (has_pairs) return text;
-  text += "A library call that returns one array\n";
+  if (!loss) text += "A library call that returns one array\n";
   add("fits", whole.fits ? "yes" : "no");
   if (report.array_peak_bytes != kUnlimited)
     add("peak memory", format_bytes(report.array_peak_bytes));
@@ -151,11 +166,8 @@ std::string as_text(const Arguments& arguments, const PlanRequest& request, cons
   return text;
 }
 
-}  // namespace
-
-void run_plan(const Arguments& arguments) {
+Report distance_report(const Arguments& arguments, const PlanRequest& request) {
   const std::string op = arguments.op == "radius" ? "radius_neighbors" : arguments.op;
-  const PlanRequest request = describe_inputs(arguments);
   Report report;
   report.streamed = report.whole = plan_command(op, request, arguments.options);
   if (const std::optional<Plan> whole = plan_one_array(op, request, arguments.options)) {
@@ -164,6 +176,21 @@ void run_plan(const Arguments& arguments) {
   } else {
     report.whole.fits = false;
   }
+  return report;
+}
+
+Report loss_report(const Arguments& arguments, const PlanRequest& request) {
+  const DistanceOptions& options = arguments.options;
+  const Plan cost = plan_loss(arguments.op, on_arrays(request, *options.device),
+                              {.memory = options.memory, .context = options.context});
+  return {cost, cost, cost.peak_bytes};
+}
+
+}  // namespace
+
+void run_plan(const Arguments& arguments) {
+  const PlanRequest request = describe_inputs(arguments);
+  const Report report = (is_loss(arguments) ? loss_report : distance_report)(arguments, request);
   if (arguments.json) {
     print_json(as_json(arguments, report));
   } else {

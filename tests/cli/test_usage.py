@@ -94,6 +94,15 @@ def test_plan_keeps_to_the_budget(gunwale):
     assert plan["peak_bytes"] <= 64 << 20
 
 
+def test_plan_covers_the_losses(gunwale):
+    flags = ("--dtype", "bfloat16", "--limits", "mps")
+    assert "85,899 rows" in gunwale("plan", "cross_entropy_backward", "85901x50000", *flags).stdout
+    linear = ("plan", "linear_cross_entropy", "8192x4096", "128256x4096", "--memory", "32MiB")
+    plan = json.loads(gunwale(*linear, *flags, "--json").stdout)
+    assert 16 << 20 < plan["scratch_bytes"] <= 32 << 20
+    assert plan["output_bytes"] == 2 + 8192 * 8
+
+
 def test_plan_takes_files_and_shapes_alike(gunwale, save_random):
     save_random("x.npy", 50, 3)
     Path("x.csv").write_text("1,2,3\n" * 50)
