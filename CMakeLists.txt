@@ -19,6 +19,7 @@ include(cmake/Dependencies.cmake)
 
 add_subdirectory(src)
 if(GUNWALE_BUILD_CLI)
+  add_subdirectory(src/parity)
   add_subdirectory(cli)
 endif()
 if(GUNWALE_BUILD_PYTHON)

@@ -6,12 +6,13 @@ add_executable(gunwale_cli
   devices.cpp
   inputs.cpp
   main.cpp
+  parity.cpp
   plan.cpp
   progress.cpp
   report.cpp
   signals.cpp)
 target_link_libraries(gunwale_cli PRIVATE
-  gunwale::gunwale CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+  gunwale::gunwale gunwale_parity CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
 set_target_properties(gunwale_cli PROPERTIES
   OUTPUT_NAME gunwale
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -72,6 +72,7 @@ class Parser {
     add_plan();
     CLI::App& devices = add_command("devices", "The CPU and the GPUs", Action::devices);
     devices.add_flag("--json", result_.json, "Print JSON");
+    add_parity();
   }
 
   Arguments parse(int argc, const char* const* argv) {
@@ -85,9 +86,10 @@ class Parser {
       throw UsageError(error.what());
     }
     if (result_.action == Action::print) {
-      throw UsageError("a command is required: cdist, pdist, knn, radius, plan or devices");
+      throw UsageError("a command is required: cdist, pdist, knn, radius, plan, devices or parity");
     }
-    if (result_.action != Action::devices) settle();
+    if (result_.action == Action::compute || result_.action == Action::plan) settle();
+    if (result_.action == Action::parity) settle_parity(argv[0]);
     return std::move(result_);
   }
 
@@ -144,6 +146,66 @@ class Parser {
         [this](const auto& text) { result_.output = text; });
     plan.add_flag("--json", result_.json, "Print JSON");
     add_shared_options(plan);
+  }
+
+  void add_parity() {
+    CLI::App& command = add_command("parity", "Check every op, dtype and device against references",
+                                    Action::parity);
+    command.footer("Exit status: 0 clean, 1 not clean, 2 wrong usage.");
+    ParityArguments& parity = result_.parity;
+    parity::Settings& settings = parity.settings;
+    const auto text = [&](const char* name, const char* value_name, const char* help, auto& into) {
+      return add(command, name, value_name, help, [&into](const std::string& value) {
+        if (value.empty()) throw InvalidArgument("needs a value");
+        into = value;
+      });
+    };
+    const auto list = [&](const char* name, const char* value_name, const char* help,
+                          const Setter& set) {
+      return add(command, name, value_name, help, set)->trigger_on_parse();
+    };
+    CLI::Option* device =
+        list("--device", "D", "cpu or cuda[:N]; by default every device",
+             [&](const auto& name) { settings.devices.push_back(parse_device(name)); });
+    list("--op", "GLOB", "Only these ops, as 'linalg.*' or cdist:cosine",
+         [&](const auto& pattern) { settings.ops.push_back(pattern); });
+    list("--dtype", "T", "Only this dtype",
+         [&](const auto& name) { settings.dtypes.push_back(parse_dtype(name)); });
+    list("--case", "GLOB", "Only cases of this name. These four may be repeated",
+         [&](const auto& pattern) { settings.cases.push_back(pattern); });
+    command.add_flag("--large", settings.large, "Add sizes around 2^15, 2^16, 2^31 and 2^32");
+    add(command, "--timeout", "SECONDS", "For one case (default 30)", [&](const auto& value) {
+      settings.timeout =
+          parse_number<double>(value, "a number above 0", [](double s) { return s > 0; });
+      settings.rerun_flags = {"--timeout", value};
+    });
+    add(command, "--jobs", "N", "Workers; by default one for each core, up to 4",
+        [&](const auto& value) { settings.jobs = parse_count<int>(value); });
+    command.add_flag("--json", result_.json, "Print JSON");
+    text("--junit", "FILE", "Write JUnit XML", parity.junit);
+    text("--html", "FILE", "Write one self-contained page", parity.html);
+    text("--expectations", "FILE", "Known failures; by default parity-expectations.json",
+         parity.expectations);
+    command.add_flag("--update-expectations", parity.update_expectations,
+                     "Rewrite that file to match this run");
+    CLI::Option* torch = text("--torch", "DEVICE", "Check PyTorch's ops on its device instead",
+                              settings.torch_device)
+                             ->excludes(device);
+    list("--import", "MODULE", "Load an out-of-tree PyTorch device",
+         [&](const auto& name) { settings.imports.push_back(name); });
+    command.add_flag("--against-torch", settings.against_torch, "Compare with PyTorch's CPU too")
+        ->excludes(torch);
+    text("--python", "FILE", "The interpreter that has gunwale[torch]", settings.python);
+    command.add_flag("--support", parity.support_page, "Print the op table as Markdown");
+    text("--worker", "D", "", parity.worker)->group("");
+  }
+
+  void settle_parity(const char* program) {
+    parity::Settings& settings = result_.parity.settings;
+    settings.program = program;
+    if (!settings.imports.empty() && settings.torch_device.empty()) {
+      throw UsageError("--import goes with --torch");
+    }
   }
 
   CLI::Option* add_input(CLI::App& command, const std::string& name,

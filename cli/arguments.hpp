@@ -9,6 +9,7 @@
 
 #include "gunwale/io.hpp"
 #include "gunwale/options.hpp"
+#include "parity.hpp"
 
 namespace gunwale::cli {
 
@@ -18,7 +19,7 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Action : std::uint8_t { print, compute, plan, devices };
+enum class Action : std::uint8_t { print, compute, plan, devices, parity };
 
 struct Arguments {
   Action action = Action::print;
@@ -38,6 +39,7 @@ struct Arguments {
   bool resume = false;
   bool quiet = false;
   bool json = false;
+  ParityArguments parity;
 };
 
 Arguments parse_arguments(int argc, const char* const* argv);

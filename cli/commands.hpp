@@ -15,5 +15,6 @@ class Unfinished : public std::runtime_error {
 void run_compute(const Arguments& arguments);
 void run_plan(const Arguments& arguments);
 void run_devices(const Arguments& arguments);
+void run_parity(const Arguments& arguments);
 
 }  // namespace gunwale::cli

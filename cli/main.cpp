@@ -23,6 +23,8 @@ void run(const Arguments& arguments) {
       return run_plan(arguments);
     case Action::devices:
       return run_devices(arguments);
+    case Action::parity:
+      return run_parity(arguments);
   }
 }
 

@@ -59,3 +59,6 @@ endforeach()
 gunwale_add_tests(gunwale_large_tests large/large_test.cpp large/loss_test.cpp)
 
 add_subdirectory(io)
+if(GUNWALE_BUILD_CLI)
+  add_subdirectory(parity)
+endif()

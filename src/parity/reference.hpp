@@ -11,11 +11,11 @@
 
 namespace gunwale::parity {
 
-/// Wide enough that products of any float64 values neither overflow nor underflow.
 using Real = long double;
-static_assert(std::numeric_limits<Real>::max_exponent10 > 1300 &&
-                  std::numeric_limits<Real>::digits >= 64,
-              "the reference needs an extended long double");
+/// Whether products of any float64 values neither overflow nor underflow. On some processors a long
+/// double is only a double.
+inline constexpr bool kRealIsExtended =
+    std::numeric_limits<Real>::max_exponent10 > 1300 && std::numeric_limits<Real>::digits >= 64;
 
 /// The rows from which seuclidean and mahalanobis estimate what the caller leaves out.
 enum class Sample : std::uint8_t { both_inputs, second_input };

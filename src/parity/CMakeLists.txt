@@ -1,0 +1,30 @@
+# The runner behind `gunwale parity`. It is part of the command and not of the library.
+
+add_library(gunwale_parity STATIC
+  array.cpp
+  case.cpp
+  cases/distance.cpp
+  cases/loss.cpp
+  expectations.cpp
+  guarded_memory.cpp
+  judge.cpp
+  loss_reference.cpp
+  process.cpp
+  protocol.cpp
+  reference.cpp
+  reports.cpp
+  runner.cpp
+  worker.cpp)
+target_include_directories(gunwale_parity
+  PUBLIC ${PROJECT_SOURCE_DIR}/src
+  PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/..)
+target_link_libraries(gunwale_parity
+  PUBLIC gunwale::gunwale
+  PRIVATE Threads::Threads fmt::fmt-header-only nlohmann_json::nlohmann_json)
+# More would cost more time in compiling than it saves in a run.
+target_compile_options(gunwale_parity PRIVATE -O1)
+
+# The HTML report's page, as a string literal.
+file(READ report.html page)
+file(CONFIGURE OUTPUT report_page.inc CONTENT "R\"page(@page@)page\"" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS report.html)

@@ -1,0 +1,117 @@
+// A back end with faults put in on purpose, for testing the parity runner. It is linked into
+// gunwale_faulty alone, where it takes the place of the library's registry and poses as cuda:0.
+//
+// Its memory is the host's and its kernels are the CPU's. squareform has one fault in each of
+// these:
+//
+//   float32  a wrong last element      int32    a segmentation fault
+//   float64  a write past the end      int16    a hang
+//   float16  an unwritten last element int8     an exception on the queue
+//   int64    a refusal                 bfloat16 a write into the input
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "backends/cpu/backend.hpp"
+#include "core/backend.hpp"
+#include "core/call.hpp"
+#include "core/distance_kernels.hpp"
+#include "gunwale/error.hpp"
+
+namespace gunwale::detail {
+namespace {
+
+class HostQueue final : public DeviceQueue {
+ public:
+  [[nodiscard]] Device device() const override { return Device::cuda(); }
+  [[nodiscard]] void* native_handle() const override { return nullptr; }
+  std::shared_ptr<void> allocate(int64_t bytes) override { return host_->allocate(bytes); }
+  void transfer(const Tensor& to, const Tensor& from) override { host_->transfer(to, from); }
+  void convert(const Tensor& to, const Tensor& from) override { host_->convert(to, from); }
+  void clear(const Tensor& tensor) override { host_->clear(tensor); }
+  std::shared_ptr<Event> record() override { return host_->record(); }
+  void wait(const Event& /*event*/) override {}
+  void synchronize() override {}
+
+ private:
+  std::shared_ptr<DeviceQueue> host_ = cpu::backend().new_queue(0);
+};
+
+class FaultyBackend final : public Backend {
+ public:
+  int device_count(std::string& /*reason*/) override { return 1; }
+  DeviceInfo info(int /*index*/) override {
+    return {Device::cuda(), "A faulty device", "test", 1, 1 << 30, {.available = 1 << 30}};
+  }
+  int64_t available_memory(int /*index*/) override { return 1 << 30; }
+  void release_cached_memory(int /*index*/) override {}
+  std::shared_ptr<void> allocate_staging(int index, int64_t bytes) override {
+    return host_.allocate_staging(index, bytes);
+  }
+  std::shared_ptr<DeviceQueue> new_queue(int /*index*/) override {
+    return std::make_shared<HostQueue>();
+  }
+  std::shared_ptr<DeviceQueue> wrap_queue(int index, void* /*native_handle*/) override {
+    return new_queue(index);
+  }
+  std::unique_ptr<DistanceKernels> distance_kernels(const DistanceProblem& problem,
+                                                    Workspace& workspace) override {
+    return host_.distance_kernels(problem, workspace);
+  }
+  const GradientKernels& gradient_kernels() override { return host_.gradient_kernels(); }
+  void condense(Call& call, const Tensor& condensed, const Tensor& matrix) override {
+    host_.condense(call, condensed, matrix);
+  }
+  int64_t find_asymmetry(Call& call, const Tensor& matrix) override {
+    return host_.find_asymmetry(call, matrix);
+  }
+
+  void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
+    char* last = address_of<char>(matrix) + matrix.nbytes() - item_size(matrix.dtype());
+    const std::string unwritten(last, item_size(matrix.dtype()));
+    host_.expand_condensed(call, matrix, condensed);
+    if (condensed.numel() == 0) return;
+    switch (matrix.dtype()) {
+      case Dtype::float32:
+        matrix.data<float>()[matrix.numel() - 1] = 1e-6F;
+        break;
+      case Dtype::float64:
+        matrix.data<double>()[matrix.numel()] = 0;
+        break;
+      case Dtype::float16:
+        std::memcpy(last, unwritten.data(), unwritten.size());
+        break;
+      case Dtype::bfloat16:
+        address_of<char>(condensed)[0] ^= 1;
+        break;
+      case Dtype::int64:
+        throw DeviceError("the kernel could not be launched");
+      case Dtype::int32:
+        std::raise(SIGSEGV);
+        break;
+      case Dtype::int16:
+        while (true) ::pause();
+      case Dtype::int8:
+        Stream::default_for(call.device()).dispatch_async([] {
+          throw DeviceError("a queued kernel failed");
+        });
+        break;
+      default:
+        break;
+    }
+  }
+
+ private:
+  Backend& host_ = cpu::backend();
+};
+
+}  // namespace
+
+Backend* find_backend(DeviceType type) {
+  static FaultyBackend faulty;
+  if (type == DeviceType::cpu) return &cpu::backend();
+  return type == DeviceType::cuda ? &faulty : nullptr;
+}
+
+}  // namespace gunwale::detail
