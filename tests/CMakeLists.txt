@@ -27,6 +27,7 @@ gunwale_add_tests(gunwale_tests
   core/tensor_test.cpp
   core/vocabulary_test.cpp
   ops/accuracy_test.cpp
+  ops/array_test.cpp
   ops/cdist_test.cpp
   ops/context_test.cpp
   ops/errors_test.cpp

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gunwale import _arrays, _core, _numpy_arrays
+from gunwale import _arrays, _core, _indexing, _numpy_arrays
 from gunwale._arrays import Array, Library
 from gunwale._scalars import CPU, device_of, dtype_name
 
@@ -71,6 +71,18 @@ class Tensor:
         """Where the memory is, such as "cpu" or "cuda:0"."""
         return str(self._array.device)
 
+    def is_conj(self) -> bool:
+        """Whether the stored values are conjugated as they are read."""
+        return _core.lazy_flags(self._array)[0]
+
+    def is_neg(self) -> bool:
+        """Whether the stored values are negated as they are read."""
+        return _core.lazy_flags(self._array)[1]
+
+    def __getitem__(self, key: object) -> "Tensor":
+        """A view by integers, slices, None and an ellipsis, as in NumPy."""
+        return self._wrap(_indexing.view(self._array, key), self._writable)
+
     def to(self, device: object = None, *, dtype: object = None) -> "Tensor":
         """This tensor on `device` with `dtype`: a view if it is so already, else a copy."""
         array = self._array
@@ -127,11 +139,11 @@ class Tensor:
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
 
-def export_like(array: _core.Array, model: Array) -> Array:
+def export_like(array: _core.Array, model: Array, writable: bool = True) -> Array:
     """`array` as an array of the library of `model`, or as a Tensor if that has no way in."""
     if hasattr(model, "__array_namespace__"):
         namespace = model.__array_namespace__()
     else:
         namespace = sys.modules.get(type(model).__module__.partition(".")[0])
-    tensor = Tensor._wrap(array)
+    tensor = Tensor._wrap(array, writable)
     return namespace.from_dlpack(tensor) if hasattr(namespace, "from_dlpack") else tensor

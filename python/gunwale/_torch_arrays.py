@@ -6,7 +6,7 @@ import functools
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from gunwale import _core
+from gunwale import _core, _indexing
 from gunwale._errors import InvalidArgument, Unsupported
 
 
@@ -35,12 +35,14 @@ def tracks_gradient(tensor: torch.Tensor) -> bool:
     return tensor.requires_grad and torch.is_grad_enabled()
 
 
-def prepare_out(op: str, out: torch.Tensor) -> _core.Array:
+def prepare_out(op: str, out: torch.Tensor, name: str = "out") -> _core.Array:
     if tracks_gradient(out):
-        raise InvalidArgument(f"{op}: out requires grad, and writing to it is not differentiable")
+        raise InvalidArgument(
+            f"{op}: {name} requires grad, and writing to it is not differentiable"
+        )
     # Autograd must learn of the write, or it would use a saved copy of `out` that has changed.
     torch.autograd.graph.increment_version(out)
-    return read(op, "out", out)
+    return read(op, name, out)
 
 
 def export(array: _core.Array, allocator: _core.PythonAllocator | None) -> torch.Tensor:
@@ -58,6 +60,19 @@ def export(array: _core.Array, allocator: _core.PythonAllocator | None) -> torch
         return torch.empty(shape, dtype=dtype, device=str(array.device))
     result: torch.Tensor = block.new_empty(0, dtype=dtype)
     return result.set_(block.untyped_storage(), array.offset, shape, array.strides)
+
+
+def export_view(array: _core.Array, allocator: _core.PythonAllocator | None) -> torch.Tensor:
+    """`export`, for an array that may have lazy flags, or negative strides that force a copy."""
+    conjugated, negated = _core.lazy_flags(array)
+    if conjugated:
+        return export_view(array.conj(), allocator).conj()
+    if negated:
+        return torch._neg_view(export_view(array.neg_view(), allocator))
+    backwards = [axis for axis, stride in enumerate(array.strides) if stride < 0]
+    for axis in backwards:
+        array = _indexing.sliced(array, axis, slice(None, None, -1))
+    return export(array, allocator).flip(backwards) if backwards else export(array, allocator)
 
 
 class Blocks:

@@ -15,4 +15,5 @@ NB_MODULE(_core, module) {
   bind_distance(module);
   bind_gradient(module);
   bind_neighbors(module);
+  bind_ops(module);
 }

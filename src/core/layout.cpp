@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "core/fail.hpp"
+#include "core/view_owner.hpp"
 
 namespace gunwale::detail {
 namespace {
@@ -28,7 +29,7 @@ Tensor view_at(const Tensor& tensor, int64_t offset, Shape shape, Shape strides,
   auto* origin = static_cast<std::byte*>(tensor.raw_data());
   if (origin != nullptr) origin += offset * item_size(tensor.dtype());
   return Tensor::wrap(origin, std::move(shape), dtype, tensor.device(), std::move(strides),
-                      std::make_shared<Tensor>(tensor));
+                      std::shared_ptr<void>(nullptr, ViewOwner{tensor}));
 }
 
 }  // namespace

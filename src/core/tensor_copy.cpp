@@ -1,6 +1,6 @@
 // Copies between layouts, dtypes and devices.
 #include "core/allocation.hpp"
-#include "core/backend.hpp"
+#include "core/array_kernels.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "gunwale/tensor.hpp"
@@ -40,7 +40,12 @@ void Tensor::copy_from(const Tensor& source, const Context& context) const {
     const Tensor from =
         detail::may_overlap(*this, source) ? source.copied(dtype_, device_, staging) : source;
     const Stream stream = detail::stream_on(device_, context);
-    stream.dispatch_sync_with_rethrow([&] { stream.device_queue()->convert(*this, from); });
+    if (device_.is_cpu() && nbytes() >= detail::kMiB) {
+      detail::Call call("copy", device_, {.stream = stream, .threads = context.threads});
+      call.run([&] { detail::backend_of(device_).array_kernels().copy(call, *this, from); });
+    } else {
+      stream.dispatch_sync_with_rethrow([&] { stream.device_queue()->convert(*this, from); });
+    }
   } else if (!device_.is_cpu() && !source.device_.is_cpu()) {
     copy_from(source.to(Device::cpu(), staging), context);
   } else if (!is_plain(*this) || dtype_ != source.dtype_) {

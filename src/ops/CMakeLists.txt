@@ -24,3 +24,4 @@ target_sources(gunwale PRIVATE
   search_run.cpp
   squareform.cpp
   statistics.cpp)
+add_subdirectory(array)

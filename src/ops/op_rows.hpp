@@ -11,6 +11,7 @@ namespace gunwale::detail {
 void add_rows(std::vector<OpSupport>& table, std::string_view op, std::string_view variant,
               bool (*takes)(Dtype));
 
+void declare_array_ops(std::vector<OpSupport>& table);
 void declare_metric_ops(std::vector<OpSupport>& table);
 void declare_gradients(std::vector<OpSupport>& table);
 void declare_losses(std::vector<OpSupport>& table);

@@ -23,6 +23,7 @@ std::span<const OpSupport> op_table() {
     detail::declare_gradients(rows);
     detail::declare_squareform(rows);
     detail::declare_losses(rows);
+    detail::declare_array_ops(rows);
     return rows;
   }();
   return table;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/array.hpp"
 #include "backends/cpu/block_kernel.hpp"
 #include "backends/cpu/convert.hpp"
 #include "backends/cpu/gradient.hpp"
@@ -73,6 +74,8 @@ class CpuBackend final : public Backend {
   const GradientKernels& gradient_kernels() override { return cpu::gradient_kernels(); }
   const LossKernels& loss_kernels() override { return cpu::loss_kernels(); }
   const MatrixKernels& matrix_kernels() override { return cpu::matrix_kernels(); }
+  const ArrayKernels& array_kernels() override { return cpu::array_kernels(); }
+  const LinalgKernels& linalg_kernels() override { return cpu::linalg_kernels(); }
 
   void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
     cpu::expand_condensed(call, matrix, condensed);

@@ -1,0 +1,65 @@
+// What the array kernels are asked for, as plain values that a GPU can be passed.
+#pragma once
+
+#include "core/arithmetic.hpp"
+#include "gunwale/dtype.hpp"
+
+namespace gunwale::detail {
+
+enum class MapOp : std::uint8_t {
+  // Of two operands.
+  add,
+  mul,
+  div,
+  div_trunc,
+  div_floor,
+  // Of one.
+  neg,
+  abs,
+  sgn,
+  exp,
+  log,
+  sqrt,
+  isfinite,
+  isinf,
+  isreal,
+};
+
+constexpr bool is_binary(MapOp op) { return op <= MapOp::div_floor; }
+
+/// The dtype in which elements of `dtype` are computed.
+constexpr Dtype work_dtype(Dtype dtype) {
+  if (dtype == Dtype::float16 || dtype == Dtype::bfloat16) return Dtype::float32;
+  if (dtype == Dtype::complex32) return Dtype::complex64;
+  return dtype == Dtype::boolean ? Dtype::uint8 : dtype;
+}
+
+/// A constant: `integer` for integer work, and otherwise the two parts.
+struct Number {
+  int64_t integer = 0;
+  double real = 0;
+  double imag = 0;
+};
+
+enum class Fold : std::uint8_t { sum, max };
+
+/// Values that are a function of their position.
+struct Sequence {
+  enum class Kind : std::uint8_t { linear, power, uniform, normal, bernoulli };
+  Kind kind;
+
+  /// linear and power: evenly spaced values, or `base` to the power of them.
+  Number start{};
+  Number end{};
+  int64_t steps = 0;
+  double base = 0;
+
+  uint64_t seed = 0;
+  /// uniform: the random bits in a value. normal: the standard deviation. bernoulli: the chance
+  /// of 1.
+  int digits = 0;
+  double spread = 1;
+  double chance = 0;
+};
+
+}  // namespace gunwale::detail
