@@ -28,12 +28,14 @@ def main() -> int:
         import cluster
         import cpu
         import host_memory
+        import text_tables
 
         print(cpu.describe_peers(), HEADER, sep="\n\n")
         bench = Bench(patterns)
         cpu.run(bench)
         host_memory.run(bench)
         cluster.run(bench)
+        text_tables.run(bench)
         rows += bench.rows
     if len(devices) == 1 or not torch.cuda.is_available():
         print("\nThe G rows are skipped: they need a GPU that both Gunwale and PyTorch can use.")

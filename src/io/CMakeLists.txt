@@ -6,6 +6,7 @@ target_sources(gunwale PRIVATE
   csv/doubts.cpp
   csv/layout.cpp
   csv/numbers.cpp
+  csv/plain_rows.cpp
   csv/reader.cpp
   csv/records.cpp
   csv/sample.cpp

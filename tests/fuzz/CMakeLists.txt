@@ -22,6 +22,7 @@ set(parsers
   csv/doubts.cpp
   csv/layout.cpp
   csv/numbers.cpp
+  csv/plain_rows.cpp
   csv/reader.cpp
   csv/records.cpp
   csv/sample.cpp

@@ -68,6 +68,19 @@ void fuzz_csv(unsigned choice, std::string_view content) {
   const auto table = read_csv("input", *given(content), options);
   require(table->rows() > 0 && table->features() > 0, "an empty table was accepted");
   read_all(*table);
+
+  // Lines that end in CR alone never take the quick way, and must give the same numbers.
+  const auto is_ascii = [](char byte) { return byte >= ' ' || byte == '\t' || byte == '\n'; };
+  if (!std::all_of(content.begin(), content.end(), is_ascii)) return;
+  std::string other(content);
+  std::replace(other.begin(), other.end(), '\n', '\r');
+  try {
+    const auto same = read_csv("input", *given(other), options);
+    require(read_rows(*same, 0, same->rows()) == read_rows(*table, 0, table->rows()),
+            "line ends change the numbers");
+  } catch (const IoError&) {
+    require(false, "line ends change what is accepted");
+  }
 }
 
 void fuzz_npy(unsigned /*choice*/, std::string_view content) { read_all(read_npy(given(content))); }

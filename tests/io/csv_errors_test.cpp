@@ -38,6 +38,7 @@ TEST_F(CsvErrors, CellsThatAreNoNumbers) {
   expect("1,2\n3,\x1B[2J\n5,6\n", "\"\\x1b[2J\"");
   expect("1,2,Iris setosa,4\n3,4,Iris setosa,5\n",
          "line 1, column 3: \"Iris setosa\" is text; --columns 1-2,4");
+  expect("a,b\n1,2\na,b\n3,4\n", "line 3, column 1 (\"a\"): \"a\" is not a number; the header is");
   expect("1,2,Room 5\n3,4,Room 6\n", "--columns 1-2");
 }
 

@@ -60,9 +60,10 @@ TEST_F(Csv, SeparatorsQuotesAndLineEnds) {
 
 TEST_F(Csv, SpellingsOfNumbers) {
   for (const char* text :
-       {"+1.5,−2\n3.,4.00025E+03\n", "1,5;-2\n3;4000,25\n", "1,5 -2\n3 4000,25\n",
-        "\"1,5\",-2\n3,\"4000,25\"\n", "1.5,-2\n3,\"4,000.25\"\n", "1,5;-2\n3;4.000,25\n",
-        "1,5;-2\n3;4\u00A0000,25\n", "1.5;-2\n3;4'000.25\n", "1,500\t-2\n3\t4000,25\n"}) {
+       {"+1.5,−2\n3.,4.00025E+03\n", "1.5,\u00A0-2\n\uFEFF3,4000.25\u00A0\n", "1,5;-2\n3;4000,25\n",
+        "1,5 -2\n3 4000,25\n", "\"1,5\",-2\n3,\"4000,25\"\n", "1.5,-2\n3,\"4,000.25\"\n",
+        "1,5;-2\n3;4.000,25\n", "1,5;-2\n3;4\u00A0000,25\n", "1.5;-2\n3;4'000.25\n",
+        "1,500\t-2\n3\t4000,25\n"}) {
     expect_table(text);
   }
   EXPECT_EQ(read_all(*open("1,234\t5\n0.5\t6\n")), (Values{1234, 5, 0.5, 6}));
@@ -85,9 +86,11 @@ TEST_F(Csv, NumbersOfEveryLengthRoundAsStrtodDoes) {
     expected.push_back(std::strtod(cell.c_str(), nullptr));
     text += cell + (i % 4 == 3 ? '\n' : ';');
   }
-  EXPECT_EQ(raw(read_all(*open(text))), raw(expected));
-  std::replace(text.begin(), text.end(), '.', ',');
-  EXPECT_EQ(raw(read_all(*open(text))), raw(expected));
+  // Lines that end in CR alone are split into cells first, and the others are not.
+  for (const auto& [from, to] : {std::pair{';', ';'}, {'.', ','}, {'\n', '\r'}, {',', '.'}}) {
+    std::replace(text.begin(), text.end(), from, to);
+    EXPECT_EQ(raw(read_all(*open(text))), raw(expected)) << from << to;
+  }
 }
 
 TEST_F(Csv, HeadersAndCommentsNeedNoNote) {
@@ -185,12 +188,26 @@ TEST_F(Csv, AColumnThatMayBeAnIdGetsANote) {
   };
   expect_advice("Id,a,b\n7,1,2\n", {"2-3"}, R"(column 1 ("Id") is read as a feature)");
   expect_advice("n,a,user_id,b,itemId\nx,1,7,2,9\n", {"2", "4"}, "--columns 2,4 leaves them out");
+  expect_advice("a,b,\n.5,2,0\n.7,1,1\n", {"1-2"}, "column 3 is read as a feature");
   expect_advice("1,0.5,2\n2,0.25,1\n3,0.75,5\n", {"2-3"}, "--columns 2-3 leaves it out");
   expect_advice("case,a\n104,.5\n230,.2\n231,.7\n400,.1\n977,.3\n", {"2"}, "looks like an ID");
   for (const char* plain : {"acid,GRID\n1,2\n", "0,0\n1,1\n2,4\n", "x,y\n3,.5\n1,.2\n2,.7\n"}) {
     open(plain);
     EXPECT_EQ(notes_, "") << plain;
   }
+}
+
+TEST_F(Csv, LabelsThatAreTrueOrFalseGetANote) {
+  expect_table("ok,a,b\nTrue,1.5,-2\nFALSE,3,4000.25\n", {"True", "FALSE"});
+  EXPECT_NE(notes_.find(R"(column 1 ("ok") is read as labels)"), std::string::npos) << notes_;
+}
+
+TEST_F(Csv, TheAdviceForATextColumnWorks) {
+  const std::string text = "id,a,kind,b\n7,1.5,big,-2\n8,3,small,4000.25\n";
+  EXPECT_TRUE(throws(R"("big" is text; --columns 1-2,4 reads)", [&] { open(text); }));
+  EXPECT_NE(notes_.find("--columns 2,4 leaves it out"), std::string::npos) << notes_;
+  EXPECT_EQ(open(text, {.columns = {"1-2", "4"}})->features(), 3);
+  expect_table(text, {}, {.columns = {"2", "4"}});
 }
 
 TEST_F(Csv, OneRowOrOneColumn) {

@@ -62,6 +62,11 @@ bool is_id_name(const std::string& name) {
   return before < 'A' || before == '_' || (before >= 'a' && name[name.size() - 2] == 'I');
 }
 
+/// pandas' index, moved from the front.
+bool is_unnamed_index(std::span<const SampleRow> rows, const Layout& layout, std::size_t column) {
+  return layout.names[column].empty() && are_whole(down(rows, column)) && rise(down(rows, column));
+}
+
 /// Whole numbers that rise: by one, or else beside columns that are never whole.
 bool numbers_the_rows(std::span<const SampleRow> rows, const Layout& layout) {
   const Numbers first = down(rows, layout.columns[0]);
@@ -76,7 +81,7 @@ bool numbers_the_rows(std::span<const SampleRow> rows, const Layout& layout) {
 }  // namespace
 
 std::optional<std::string> doubt_first_row(std::span<const SampleRow> rows, const Layout& layout) {
-  if (rows.size() < 3) return std::nullopt;
+  if (rows.size() < 3 || layout.columns.empty()) return std::nullopt;
   const auto below = rows.subspan(1);
   const auto none_below = [&](const auto& holds) {
     return std::none_of(below.begin(), below.end(), holds);
@@ -105,7 +110,8 @@ std::optional<std::string> doubt_id_columns(std::span<const SampleRow> rows, con
   std::vector<std::size_t> ids;
   std::vector<std::size_t> rest;
   for (const std::size_t column : layout.columns) {
-    const bool is_id = (!layout.names.empty() && is_id_name(layout.names[column])) ||
+    const bool is_id = (!layout.names.empty() && (is_id_name(layout.names[column]) ||
+                                                  is_unnamed_index(rows, layout, column))) ||
                        (column == layout.columns[0] && numbers_the_rows(rows, layout));
     (is_id ? ids : rest).push_back(column);
   }
@@ -114,6 +120,15 @@ std::optional<std::string> doubt_id_columns(std::span<const SampleRow> rows, con
   return fmt::format("{}{} is read as a feature, but looks like an ID; --columns {} leaves {} out",
                      layout.describe(ids[0]), several ? ", among others," : "",
                      format_columns(rest), several ? "them" : "it");
+}
+
+std::optional<std::string> doubt_labels(std::span<const SampleRow> rows, const Layout& layout) {
+  const bool are_truths = std::all_of(rows.begin(), rows.end(), [](const SampleRow& row) {
+    return lowercase(row.cells[0]) == "true" || lowercase(row.cells[0]) == "false";
+  });
+  if (!layout.labelled || !are_truths) return std::nullopt;
+  return fmt::format("{} is read as labels; to make it a feature, write 1 and 0",
+                     layout.describe(0));
 }
 
 }  // namespace gunwale::io::csv

@@ -1,4 +1,4 @@
-// Numbers that are read as data, but look like something else. Each doubt is the text of a note.
+// Cells that can be read, but may not mean what they are read as. Each doubt is the text of a note.
 #pragma once
 
 #include <optional>
@@ -16,5 +16,8 @@ std::optional<std::string> doubt_first_row(std::span<const SampleRow> rows, cons
 
 /// Features that are named like IDs, or that number the rows.
 std::optional<std::string> doubt_id_columns(std::span<const SampleRow> rows, const Layout& layout);
+
+/// Labels that are all true or false, and so may be meant as a feature.
+std::optional<std::string> doubt_labels(std::span<const SampleRow> rows, const Layout& layout);
 
 }  // namespace gunwale::io::csv

@@ -221,7 +221,9 @@ class LayoutDetector {
         text_column = column;
       }
     }
-    if (text_column) refuse_text_column(*text_column);
+    if (!text_column) return;
+    note_doubts();
+    refuse_text_column(*text_column);
   }
 
   [[noreturn]] void refuse_text_column(std::size_t column) const {
@@ -253,6 +255,7 @@ class LayoutDetector {
     }
     if (options_.columns.empty()) {
       if (const auto doubt = doubt_id_columns(data, layout_)) note(*doubt);
+      if (const auto doubt = doubt_labels(data, layout_)) note(*doubt);
     }
   }
 

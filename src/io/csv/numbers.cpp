@@ -19,25 +19,33 @@ std::errc parse_whole(std::string_view text, double& value) {
   return stop == end ? error : std::errc::invalid_argument;
 }
 
+constexpr std::ptrdiff_t kShortBytes = 15;
+
 /// Most cells are a sign and up to 15 digits around the mark. Those digits and the power of ten
-/// are both exact in float64, so their quotient is correctly rounded.
-bool parse_short(std::string_view cell, char mark, double& value) {
+/// are both exact in float64, so their quotient is correctly rounded. Reads as much as has that
+/// form, and returns where it stopped, or null.
+const char* scan_short(const char* at, const char* end, char mark, double& value) {
   static constexpr std::array<double, 16> kPowers{1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
                                                   1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
-  const bool negative = cell.starts_with('-');
-  cell.remove_prefix(negative ? 1 : 0);
-  if (cell.empty() || cell.size() >= kPowers.size() || !is_digit(cell[0])) return false;
+  if (at == end) return nullptr;
+  const int negative = static_cast<int>(*at == '-');
+  at += negative;
+  end = at + std::min(end - at, kShortBytes);
   std::int64_t digits = 0;
-  std::size_t at = 0;
   const auto read_digits = [&] {
-    for (; at < cell.size() && is_digit(cell[at]); ++at) digits = digits * 10 + (cell[at] - '0');
+    const char* first = at;
+    for (; at != end && is_digit(*at); ++at) digits = digits * 10 + (*at - '0');
+    return at - first;
   };
-  read_digits();
-  if (at < cell.size() && cell[at++] != mark) return false;
-  const std::size_t decimals = cell.size() - at;
-  read_digits();
-  value = std::copysign(static_cast<double>(digits) / kPowers[decimals], negative ? -1 : 1);
-  return at == cell.size();
+  if (read_digits() == 0) return nullptr;
+  std::ptrdiff_t decimals = 0;
+  if (at != end && *at == mark) {
+    ++at;
+    decimals = read_digits();
+  }
+  // A product, since a branch on the sign is mispredicted half of the time.
+  value = static_cast<double>(digits) / kPowers[decimals] * (1 - 2 * negative);
+  return at;
 }
 
 bool take_prefix(std::string_view& text, std::string_view prefix) {
@@ -64,6 +72,11 @@ bool take_group_separator(std::string_view& text, char mark) {
 
 /// The cell as `from_chars` reads it, or "" if its groups or marks are wrong.
 std::string normalized(std::string_view cell, char mark) {
+  // Web pages pad with no-break spaces, and files that were joined keep their byte-order marks.
+  for (const std::string_view padding : {"\uFEFF", "\u00A0", "\xA0"}) {
+    take_prefix(cell, padding);
+    if (cell.ends_with(padding)) cell.remove_suffix(padding.size());
+  }
   std::string plain;
   if (take_prefix(cell, "-") || take_prefix(cell, "−")) {
     plain = "-";
@@ -99,9 +112,30 @@ std::string_view without_decoration(std::string_view cell) {
 }  // namespace
 
 bool parse_number(std::string_view cell, char mark, double& value) {
-  if (parse_short(cell, mark, value)) return true;
+  if (cell.empty()) return false;
+  const char* end = cell.data() + cell.size();
+  if (scan_short(cell.data(), end, mark, value) == end) return true;
   if (mark == '.' && parse_whole(cell, value) == std::errc{}) return true;
   return parse_whole(normalized(cell, mark), value) == std::errc{};
+}
+
+bool parse_plain_numbers(std::string_view text, char separator, std::span<double> row) {
+  const char* at = text.data();
+  const char* end = at + text.size();
+  const auto ends_cell = [&](const char* stop) { return stop == end || *stop == separator; };
+  // The numbers of a row tend to be alike, so long ones are not scanned twice.
+  const bool are_short = std::ssize(text) <= std::ssize(row) * (kShortBytes + 1);
+  for (double& value : row) {
+    const char* stop = are_short ? scan_short(at, end, '.', value) : nullptr;
+    if (stop == nullptr || !ends_cell(stop)) {
+      const std::from_chars_result read = std::from_chars(at, end, value);
+      stop = read.ptr;
+      if (read.ec != std::errc{} || !ends_cell(stop) || stop[-1] == '.') return false;
+    }
+    if (stop == end) return &value == &row.back();
+    at = stop + 1;
+  }
+  return false;
 }
 
 bool is_number(std::string_view cell, char mark) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace gunwale::io::csv {
@@ -11,6 +12,10 @@ namespace gunwale::io::csv {
 /// float64 cannot hold.
 bool parse_number(std::string_view cell, char mark, double& value);
 bool is_number(std::string_view cell, char mark);
+
+/// The quick way to read `row.size()` numbers that have a decimal point or none, and nothing but
+/// one separator between them. False for any other text, which `parse_number` may still read.
+bool parse_plain_numbers(std::string_view text, char separator, std::span<double> row);
 
 enum class CellKind : std::uint8_t {
   empty,

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "io/csv/layout.hpp"
+#include "io/csv/plain_rows.hpp"
 #include "io/csv/sample.hpp"
 #include "io/formats.hpp"
 
@@ -68,6 +69,7 @@ class TableParser {
       : bytes_(bytes),
         options_(options),
         layout_(detect_layout(bytes, options)),
+        plain_(layout_),
         row_(layout_.columns.size()),
         sums_(row_.size()) {}
 
@@ -77,8 +79,10 @@ class TableParser {
     std::int64_t empty_line = 0;
     bool noted_empty_line = false;
     RecordReader reader(bytes_, layout_.separator);
-    for (Record record; reader.next(record);) {
-      if (!is_data(record)) {
+    for (Record record;;) {
+      const bool is_plain = rows_ > 0 && plain_.read(reader, mark_, record, row_);
+      if (!is_plain && !reader.next(record)) break;
+      if (!is_plain && !is_data(record)) {
         // pandas writes a row of NaN like this, and skipping it renumbers the rows below.
         const bool has_cells = record.cells.size() > 1 || record.starts_with_quote;
         if (record.filled == 0 && has_cells && rows_ > 0) empty_line = record.line;
@@ -87,7 +91,7 @@ class TableParser {
       if (empty_line != 0 && !std::exchange(noted_empty_line, true)) {
         note(fmt::format("skipped line {}, whose cells are all empty", empty_line));
       }
-      parse_row(record);
+      if (!is_plain) parse_row(record);
       if (labels && skips_total(record)) continue;
       values->append(bytes_of(row_.data(), row_.size()));
       if (labels) labels->append(record.cells[0]);
@@ -185,6 +189,8 @@ class TableParser {
     }
     if (rows_ == 0 && layout_.names.empty() && kind != CellKind::number && !options_.header) {
       cause += "; if this line names the columns, pass --header";
+    } else if (!layout_.names.empty() && cell == layout_.names[column]) {
+      cause += "; the header is repeated here, so remove this line";
     } else if (column == 0 && kind == CellKind::text && layout_.width > 1) {
       cause += "; if the column holds labels, pass --columns 2-";
     }
@@ -203,6 +209,7 @@ class TableParser {
   Bytes& bytes_;
   const ReadOptions& options_;
   Layout layout_;
+  PlainRows plain_;
   std::vector<double> row_;
   std::vector<double> sums_;
   std::int64_t rows_ = 0;

@@ -57,6 +57,19 @@ bool RecordReader::next(Record& record) {
   return false;
 }
 
+std::string_view RecordReader::peek_line() const {
+  const std::string_view rest = std::string_view(buffer_).substr(start_, kMaxLineBytes);
+  const std::size_t length = rest.find('\n');
+  if (length == 0 || length == std::string_view::npos) return {};
+  return rest.substr(0, rest[length - 1] == '\r' ? length - 1 : length);
+}
+
+std::int64_t RecordReader::skip_line(std::string_view line) {
+  start_ += line.size();
+  start_ += buffer_[start_] == '\r' ? 2 : 1;
+  return line_++;
+}
+
 const char* RecordReader::split(const char* at, Record& record) {
   record.cells.clear();
   escaped_.clear();

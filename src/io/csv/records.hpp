@@ -37,6 +37,11 @@ class RecordReader {
   /// False at the end. Blank lines are records with nothing filled.
   bool next(Record& record);
 
+  /// The text up to the next LF or CRLF, unsplit; empty if that is not yet in the buffer.
+  [[nodiscard]] std::string_view peek_line() const;
+  /// Passes over what `peek_line` gave, which must be one whole record, and returns its number.
+  std::int64_t skip_line(std::string_view line);
+
  private:
   /// Each of these takes the position in the buffer, and gives the next one, or null if the
   /// buffer ends too soon to tell. The buffer's terminating zero makes `*end()` readable.
