@@ -22,7 +22,7 @@ class Gunwale:
     def __call__(self, *arguments, status=0, **options):
         options = {"stdout": subprocess.PIPE, "encoding": "utf-8", **options}
         done = subprocess.run(
-            self.command(*arguments), stderr=subprocess.PIPE, timeout=120, **options
+            self.command(*arguments), stderr=subprocess.PIPE, timeout=600, **options
         )
         assert done.returncode == status, done.stderr
         return done

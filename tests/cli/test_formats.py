@@ -146,3 +146,27 @@ def test_a_large_table_spills_to_tmpdir_and_leaves_nothing(gunwale, tmp_path):
     assert done.stdout.endswith("0,1,0,5\n")
     assert os.listdir("spill") == []
     assert "TMPDIR" in gunwale(*search, env={**os.environ, "TMPDIR": "absent"}, status=1).stderr
+
+
+@pytest.mark.large
+def test_results_above_4_gib_open_in_numpy(gunwale):
+    line = np.arange(33_000, dtype="f4")
+    np.save("line.npy", line[:, None])
+    gunwale("cdist", "line.npy", "line.npy", "-o", "out.npy")
+    matrix = np.load("out.npy", mmap_mode="r")
+    assert matrix.nbytes > 2**32
+    assert np.array_equal(matrix[-1], line[::-1])
+    del matrix
+    Path("out.npy").unlink()
+
+    queries = np.zeros((2**25 + 1, 1), "u1")
+    queries[-1] = 15
+    np.save("queries.npy", queries)
+    np.save("base.npy", line[:16, None])
+    gunwale("knn", "queries.npy", "base.npy", "-k", 16, "--dtype", "float16", "-o", "out.npz")
+    with np.load("out.npz") as result:
+        assert np.array_equal(result["distances"][-1], line[:16])
+        indices = result["indices"]
+    Path("out.npz").unlink()
+    assert indices.nbytes > 2**32
+    assert np.array_equal(indices[-2:], [line[:16], line[15::-1]])
