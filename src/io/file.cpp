@@ -78,11 +78,13 @@ File File::standard_output() {
 }
 
 File File::open_to_read(std::string path) {
-  return {::open(path.c_str(), O_RDONLY | O_CLOEXEC), std::move(path), "open"};
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  return {descriptor, std::move(path), "open"};
 }
 
 File File::open_to_write(std::string path) {
-  return {::open(path.c_str(), O_WRONLY | O_CLOEXEC), std::move(path), "write"};
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  return {descriptor, std::move(path), "write"};
 }
 
 File File::create(const std::string& path, std::string name) {

@@ -16,7 +16,7 @@ SLOW = ("--p", 2.5, "--threads", 1)
 JOBS = [
     ("cdist", "x.npy", "y.npy", "-o", "out.npy"),
     ("knn", "x.npy", "y.npy", "-k", 5, "-o", "out.npz"),
-    ("radius", "x.npy", "-r", 3.1, "-o", "out.csv"),
+    ("radius", "x.npy", "-r", 3.6, "-o", "out.csv"),
     ("pdist", "x.npy", "-o", "out.tsv"),
     ("pdist", "x.npy", "-o", "out.npy"),
     ("cdist", "x.npy", "y.npy", "-o", "out.csv"),
