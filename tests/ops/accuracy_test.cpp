@@ -169,6 +169,21 @@ TEST_P(Accuracy, SearchesOnHardData) {
   }
 }
 
+// From this size on, the CPU searches rows rounded to 16 bits.
+TEST_P(Accuracy, SearchesWithManyQueries) {
+  for (const Data data : {Data::typical, Data::grid, Data::offset, Data::outliers, Data::sorted,
+                          Data::magnitudes, Data::clusters}) {
+    const Metric metric = data == Data::offset ? Metric::cosine : Metric::euclidean;
+    const Dtype dtype = data == Data::typical ? Dtype::float64 : Dtype::float32;
+    const Problem p = problem({{metric}, 97, 1031, 25, dtype, data});
+    const double radius = radius_holding(0.05, p);
+    const Tensor targets = random_targets(p, 1);
+    EXPECT_TRUE(knn_is_right(p, 10));
+    EXPECT_TRUE(is_radius(radius_neighbors(p.x, p.y, radius, p.options), p, radius));
+    EXPECT_TRUE(is_rank(rank(p.x, p.y, targets, p.options), p, targets));
+  }
+}
+
 // With GUNWALE_CUDA_KERNELS set, the GPU computes these on tensor cores, as it does larger calls.
 SUITE_ON_EVERY_DEVICE(MatrixProduct);
 

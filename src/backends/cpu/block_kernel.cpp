@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "backends/cpu/rounded_rows.hpp"
 #include "backends/cpu/simd_targets.hpp"
 #include "core/half.hpp"
 
@@ -26,6 +27,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 #include "backends/cpu/lanes.inc"
 #include "backends/shared/formulas.inc"
 #include "backends/cpu/register_tile.inc"
+#include "backends/cpu/rounded_tile.inc"
 // clang-format on
 
 /// Appends the set bits of a vector's mask, as columns, short of `end`.
@@ -192,6 +194,9 @@ class MatrixKernel final : public KernelBase<P> {
   [[nodiscard]] int sums_per_pair() const override { return 1; }
 
   void accumulate(const Block<P>& block) const override {
+    if constexpr (sizeof(P) == 4) {
+      if (this->spec_.rounded) return sum_rounded_block(block, this->spec_.width);
+    }
     sum_block<Products>(block, this->spec_.width, Parameters<V>::from(this->constants_, 1));
   }
 
@@ -258,6 +263,7 @@ BlockKernel<P>* new_kernel(const BlockSpec& spec) {
 
 BlockKernel<float>* new_float_kernel(const BlockSpec& spec) { return new_kernel<float>(spec); }
 BlockKernel<double>* new_double_kernel(const BlockSpec& spec) { return new_kernel<double>(spec); }
+bool rounds_products() { return kHasRoundedProducts; }
 const char* target_name() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace
@@ -269,6 +275,7 @@ namespace gunwale::detail::cpu {
 
 HWY_EXPORT(new_float_kernel);
 HWY_EXPORT(new_double_kernel);
+HWY_EXPORT(rounds_products);
 HWY_EXPORT(target_name);
 
 template <>
@@ -282,6 +289,7 @@ std::unique_ptr<BlockKernel<double>> make_block_kernel(const BlockSpec& spec) {
 }
 
 std::string simd_target() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
+bool has_rounded_products() { return HWY_DYNAMIC_DISPATCH(rounds_products)(); }
 
 }  // namespace gunwale::detail::cpu
 #endif

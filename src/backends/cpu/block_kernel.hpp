@@ -25,6 +25,8 @@ struct BlockSpec {
   double matrix_error = 0;
   /// The relative error that its squared distances may have.
   double matrix_tolerance = 1;
+  /// The packed rows are rounded, as in rounded_rows.hpp.
+  bool rounded = false;
 };
 
 /// Up to kBlockRows x kBlockColumns pairs.
@@ -100,5 +102,7 @@ std::unique_ptr<BlockKernel<float>> make_block_kernel(const BlockSpec& spec);
 template <>
 std::unique_ptr<BlockKernel<double>> make_block_kernel(const BlockSpec& spec);
 std::string simd_target();
+/// False for an instruction set with no products of 16-bit lanes.
+bool has_rounded_products();
 
 }  // namespace gunwale::detail::cpu

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels.hpp"
 
+#include "backends/cpu/rounded_rows.hpp"
 #include "backends/cpu/worker.hpp"
 #include "backends/shared/row_summary.hpp"
 #include "core/parallel.hpp"
@@ -19,6 +20,13 @@ double matrix_error(int64_t width) {
   const double blocked_lengths = sizeof(P) == 8 ? summation_steps(width) + 8 : 0;
   return (summation_steps(width) + blocked_lengths + 12) * kRoundoff<P> +
          (sizeof(P) == 4 ? lengths_and_exact_path : 0);
+}
+
+/// Rounding the base must be repaid by enough queries.
+bool may_round(const DistanceProblem& problem) {
+  return problem.search && problem.width >= kLeastRoundedWidth &&
+         problem.width <= kMostRoundedWidth && problem.whole.rows >= 2 * kBlockRows &&
+         problem.whole.columns >= 4 * kBlockColumns && has_rounded_products();
 }
 
 struct Choice {
@@ -94,6 +102,11 @@ class Kernels final : public DistanceKernels {
       spread = scalar::larger(spread, feature.spread * (fitted_.spec.matrix_form ? weight(k) : 1));
     }
     fitted_.scale = scalar::call_scale(spread, sizeof(P) == 4 && !scales_only_in_double());
+    if (fitted_.spec.matrix_form && may_round(fitted_.problem) && rounding_parts_the_sample()) {
+      fitted_.spec.rounded = true;
+      fitted_.spec.matrix_error = matrix_error<P>(width_) + rounding_error(width_);
+      fitted_.kernel = make_block_kernel<P>(fitted_.spec);
+    }
   }
 
   [[nodiscard]] std::unique_ptr<PreparedRows> make_rows(Workspace& workspace, Side side,
@@ -140,6 +153,30 @@ class Kernels final : public DistanceKernels {
   /// A search in the matrix form applies the scale to rows and thresholds before it rounds them.
   [[nodiscard]] bool scales_only_in_double() const {
     return fitted_.problem.search && fitted_.spec.matrix_form;
+  }
+
+  /// False if over a hundredth of the sampled pairs are so close, as inside tight clusters, that a
+  /// search over rounded rows would have to measure them all.
+  [[nodiscard]] bool rounding_parts_the_sample() const {
+    const double* centre = address_of<double>(centre_);
+    const int64_t rows = std::min<int64_t>(sample_rows_, 32);
+    int64_t close = 0;
+    for (int64_t i = 0; i < rows; ++i) {
+      const T* a = address_of<T>(sample_) + i * pitch_;
+      for (const T* b = address_of<T>(sample_); b < a; b += pitch_) {
+        double apart = 0;
+        double length = 0;
+        for (int64_t k = 0; k < width_; ++k) {
+          const double scale = weight(k) * fitted_.scale;
+          const double gap = (static_cast<double>(a[k]) - b[k]) * scale;
+          const double offset = (a[k] - centre[k]) * scale;
+          apart += gap * gap;
+          length += offset * offset;
+        }
+        close += apart < 16 * rounding_error(width_) * length ? 1 : 0;
+      }
+    }
+    return 100 * close <= pair_count(rows);
   }
 
   void read_row(const Tensor& source, int64_t element, int64_t row, T* working) const {
@@ -196,7 +233,11 @@ class Kernels final : public DistanceKernels {
       }
       length += part;
     }
-    return static_cast<P>(length < 1 / kSafeSum<P> ? length : kNaN);
+    if (!(length < 1 / kSafeSum<P>)) length = kNaN;
+    if constexpr (sizeof(P) == 4) {
+      if (fitted_.spec.rounded) round_row(packed, step, width_, length);
+    }
+    return static_cast<P>(length);
   }
 
   int64_t width_;
