@@ -65,6 +65,8 @@ TEST_F(CsvErrors, NothingToRead) {
   expect("", "the file is empty");
   expect("a,b\n", "no rows of numbers");
   expect("# only\n\n", "no rows of numbers");
+  // Without their labels, these rows are comments.
+  expect("#f00,3,4\n#0f0,5,6\n", "no rows of numbers", {.columns = {"1-3"}});
   expect("1,2\n", "no rows of numbers", {.header = true});
   expect(std::string(100, '\2'), "not a text table");
 }

@@ -97,6 +97,7 @@ class TableParser {
       if (labels) labels->append(record.cells[0]);
       ++rows_;
     }
+    if (rows_ == 0) fail(bytes_.name(), "it has no rows of numbers");
     std::vector<std::string> names;
     if (!layout_.names.empty()) {
       for (const std::size_t column : layout_.columns) names.push_back(layout_.names[column]);
