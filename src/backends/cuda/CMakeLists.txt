@@ -1,4 +1,7 @@
 target_sources(gunwale PRIVATE
+  array.cu
+  array_map.cu
+  array_reduce.cu
   backend.cpp
   convert.cu
   direct_double.cu
@@ -7,6 +10,7 @@ target_sources(gunwale PRIVATE
   gradient.cu
   kernels.cpp
   library.cpp
+  linalg.cpp
   load.cu
   loss.cu
   loss_rows.cu

@@ -1,5 +1,6 @@
 #include "backends/cuda/backend.hpp"
 
+#include "backends/cuda/array.hpp"
 #include "backends/cuda/copies.hpp"
 #include "backends/cuda/gradient.hpp"
 #include "backends/cuda/kernels.hpp"
@@ -185,6 +186,8 @@ class CudaBackend final : public Backend {
   const GradientKernels& gradient_kernels() override { return cuda::gradient_kernels(); }
   const LossKernels& loss_kernels() override { return cuda::loss_kernels(); }
   const MatrixKernels& matrix_kernels() override { return cuda::matrix_kernels(); }
+  const ArrayKernels& array_kernels() override { return cuda::array_kernels(); }
+  const LinalgKernels& linalg_kernels() override { return cuda::linalg_kernels(); }
 
   void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
     cuda::expand_condensed(Launcher(call), matrix, condensed);

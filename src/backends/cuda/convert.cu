@@ -1,82 +1,64 @@
-#include <limits>
-
 #include "backends/cuda/copies.hpp"
-#include "backends/cuda/elements.cuh"
-#include "backends/cuda/threads.cuh"
-#include "core/layout.hpp"
+#include "backends/cuda/strided.cuh"
 
 namespace gunwale::detail::cuda {
 namespace {
 
-struct Walk {
-  int axes;
-  int64_t shape[Tensor::kMaxRank];
-  int64_t to[Tensor::kMaxRank];
-  int64_t from[Tensor::kMaxRank];
-};
-
-/// Floats saturate and NaN becomes 0; integers wrap.
-template <class T, class Wide>
-__device__ T to_integer(Wide value) {
-  if constexpr (std::is_floating_point_v<Wide>) {
-    if (isnan(value)) return 0;
-    if (value >= std::numeric_limits<T>::max()) return std::numeric_limits<T>::max();
-    if (value <= std::numeric_limits<T>::min()) return std::numeric_limits<T>::min();
-  }
-  return static_cast<T>(value);
-}
+constexpr int kThreads = 256;
+constexpr int kPack = 8;
 
 template <class Wide>
-__device__ void write(const Parts& to, int64_t at, Wide value) {
-  // clang-format off
-  switch (to.dtype) {
-    case Dtype::boolean: to.as<std::uint8_t>()[at] = value != 0; break;
-    case Dtype::uint8: to.as<std::uint8_t>()[at] = to_integer<std::uint8_t>(value); break;
-    case Dtype::int8: to.as<std::int8_t>()[at] = to_integer<std::int8_t>(value); break;
-    case Dtype::int16: to.as<std::int16_t>()[at] = to_integer<std::int16_t>(value); break;
-    case Dtype::int32: to.as<std::int32_t>()[at] = to_integer<std::int32_t>(value); break;
-    case Dtype::int64: to.as<std::int64_t>()[at] = to_integer<std::int64_t>(value); break;
-    case Dtype::float16: to.as<__half>()[at] = __double2half(value); break;
-    case Dtype::bfloat16: to.as<__nv_bfloat16>()[at] = __double2bfloat16(value); break;
-    case Dtype::float32: to.as<float>()[at] = value; break;
-    default: to.as<double>()[at] = value;
-  }
-  // clang-format on
-}
-
-template <class Wide>
-__global__ void convert_kernel(Parts to, Parts from, const __grid_constant__ Walk walk,
+__global__ void convert_kernel(Parts to, Parts from, const __grid_constant__ Walk<2> walk,
                                int64_t count) {
   for (int64_t index = grid_thread(); index < count; index += grid_threads()) {
-    int64_t target = 0;
-    int64_t source = 0;
-    int64_t rest = index;
-    for (int axis = walk.axes - 1; axis >= 0; --axis) {
-      const int64_t at = axis > 0 ? rest % walk.shape[axis] : rest;
-      if (axis > 0) rest /= walk.shape[axis];
-      target += at * walk.to[axis];
-      source += at * walk.from[axis];
-    }
-    for (int part = 0; part < to.parts; ++part) {
-      const Wide value = from.read<Wide>(source, part);
-      const bool negate = part == 0 ? to.negate_real : to.negate_imag;
-      write(to, target * to.parts + part, negate ? -value : value);
-    }
+    const auto at = walk(index);
+    write_element(to, at.of[0], from.read<Wide>(at.of[1], 0), from.read<Wide>(at.of[1], 1));
   }
+}
+
+template <class To, class From>
+__global__ void convert_packs_kernel(To* to, const From* from, int64_t count) {
+  const int64_t packs = count / kPack;
+  for (int64_t pack = grid_thread(); pack < packs; pack += grid_threads()) {
+    const auto values = reinterpret_cast<const Packed<From, kPack>*>(from)[pack];
+    Packed<To, kPack> results;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) results.at[i] = rounded_to<To>(unpacked(values.at[i]));
+    reinterpret_cast<Packed<To, kPack>*>(to)[pack] = results;
+  }
+  const int64_t last = packs * kPack + grid_thread();
+  if (last < count) to[last] = rounded_to<To>(unpacked(from[last]));
+}
+
+/// Converts between float32 and a floating dtype, or their complex forms, if both are packed.
+bool convert_packs(const Launcher& launch, const Tensor& to, const Tensor& from) {
+  const bool widens = real_dtype(to.dtype()) == Dtype::float32;
+  const Dtype other = real_dtype(widens ? from.dtype() : to.dtype());
+  if (!is_floating(other) || (!widens && real_dtype(from.dtype()) != Dtype::float32)) return false;
+  if (is_complex(to.dtype()) != is_complex(from.dtype())) return false;
+  if (!is_packed(to) || !is_packed(from)) return false;
+  const int64_t count = to.numel() * (is_complex(to.dtype()) ? 2 : 1);
+  const Launcher::Grid grid{ceil_div(count, kPack * kThreads), kThreads};
+  visit_floating(other, [&]<class T>(T) {
+    if (widens) {
+      launch(convert_packs_kernel<float, T>, grid, address_of<float>(to), address_of<T>(from),
+             count);
+    } else {
+      launch(convert_packs_kernel<T, float>, grid, address_of<T>(to), address_of<float>(from),
+             count);
+    }
+  });
+  return true;
 }
 
 }  // namespace
 
 void convert(const Launcher& launch, const Tensor& to, const Tensor& from) {
-  const JointLayout layout = JointLayout{to.shape(), {to.strides(), from.strides()}}.merged();
-  Walk walk{static_cast<int>(layout.shape.size())};
-  std::copy(layout.shape.begin(), layout.shape.end(), walk.shape);
-  std::copy(layout.strides[0].begin(), layout.strides[0].end(), walk.to);
-  std::copy(layout.strides[1].begin(), layout.strides[1].end(), walk.from);
-  const bool integers =
-      !is_floating(real_dtype(to.dtype())) && !is_floating(real_dtype(from.dtype()));
-  launch(integers ? convert_kernel<int64_t> : convert_kernel<double>,
-         {ceil_div(to.numel(), 1024), 256}, Parts::of(to), Parts::of(from), walk, to.numel());
+  if (convert_packs(launch, to, from)) return;
+  const bool whole = !is_floating(real_dtype(from.dtype())) && !has_flags(to);
+  launch(whole ? convert_kernel<int64_t> : convert_kernel<double>,
+         {ceil_div(to.numel(), 4 * kThreads), kThreads}, Parts::of(to), Parts::of(from),
+         Walk<2>::of({to, from}, 0, to.rank()), to.numel());
 }
 
 }  // namespace gunwale::detail::cuda

@@ -1,0 +1,14 @@
+// The array kernels that have files of their own. See ArrayKernels.
+#pragma once
+
+#include "backends/cuda/runtime.hpp"
+#include "core/array_kernels.hpp"
+
+namespace gunwale::detail::cuda {
+
+void map(const Launcher& launch, const Map& map);
+
+int64_t reduce_bytes(const Reduction& reduction);
+void reduce(const Launcher& launch, const Reduction& reduction, const Tensor& scratch);
+
+}  // namespace gunwale::detail::cuda

@@ -1,0 +1,182 @@
+// Element-wise ops. A kernel serves every op of its type: all threads take the same branch.
+#include "backends/cuda/array_launches.hpp"
+#include "backends/cuda/strided.cuh"
+#include "backends/shared/element_math.hpp"
+
+namespace gunwale::detail::cuda {
+namespace {
+
+using element::Complex;
+using element::kIsComplex;
+
+constexpr int kThreads = 256;
+/// Packs that a thread loads before it computes, to keep the memory busy.
+constexpr int kDepth = 2;
+
+/// An operand whose data is null is its number.
+struct Operands {
+  MapOp op;
+  Parts out;
+  Parts a;
+  Parts b;
+  Number a_number;
+  Number b_number;
+  Number alpha;
+};
+
+template <class Work>
+__device__ __noinline__ Work read_element(Parts from, int64_t at) {
+  if constexpr (kIsComplex<Work>) {
+    using Part = decltype(Work::real);
+    return {from.read<Part>(at, 0), from.read<Part>(at, 1)};
+  } else {
+    return from.read<Work>(at, 0);
+  }
+}
+
+/// Elements [first, count), in any layout. Every integer type is computed as int64.
+template <class Work>
+__global__ void map_kernel(const __grid_constant__ Operands job,
+                           const __grid_constant__ Walk<3> walk, int64_t first, int64_t count) {
+  using Wide = std::conditional_t<std::is_integral_v<Work>, int64_t, double>;
+  for (int64_t index = first + grid_thread(); index < count; index += grid_threads()) {
+    const auto at = walk(index);
+    const Work a = job.a.data != nullptr ? read_element<Work>(job.a, at.of[1])
+                                         : element::from_number<Work>(job.a_number);
+    const Work b = job.b.data != nullptr ? read_element<Work>(job.b, at.of[2])
+                                         : element::from_number<Work>(job.b_number);
+    Wide real = 0;
+    Wide imag = 0;
+    element::visit_op<Work>(job.op, [&](auto known) {
+      auto result =
+          element::apply<decltype(known)::value>(a, b, element::from_number<Work>(job.alpha));
+      if constexpr (kIsComplex<decltype(result)>) {
+        real = result.real;
+        imag = result.imag;
+      } else {
+        real = result;
+      }
+    });
+    write_element(job.out, at.of[0], real, imag);
+  }
+}
+
+template <class Stored>
+__device__ __forceinline__ auto to_work(Stored value) {
+  if constexpr (kIsComplex<Stored>) {
+    return Complex<decltype(unpacked(value.real))>{unpacked(value.real), unpacked(value.imag)};
+  } else {
+    return unpacked(value);
+  }
+}
+
+/// The result of an op on Stored values, as it is stored.
+template <class Stored, class Result>
+__device__ __forceinline__ auto to_stored(Result result) {
+  if constexpr (std::is_integral_v<Result>) {
+    return result;
+  } else if constexpr (kIsComplex<Result>) {
+    using Part = decltype(Stored::real);
+    return Stored{rounded_to<Part>(result.real), rounded_to<Part>(result.imag)};
+  } else if constexpr (kIsComplex<Stored>) {
+    return rounded_to<decltype(Stored::real)>(result);
+  } else {
+    return rounded_to<Stored>(result);
+  }
+}
+
+constexpr bool rounds(MapOp op) { return op == MapOp::div_trunc || op == MapOp::div_floor; }
+
+/// Whole packs of operands that are all packed and of one dtype.
+template <class Stored>
+__global__ void __launch_bounds__(kThreads)
+    map_packs_kernel(const __grid_constant__ Operands job, int64_t packs) {
+  constexpr int kCount = 16 / sizeof(Stored);
+  using Pack = Packed<Stored, kCount>;
+  using Work = decltype(to_work(Stored{}));
+  const Pack* left = job.a.as<const Pack>();
+  const Pack* right = job.b.as<const Pack>();
+  for (int64_t first = int64_t{blockIdx.x} * kDepth * kThreads + threadIdx.x; first < packs;
+       first += kDepth * grid_threads()) {
+    Pack a[kDepth] = {};
+    Pack b[kDepth] = {};
+#pragma unroll
+    for (int d = 0; d < kDepth; ++d) {
+      if (left != nullptr && first + d * kThreads < packs) a[d] = left[first + d * kThreads];
+      if (right != nullptr && first + d * kThreads < packs) b[d] = right[first + d * kThreads];
+    }
+    element::visit_op<Work>(job.op, [&](auto known) {
+      constexpr MapOp kOp = decltype(known)::value;
+      if constexpr (!rounds(kOp)) {
+        const auto alpha = element::from_number<Work>(job.alpha);
+        using Results =
+            Packed<decltype(to_stored<Stored>(element::apply<kOp>(alpha, alpha, alpha))), kCount>;
+#pragma unroll
+        for (int d = 0; d < kDepth; ++d) {
+          if (first + d * kThreads >= packs) break;
+          Results results;
+#pragma unroll
+          for (int i = 0; i < kCount; ++i) {
+            const Work x = !is_binary(kOp) || left != nullptr
+                               ? to_work(a[d].at[i])
+                               : element::from_number<Work>(job.a_number);
+            const Work y =
+                right != nullptr ? to_work(b[d].at[i]) : element::from_number<Work>(job.b_number);
+            results.at[i] = to_stored<Stored>(element::apply<kOp>(x, y, alpha));
+          }
+          job.out.as<Results>()[first + d * kThreads] = results;
+        }
+      }
+    });
+  }
+}
+
+template <class Visitor>
+void visit_stored(Dtype dtype, const Visitor& visitor) {
+  if (dtype == Dtype::float16) return visitor(__half{});
+  if (dtype == Dtype::bfloat16) return visitor(__nv_bfloat16{});
+  if (dtype == Dtype::complex32) return visitor(Complex<__half>{});
+  element::visit_work(dtype, visitor);
+}
+
+/// The whole packs at the front that map_packs_kernel can take.
+int64_t whole_packs(const Map& job, Dtype stored) {
+  Dtype produced = job.op == MapOp::abs ? real_dtype(stored) : stored;
+  if (job.op >= MapOp::isfinite) produced = Dtype::boolean;
+  const auto fits = [](const Tensor& tensor, Dtype dtype) {
+    return !tensor.defined() || (tensor.dtype() == dtype && is_packed(tensor));
+  };
+  const bool packed = !rounds(job.op) && stored != Dtype::boolean &&
+                      work_dtype(stored) == job.work && fits(job.out, produced) &&
+                      fits(job.a.tensor, stored) && fits(job.b.tensor, stored);
+  return packed ? job.out.numel() / (16 / item_size(stored)) : 0;
+}
+
+}  // namespace
+
+void map(const Launcher& launch, const Map& job) {
+  const Operands operands{job.op,
+                          Parts::of(job.out),
+                          Parts::of(job.a.tensor),
+                          Parts::of(job.b.tensor),
+                          job.a.number,
+                          job.b.number,
+                          job.alpha};
+  const Dtype stored = (job.a.tensor.defined() ? job.a.tensor : job.out).dtype();
+  const int64_t packs = whole_packs(job, stored);
+  visit_stored(stored, [&]<class Stored>(Stored) {
+    launch(map_packs_kernel<Stored>, {ceil_div(packs, kDepth * kThreads), kThreads}, operands,
+           packs);
+  });
+
+  const int64_t first = packs * (16 / item_size(stored));
+  const int64_t count = job.out.numel();
+  if (first == count) return;
+  const auto walk = Walk<3>::of({job.out, job.a.tensor, job.b.tensor}, 0, job.out.rank());
+  element::visit_work(job.work, [&]<class Work>(Work) {
+    launch(map_kernel<std::conditional_t<std::is_integral_v<Work>, int64_t, Work>>,
+           {ceil_div(count - first, 2 * kThreads), kThreads}, operands, walk, first, count);
+  });
+}
+
+}  // namespace gunwale::detail::cuda

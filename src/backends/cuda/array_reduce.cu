@@ -1,0 +1,299 @@
+// Reductions. A block's threads form a grid of outputs by terms, and fold their totals in shared
+// memory. Where that leaves too few blocks, the terms are cut into parts, which a second launch
+// folds. There are no atomics, so a result repeats.
+#include <bit>
+#include <cstdlib>
+
+#include "backends/cuda/array_launches.hpp"
+#include "backends/cuda/strided.cuh"
+#include "backends/shared/element_math.hpp"
+
+namespace gunwale::detail::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+/// Outputs in a pack, when packs lie across them.
+constexpr int kAcross = 4;
+
+enum class Reading : std::uint8_t {
+  any,     ///< an element at a time
+  along,   ///< packs of one output's adjacent terms
+  across,  ///< packs of adjacent outputs
+};
+
+struct Job {
+  Reading reading;
+  Parts out;
+  Parts values;
+  Parts factors;
+  /// Of values, factors and out; of values and factors.
+  Walk<3> kept;
+  Walk<2> folded;
+  int64_t outputs;
+  int64_t terms;
+  double divisor;
+
+  /// Threads take groups of outputs and steps of terms: packs or single ones, after the reading.
+  int64_t groups;
+  int64_t steps;
+  /// A block is `wide` groups by `deep` steps.
+  int wide;
+  int deep;
+  bool groups_are_adjacent;
+  /// With several, `out` is outputs x parts and contiguous.
+  int64_t parts;
+};
+
+/// The steps first, first + stride, ... before `end`.
+struct Share {
+  int64_t first;
+  int64_t end;
+  int stride;
+};
+
+template <Fold kFold, class Total>
+__device__ __forceinline__ void fold(Total& total, Total value) {
+  total = kFold == Fold::max ? element::maximum(total, value)
+                             : element::apply<MapOp::add>(total, value, Total{1});
+}
+
+template <class T>
+using TotalOf = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+
+// A reader folds a thread's share into kTotals totals: an output's two parts, or several outputs.
+
+template <class T>
+struct AnyReader {
+  using Total = T;
+  static constexpr int kTotals = 2;
+
+  template <Fold kFold>
+  static __device__ void read(const Job& job, int64_t group, Share share, Total* totals) {
+    const auto row = job.kept(group);
+    for (int64_t step = share.first; step < share.end; step += share.stride) {
+      const auto term = job.folded(step);
+      element::Complex<Total> z{job.values.read<Total>(row.of[0] + term.of[0], 0),
+                                job.values.read<Total>(row.of[0] + term.of[0], 1)};
+      if (kFold == Fold::sum && job.factors.data != nullptr) {
+        const Total real = job.factors.read<Total>(row.of[1] + term.of[1], 0);
+        if (std::is_integral_v<Total> || job.values.parts == 1) {
+          z.real = element::apply<MapOp::mul>(z.real, real, real);
+        } else {
+          z = element::product(z, {real, job.factors.read<Total>(row.of[1] + term.of[1], 1)});
+        }
+      }
+      fold<kFold>(totals[0], z.real);
+      fold<kFold>(totals[1], z.imag);
+    }
+  }
+};
+
+template <class T>
+struct AlongReader {
+  using Total = TotalOf<T>;
+  static constexpr int kTotals = 2;
+  static constexpr int kCount = 16 / sizeof(T);
+
+  template <Fold kFold>
+  static __device__ void read(const Job& job, int64_t group, Share share, Total* totals) {
+    const T* row = job.values.as<T>() + job.kept(group).of[0] * job.values.parts;
+    const int64_t length = job.terms * job.values.parts;
+    // The numbers before the first aligned pack; for complex terms, an even count.
+    const auto gap = static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(row) % 16 / sizeof(T));
+    const int64_t head = gap < length ? gap : length;
+    const int64_t packs = (length - head) / kCount;
+    const int64_t end = share.end < packs ? share.end : packs;
+#pragma unroll 4
+    for (int64_t step = share.first; step < end; step += share.stride) {
+      const auto pack = reinterpret_cast<const Packed<T, kCount>*>(row + head)[step];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) fold<kFold, Total>(totals[i % 2], unpacked(pack.at[i]));
+    }
+    if (share.first == 0) {
+      const int64_t loose = length - packs * kCount;
+#pragma unroll 1
+      for (int64_t i = 0; i < loose; ++i) {
+        const Total value = unpacked(row[i < head ? i : i + packs * kCount]);
+        i % 2 == 0 ? fold<kFold>(totals[0], value) : fold<kFold>(totals[1], value);
+      }
+    }
+    if (job.values.parts == 1) fold<kFold>(totals[0], totals[1]);
+  }
+};
+
+template <class T>
+struct AcrossReader {
+  using Total = double;
+  static constexpr int kTotals = kAcross;
+
+  template <Fold kFold>
+  static __device__ void read(const Job& job, int64_t group, Share share, Total* totals) {
+    const T* column = job.values.as<T>() + job.kept(group * kAcross).of[0];
+    const int64_t pitch = job.folded.strides[0][0];
+#pragma unroll 4
+    for (int64_t step = share.first; step < share.end; step += share.stride) {
+      const auto pack = *reinterpret_cast<const Packed<T, kAcross>*>(column + step * pitch);
+#pragma unroll
+      for (int i = 0; i < kAcross; ++i) fold<kFold, Total>(totals[i], unpacked(pack.at[i]));
+    }
+  }
+};
+
+template <class Total>
+__device__ __noinline__ void finish(const Job& job, int64_t output, int64_t part, Total real,
+                                    Total imag) {
+  if (job.values.parts == 1) imag = 0;
+  if (job.parts > 1) return write_element(job.out, output * job.parts + part, real, imag);
+  if constexpr (std::is_floating_point_v<Total>) {
+    real /= job.divisor;
+    imag /= job.divisor;
+  }
+  write_element(job.out, job.kept(output).of[2], real, imag);
+}
+
+template <class Reader, Fold kFold>
+__global__ void __launch_bounds__(kThreads) reduce_kernel(const __grid_constant__ Job job) {
+  using Total = typename Reader::Total;
+  using Range = std::numeric_limits<Total>;
+  constexpr Total kLowest = Range::has_infinity ? -Range::infinity() : Range::lowest();
+  constexpr int kTotals = Reader::kTotals;
+  __shared__ Total held[kTotals][kThreads];
+  const int thread = threadIdx.x;
+  const int column = job.groups_are_adjacent ? thread % job.wide : thread / job.deep;
+  const int level = job.groups_are_adjacent ? thread / job.wide : thread % job.deep;
+  const int next_level = job.groups_are_adjacent ? job.wide : 1;
+  const int64_t tiles = ceil_div(job.groups, job.wide);
+  const int64_t span = ceil_div(job.steps, job.parts);
+
+  for (int64_t unit = blockIdx.x; unit < tiles * job.parts; unit += gridDim.x) {
+    const int64_t group = unit % tiles * job.wide + column;
+    const int64_t part = unit / tiles;
+    const int64_t end = (part + 1) * span < job.steps ? (part + 1) * span : job.steps;
+    Total totals[kTotals];
+    for (Total& total : totals) total = kFold == Fold::max ? kLowest : 0;
+    if (group < job.groups) {
+      Reader::template read<kFold>(job, group, {part * span + level, end, job.deep}, totals);
+    }
+    // In each round the upper half of the remaining levels hands its totals to the lower.
+    for (int half = job.deep / 2; half > 0; half /= 2) {
+      if (level >= half && level < 2 * half) {
+        for (int i = 0; i < kTotals; ++i) held[i][thread] = totals[i];
+      }
+      __syncthreads();
+      if (level < half) {
+        for (int i = 0; i < kTotals; ++i)
+          fold<kFold>(totals[i], held[i][thread + half * next_level]);
+      }
+    }
+    if (level == 0 && group < job.groups) {
+      if constexpr (kTotals == kAcross) {
+        for (int i = 0; i < kAcross; ++i)
+          finish(job, group * kAcross + i, part, totals[i], Total{0});
+      } else {
+        finish(job, group, part, totals[0], totals[1]);
+      }
+    }
+    __syncthreads();
+  }
+}
+
+Reading reading_of(const Reduction& reduction, const Job& job) {
+  const Tensor& values = reduction.values;
+  const Dtype dtype = values.dtype();
+  if (reduction.factors.defined() || has_flags(values) || job.folded.axes > 1) return Reading::any;
+  const int64_t pitch = job.folded.strides[0][0];
+  if (pitch == 1 && job.terms >= 64 && dtype != Dtype::boolean &&
+      is_aligned(values, item_size(dtype))) {
+    return Reading::along;
+  }
+  const int last = job.kept.axes - 1;
+  bool across = is_floating(dtype) && is_aligned(values) && pitch % kAcross == 0 &&
+                job.kept.strides[0][last] == 1 && job.kept.shape[last] % kAcross == 0;
+  for (int axis = 0; axis < last; ++axis) across &= job.kept.strides[0][axis] % kAcross == 0;
+  return across ? Reading::across : Reading::any;
+}
+
+/// Shapes, strides and alignment decide the order of a sum; the GPU's size does not.
+Job describe(const Reduction& reduction, bool may_cut) {
+  const Tensor& values = reduction.values;
+  const int kept_axes = reduction.out.rank();
+  Job job{.out = Parts::of(reduction.out),
+          .values = Parts::of(values),
+          .factors = Parts::of(reduction.factors),
+          .kept = Walk<3>::of({values, reduction.factors, reduction.out}, 0, kept_axes),
+          .folded = Walk<2>::of({values, reduction.factors}, kept_axes, values.rank()),
+          .outputs = reduction.out.numel(),
+          .terms = values.numel() / reduction.out.numel(),
+          .divisor = reduction.divisor};
+  job.reading = reading_of(reduction, job);
+  job.groups = job.reading == Reading::across ? job.outputs / kAcross : job.outputs;
+  job.steps = job.reading == Reading::along ? ceil_div(job.terms, 16 / item_size(values.dtype()))
+                                            : job.terms;
+  job.groups_are_adjacent =
+      job.reading != Reading::along && std::abs(job.kept.strides[0][job.kept.axes - 1]) <
+                                           std::abs(job.folded.strides[0][job.folded.axes - 1]);
+
+  const auto threads_for = [](int64_t items, int64_t most) {
+    return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min(items, most))));
+  };
+  // A thread takes several steps, and a warp reads adjacent memory.
+  constexpr int64_t kLeastSteps = 8;
+  const int room = job.groups_are_adjacent ? kThreads / threads_for(job.groups, 32) : kThreads;
+  job.deep = threads_for(ceil_div(job.steps, job.groups_are_adjacent ? kLeastSteps : 4), room);
+  job.wide = kThreads / job.deep;
+  constexpr int64_t kEnoughBlocks = 2048;
+  const int64_t wanted = kEnoughBlocks / ceil_div(job.groups, job.wide);
+  job.parts =
+      std::max<int64_t>(1, may_cut ? std::min(wanted, job.steps / (job.deep * kLeastSteps)) : 1);
+  return job;
+}
+
+Dtype total_dtype(Dtype dtype) {
+  if (is_complex(dtype)) return Dtype::complex128;
+  return is_floating(dtype) ? Dtype::float64 : Dtype::int64;
+}
+
+template <class Reader>
+void launch_with(const Launcher& launch, Fold kind, const Job& job) {
+  launch(kind == Fold::sum ? reduce_kernel<Reader, Fold::sum> : reduce_kernel<Reader, Fold::max>,
+         {ceil_div(job.groups, job.wide) * job.parts, kThreads}, job);
+}
+
+void launch_job(const Launcher& launch, Fold kind, const Job& job) {
+  const Dtype part = job.values.dtype;
+  if (job.reading == Reading::any) {
+    if (is_floating(part)) return launch_with<AnyReader<double>>(launch, kind, job);
+    return launch_with<AnyReader<int64_t>>(launch, kind, job);
+  }
+  if (is_floating(part)) {
+    return visit_floating(part, [&]<class T>(T) {
+      if (job.reading == Reading::along) return launch_with<AlongReader<T>>(launch, kind, job);
+      launch_with<AcrossReader<T>>(launch, kind, job);
+    });
+  }
+  element::visit_work(part, [&]<class T>(T) {
+    if constexpr (std::is_integral_v<T>) launch_with<AlongReader<T>>(launch, kind, job);
+  });
+}
+
+}  // namespace
+
+int64_t reduce_bytes(const Reduction& reduction) {
+  const Job job = describe(reduction, true);
+  const int64_t item = item_size(total_dtype(reduction.values.dtype()));
+  return job.parts > 1 ? job.outputs * job.parts * item : 0;
+}
+
+void reduce(const Launcher& launch, const Reduction& reduction, const Tensor& scratch) {
+  Job job = describe(reduction, scratch.numel() > 0);
+  if (job.parts == 1) return launch_job(launch, reduction.fold, job);
+  Shape shape = reduction.out.shape();
+  shape.push_back(job.parts);
+  const Tensor partial = front_of(scratch, shape, total_dtype(reduction.values.dtype()));
+  job.out = Parts::of(partial);
+  launch_job(launch, reduction.fold, job);
+  launch_job(launch, reduction.fold,
+             describe({reduction.fold, reduction.out, partial, {}, reduction.divisor}, false));
+}
+
+}  // namespace gunwale::detail::cuda
