@@ -1,10 +1,28 @@
-"""Differentiable `cdist`, `pdist` and `knn` for PyTorch tensors on any device.
+"""Differentiable distances and losses for PyTorch tensors on any device.
 
 On the CPU and on CUDA they run Gunwale's kernels. Elsewhere, MPS included, they run in tiles made
-of basic PyTorch ops. `guard` sends unchanged code's `torch.cdist` and `torch.pdist` here.
+of basic PyTorch ops. `guard` sends unchanged code's `cdist`, `pdist` and `cross_entropy` here.
 """
 
+from gunwale.torch._causal_lm import patch_causal_lm, unpatch_causal_lm
 from gunwale.torch._functional import cdist, knn, pdist
 from gunwale.torch._guard import guard
+from gunwale.torch._linear_loss import linear_cross_entropy
+from gunwale.torch._losses import CrossEntropyLoss, cross_entropy, log_softmax, nll_loss, softmax
+from gunwale.torch._targets import synchronize
 
-__all__ = ["cdist", "guard", "knn", "pdist"]
+__all__ = [
+    "CrossEntropyLoss",
+    "cdist",
+    "cross_entropy",
+    "guard",
+    "knn",
+    "linear_cross_entropy",
+    "log_softmax",
+    "nll_loss",
+    "patch_causal_lm",
+    "pdist",
+    "softmax",
+    "synchronize",
+    "unpatch_causal_lm",
+]

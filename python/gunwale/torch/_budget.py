@@ -9,7 +9,7 @@ from torch import Tensor
 from gunwale import _core
 from gunwale._errors import OutOfMemory
 from gunwale._scalars import CPU, dtype_name
-from gunwale.torch._settings import Settings
+from gunwale.torch._settings import LossSettings, Settings, SoftmaxSettings
 
 # A CPU tile should stay near the caches; a GPU tile should outweigh the cost of its launches. Both
 # are far below 2^31 bytes, past which MPS kernels have been seen to fail.
@@ -32,8 +32,10 @@ class Budget:
         elements: The most elements in a tile or in anything computed from one.
     """
 
-    def __init__(self, op: str, rows: Tensor, settings: Settings) -> None:
-        self._op, self._device, self._settings = op, rows.device, settings
+    def __init__(
+        self, op: str, rows: Tensor, settings: Settings | LossSettings | SoftmaxSettings
+    ) -> None:
+        self._op, self._device = op, rows.device
         memory, self._available, self._max_buffer, self._max_elements, _ = settings.limits
         self._element_bytes = max(working_dtype(rows.dtype).itemsize, _INDEX_BYTES)
         largest_tile = _CPU_TILE_BYTES if rows.is_cpu else _GPU_TILE_BYTES
@@ -44,13 +46,13 @@ class Budget:
             (self._max_elements, "max_elements"),
         )
 
-    def check_arguments(self, x: Tensor, y: Tensor | None, k: int = 1) -> None:
+    def check_arguments(self, x: Tensor, y: Tensor | None, settings: Settings, k: int = 1) -> None:
         """Raises what Gunwale's own kernels raise for these shapes, this dtype and this metric."""
 
         def describe(rows: Tensor) -> _core.Operand:
             return _core.Operand(rows.shape, dtype_name(self._op, rows.dtype), CPU)
 
-        options = _core.Options(self._settings.metric, self._settings.p)
+        options = _core.Options(settings.metric, settings.p)
         other = None if y is None else describe(y)
         _core.plan(self._op, describe(x), other, k, False, True, options)
 

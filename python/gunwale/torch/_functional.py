@@ -4,19 +4,17 @@ import math
 
 import torch
 
-from gunwale import _core, _options, _scalars
+from gunwale import _options, _scalars
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._neighbors import Neighbors
 from gunwale.torch import _ops
-from gunwale.torch._settings import MPS_LIMITS, Settings, guard_state, tighter
+from gunwale.torch._settings import Settings, limits_and_path
 
 _EXPONENTS = {
     **dict.fromkeys(("euclidean", "l2"), 2.0),
     **dict.fromkeys(("cityblock", "manhattan", "l1"), 1.0),
     "chebyshev": math.inf,
 }
-# PyTorch's builds for AMD GPUs call their device "cuda" too.
-_HAS_CUDA_KERNELS = _core.HAS_CUDA and torch.version.hip is None
 _METRICS = ("minkowski", "sqeuclidean", "cosine", "inner_product")
 _COMPUTE_MODES = (
     "use_mm_for_euclid_dist_if_necessary",
@@ -129,8 +127,5 @@ def _settings(op: str, rows: torch.Tensor, metric: str, p: float) -> Settings:
             f"{op}: gunwale.torch has the metrics {', '.join((*_METRICS, *_EXPONENTS))}; "
             f"got {metric!r}"
         )
-    limits = tighter(guard_state.limits, MPS_LIMITS) if rows.is_mps else guard_state.limits
-    has_kernels = rows.is_cpu or (rows.is_cuda and _HAS_CUDA_KERNELS)
-    return Settings(
-        name, _scalars.real(op, "p", p), list(limits), has_kernels and guard_state.native
-    )
+    limits, native = limits_and_path(rows)
+    return Settings(name, _scalars.real(op, "p", p), list(limits), native)

@@ -1,4 +1,4 @@
-"""Sends PyTorch's own distance functions to Gunwale."""
+"""Sends PyTorch's own distance functions and cross-entropy to Gunwale."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -8,12 +8,13 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from gunwale import _core, _limits, _scalars
-from gunwale.torch import _functional
+from gunwale.torch import _functional, _losses
 from gunwale.torch._settings import NO_LIMITS, guard_state, tighter
 
 _REPLACEMENTS: dict[object, Callable[..., Any]] = {
     torch.cdist: _functional.cdist,
     torch.pdist: _functional.pdist,
+    torch.nn.functional.cross_entropy: _losses.cross_entropy,
 }
 
 _BACKWARD_PASSES = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
@@ -52,11 +53,12 @@ def guard(
     memory: _scalars.Bytes | None = None,
     native: bool = True,
 ) -> "contextlib._GeneratorContextManager[None]":
-    """A context manager and decorator under which `torch.cdist` and `torch.pdist` run here.
+    """A context manager and decorator under which some of PyTorch's functions run here.
 
-    It acts on the calling thread, however the functions were imported. Its arguments also apply to
-    the functions of `gunwale.torch`, and to the backward pass of whatever ran under it. A guard
-    inside another can only tighten it.
+    They are `torch.cdist`, `torch.pdist` and `torch.nn.functional.cross_entropy`. It acts on the
+    calling thread, however they were imported. Its arguments also apply to the functions of
+    `gunwale.torch`, and to the backward pass of whatever ran under it. A guard inside another can
+    only tighten it.
 
     Args:
         limits: "mps", a `gunwale.Limits` or a mapping of its fields.

@@ -10,7 +10,7 @@ from gunwale.torch._settings import SETTINGS_SCHEMA, Settings
 
 Kernel: TypeAlias = Callable[..., Any]
 
-_LIBRARY = torch.library.Library("gunwale", "DEF")  # type: ignore[no-untyped-call]
+LIBRARY = torch.library.Library("gunwale", "DEF")  # type: ignore[no-untyped-call]
 SETTINGS_COUNT = len(Settings._fields)
 
 
@@ -39,10 +39,10 @@ def register(
         settings = Settings(*arguments[-SETTINGS_COUNT:])
         return (native if settings.native else tiled)(*arguments[:-SETTINGS_COUNT], settings)
 
-    _LIBRARY.define(schema.replace("*", SETTINGS_SCHEMA))  # type: ignore[no-untyped-call]
-    _LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    LIBRARY.define(schema.replace("*", SETTINGS_SCHEMA))  # type: ignore[no-untyped-call]
+    LIBRARY.impl(name, kernel, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     op: torch._ops.OpOverload = getattr(torch.ops.gunwale, name).default
-    torch.library.register_fake(op, lambda *given: fake(*given[:-SETTINGS_COUNT]), lib=_LIBRARY)
+    torch.library.register_fake(op, lambda *given: fake(*given[:-SETTINGS_COUNT]), lib=LIBRARY)
     if save is None or backward is None:
         return op
 
@@ -55,7 +55,7 @@ def register(
         gradients = backward(ctx, *upstream)
         return (*gradients, *[None] * (ctx.argument_count - len(gradients)))
 
-    torch.library.register_autograd(op, padded_backward, setup_context=setup_context, lib=_LIBRARY)
+    torch.library.register_autograd(op, padded_backward, setup_context=setup_context, lib=LIBRARY)
 
     # An op is opaque to dispatch modes, torch.func refuses its autograd formula, and it drops
     # forward-mode tangents. Through this twin of it, the tiled path shows its basic ops, `grad` and

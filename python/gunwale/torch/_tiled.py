@@ -22,7 +22,7 @@ def pair_count(x: Tensor) -> int:
 
 def cdist(x: Tensor, y: Tensor, settings: Settings) -> Tensor:
     budget = Budget("cdist", x, settings)
-    budget.check_arguments(x, y)
+    budget.check_arguments(x, y, settings)
     shape = cdist_shape(x, y)
     result = budget.result(shape, x.dtype.to_real(), rows=shape[-2])
     tiles = cdist_tiles(x, y, shape, _matrix_form.cost(x, settings), budget)
@@ -31,7 +31,7 @@ def cdist(x: Tensor, y: Tensor, settings: Settings) -> Tensor:
 
 def pdist(x: Tensor, settings: Settings) -> Tensor:
     budget = Budget("pdist", x, settings)
-    budget.check_arguments(x, None)
+    budget.check_arguments(x, None, settings)
     result = budget.result((pair_count(x),), x.dtype.to_real(), rows=None)
     tiles = pdist_tiles(x, _matrix_form.cost(x, settings), budget)
     return _fill(result, tiles, x, x, settings, budget)

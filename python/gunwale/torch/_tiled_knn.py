@@ -14,7 +14,7 @@ from gunwale.torch._tiles import Cost, extents, spans
 
 def knn(queries: Tensor, base: Tensor | None, k: int, settings: Settings) -> tuple[Tensor, Tensor]:
     budget = Budget("knn", queries, settings)
-    budget.check_arguments(queries, base, k)
+    budget.check_arguments(queries, base, settings, k)
     count = queries.shape[0]
     indices = budget.result((count, k), torch.int64, rows=count)
     distances = budget.result((count, k), queries.dtype.to_real(), rows=count)

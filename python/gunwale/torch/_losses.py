@@ -1,0 +1,203 @@
+"""cross_entropy, nll_loss and the softmaxes, with PyTorch's signatures."""
+
+import warnings
+
+import torch
+from torch import Tensor
+from torch.nn import _reduction
+
+from gunwale import _scalars
+from gunwale._errors import InvalidArgument, OutOfRange
+from gunwale.torch import _loss_checks, _loss_formulas, _loss_ops
+from gunwale.torch._settings import SoftmaxSettings, limits_and_path
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    *,
+    softcap: float | None = None,
+    logit_scale: float = 1.0,
+    z_loss: float = 0.0,
+    check: str = "now",
+    overwrite: bool = False,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """`torch.nn.functional.cross_entropy`, which keeps two numbers a row for the backward pass.
+
+    The arguments up to `label_smoothing` are PyTorch's.
+
+    Args:
+        softcap: A logit x counts as softcap * tanh(logit_scale * x / softcap).
+        logit_scale: Without `softcap`, a logit x counts as logit_scale * x.
+        z_loss: Adds z_loss * logsumexp^2 to each row, weighted as the row is in a mean.
+        check: "now" raises `OutOfRange` here for a target outside the classes. "deferred" does not
+            wait for the device: the loss is NaN, and `synchronize` raises.
+        overwrite: Lets the backward pass write the gradient over `input`.
+        dtype: That of the loss. By default it is that of `input`, or float32 under autocast.
+
+    >>> logits = torch.tensor([[8.0, 0.0]], dtype=torch.bfloat16, requires_grad=True)
+    >>> gunwale.torch.cross_entropy(logits, torch.tensor([0])).backward()
+    >>> logits.grad
+    tensor([[-0.0003,  0.0003]], dtype=torch.bfloat16)
+    """
+    op = "cross_entropy"
+    if size_average is not None or reduce is not None:
+        reduction = _reduction.legacy_get_string(size_average, reduce)
+    _loss_checks.floating(op, "the input", input)
+    dtype = dtype or _loss_checks.loss_dtype(input, target)
+    overwrite = bool(overwrite) and not torch.compiler.is_compiling() and _owns_each_element(input)
+    formula = (label_smoothing, softcap, logit_scale, z_loss, overwrite)
+    settings = _loss_checks.settings(op, input, dtype, ignore_index, reduction, check, *formula)
+    axis, target = _class_axis(input), _as_scalar_for_vector(input, target)
+    _loss_checks.targets(op, input, input.shape, axis, target, weight, settings.ignore_index)
+    if _loss_checks.needs_formula(weight):
+        target = _loss_checks.in_range(op, target, input.shape[axis], settings)
+        return _loss_formulas.cross_entropy(input, target, weight, settings)
+    loss: Tensor = _loss_ops.cross_entropy(input, target, weight, settings)
+    return loss
+
+
+class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
+    """`torch.nn.CrossEntropyLoss`, with the further keywords of `cross_entropy`.
+
+    >>> criterion = gunwale.torch.CrossEntropyLoss(label_smoothing=0.1, softcap=30.0)
+    >>> criterion(torch.zeros(1, 4), torch.tensor([2]))
+    tensor(1.3863)
+    """
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        ignore_index: int = -100,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+        *,
+        softcap: float | None = None,
+        logit_scale: float = 1.0,
+        z_loss: float = 0.0,
+        check: str = "now",
+        overwrite: bool = False,
+    ) -> None:
+        super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
+        self.softcap, self.logit_scale, self.z_loss = softcap, logit_scale, z_loss
+        self.check, self.overwrite = check, overwrite
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return cross_entropy(
+            *(input, target, self.weight),
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+            softcap=self.softcap,
+            logit_scale=self.logit_scale,
+            z_loss=self.z_loss,
+            check=self.check,
+            overwrite=self.overwrite,
+        )
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    *,
+    check: str = "now",
+) -> Tensor:
+    """`torch.nn.functional.nll_loss`. `check` is as for `cross_entropy`.
+
+    >>> gunwale.torch.nll_loss(torch.tensor([[-1.0, -2.0], [-3.0, -4.0]]), torch.tensor([1, 0]))
+    tensor(2.5000)
+    """
+    op = "nll_loss"
+    if size_average is not None or reduce is not None:
+        reduction = _reduction.legacy_get_string(size_average, reduce)
+    _loss_checks.floating(op, "the input", input)
+    dtype = _loss_checks.loss_dtype(input, target)
+    settings = _loss_checks.settings(op, input, dtype, ignore_index, reduction, check)
+    axis, target = _class_axis(input), _as_scalar_for_vector(input, target)
+    _loss_checks.targets(op, input, input.shape, axis, target, weight, settings.ignore_index)
+    if _loss_checks.needs_formula(weight):
+        target = _loss_checks.in_range(op, target, input.shape[axis], settings)
+        return _loss_formulas.nll_loss(input, target, weight, settings)
+    loss: Tensor = _loss_ops.nll_loss(input, target, weight, settings)
+    return loss
+
+
+def softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> Tensor:
+    """`torch.nn.functional.softmax`.
+
+    >>> gunwale.torch.softmax(torch.tensor([0.0, -torch.inf, 0.0]), dim=0)
+    tensor([0.5000, 0.0000, 0.5000])
+    """
+    return _softmax("softmax", input, dim, _stacklevel, dtype)
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> Tensor:
+    """`torch.nn.functional.log_softmax`.
+
+    >>> gunwale.torch.log_softmax(torch.tensor([30.0, 0.0]), dim=0)
+    tensor([-9.3576e-14, -3.0000e+01])
+    """
+    return _softmax("log_softmax", input, dim, _stacklevel, dtype)
+
+
+def _softmax(
+    op: str, x: Tensor, dim: int | None, stacklevel: int, dtype: torch.dtype | None
+) -> Tensor:
+    if isinstance(x, Tensor) and dtype is not None:
+        if not isinstance(dtype, torch.dtype):
+            raise InvalidArgument(f"{op}: dtype must be a torch.dtype, got {dtype!r}")
+        x = x.to(dtype)
+    _loss_checks.floating(op, "the input", x)
+    # Autocast widens PyTorch's own on every device but the CPU.
+    if dtype is None and x.dtype.itemsize == 2 and not x.is_cpu and _loss_checks.under_autocast(x):
+        x = x.float()
+    if dim is None:
+        dim = 0 if x.dim() in (0, 1, 3) else 1
+        warnings.warn(f"{op}: pass dim; without it, it is {dim} here", stacklevel=stacklevel)
+    axis = dim if type(dim) is int else _scalars.integer(op, "dim", dim)
+    axes = max(x.dim(), 1)
+    if not -axes <= axis < axes:
+        raise OutOfRange(f"{op}: dim {axis} is outside [{-axes}, {axes})")
+    if _loss_checks.needs_formula():
+        return x.log_softmax(axis) if op == "log_softmax" else x.softmax(axis)
+    settings = SoftmaxSettings(axis % axes, op == "log_softmax", *limits_and_path(x))
+    result: Tensor = _loss_ops.softmax(x if x.dim() else x[None], settings)
+    return result if x.dim() else result[0]
+
+
+def _class_axis(logits: Tensor) -> int:
+    return 1 if logits.dim() > 1 else 0
+
+
+def _as_scalar_for_vector(logits: Tensor, target: Tensor) -> Tensor:
+    """PyTorch also takes one class index in a vector as the target of a vector."""
+    is_index = isinstance(target, Tensor) and not target.is_floating_point()
+    return target[0] if logits.dim() == 1 and is_index and target.shape == (1,) else target
+
+
+def _owns_each_element(tensor: Tensor) -> bool:
+    """False if two elements may share memory, as those of an expanded tensor do."""
+    reach = 0
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return False
+        reach += stride * (size - 1)
+    return True
