@@ -28,23 +28,27 @@ def main() -> int:
         import cluster
         import cpu
         import host_memory
+        import losses
         import text_tables
 
         print(cpu.describe_peers(), HEADER, sep="\n\n")
         bench = Bench(patterns)
         cpu.run(bench)
+        losses.run_on_cpu(bench)
         host_memory.run(bench)
-        cluster.run(bench)
         text_tables.run(bench)
+        cluster.run(bench)
         rows += bench.rows
     if len(devices) == 1 or not torch.cuda.is_available():
         print("\nThe G rows are skipped: they need a GPU that both Gunwale and PyTorch can use.")
     elif any(pattern[0] in "G*" for pattern in patterns):
         import gpu
+        import losses
 
         print("", HEADER, sep="\n")
         bench = Bench(patterns, torch.cuda.synchronize)
         gpu.run(bench)
+        losses.run_on_gpu(bench)
         rows += bench.rows
     print(
         f"\n{sum(row.passes for row in rows)} of {len(rows)} rows are right and reach their target."
