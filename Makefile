@@ -9,8 +9,8 @@ BUILD := build/$(PRESET)
 export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 export CMAKE_CUDA_COMPILER_LAUNCHER = $(CMAKE_CXX_COMPILER_LAUNCHER)
 
-.PHONY: build configure demo test test-cpp test-package test-python test-large test-sanitize \
-        fuzz bench lint format clean install-python build-tools lint-tools
+.PHONY: build configure demo test test-cpp test-package test-python test-parity test-large \
+        test-sanitize docs fuzz bench lint format clean install-python build-tools lint-tools
 # Ninja already uses every core, and two of them must not share a build directory.
 .NOTPARALLEL:
 
@@ -24,7 +24,7 @@ demo: configure
 	cmake --build --preset $(PRESET) --target gunwale_demo
 	$(BUILD)/bin/gunwale_demo
 
-test: test-cpp test-package test-python
+test: test-cpp test-package test-python test-parity
 
 test-cpp: build
 	ctest --preset $(PRESET)
@@ -36,9 +36,19 @@ test-python: install-python $(VENV)/cli-tests.installed
 	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest tests/cli
 	$(VENV)/bin/python -m pytest tests/python
 
+# With no --device, parity runs on the CPU and on every GPU.
+test-parity: install-python
+	@scripts/setup.sh browser
+	$(BUILD)/bin/gunwale parity --html $(BUILD)/parity.html --junit $(BUILD)/parity.xml
+	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest tests/parity
+
+docs: build
+	$(BUILD)/bin/gunwale parity --support > docs/support.md
+
 test-large: install-python $(VENV)/cli-tests.installed
 	cmake --build --preset $(PRESET) --target gunwale_large_tests
 	$(BUILD)/bin/gunwale_large_tests
+	$(BUILD)/bin/gunwale parity --large
 	$(VENV)/bin/python -m pytest -m large tests/python
 	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest -m large tests/cli
 

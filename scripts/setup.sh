@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the system packages that a job lacks. Usage: setup.sh build|python|lint|fuzz
+# Installs the system packages that a job lacks. Usage: setup.sh build|python|lint|browser|fuzz
 set -euo pipefail
 [[ -z ${GUNWALE_SKIP_SETUP:-} ]] || exit 0
 
@@ -39,13 +39,16 @@ case ${1:-} in
     need_program clang-format
     need_program clang-tidy
     ;;
+  browser)
+    has chromium || need_program chromium-headless-shell
+    ;;
   fuzz)
     need_program clang++ clang
     need_program llvm-symbolizer llvm
     need_debian_packages libclang-rt-dev
     ;;
   *)
-    echo "usage: $0 build|python|lint|fuzz" >&2
+    echo "usage: $0 build|python|lint|browser|fuzz" >&2
     exit 2
     ;;
 esac

@@ -3,8 +3,13 @@
 add_library(gunwale_parity STATIC
   array.cpp
   case.cpp
+  cases/creation.cpp
   cases/distance.cpp
+  cases/elementwise.cpp
+  cases/layout.cpp
+  cases/linalg.cpp
   cases/loss.cpp
+  cases/reduction.cpp
   expectations.cpp
   guarded_memory.cpp
   judge.cpp

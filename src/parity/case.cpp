@@ -11,8 +11,13 @@ namespace gunwale::parity {
 const Catalog& catalog() {
   static const Catalog families = [] {
     Catalog all;
+    declare_creation_cases(all);
     declare_distance_cases(all);
+    declare_elementwise_cases(all);
+    declare_layout_cases(all);
+    declare_linalg_cases(all);
     declare_loss_cases(all);
+    declare_reduction_cases(all);
     return all;
   }();
   return families;

@@ -46,8 +46,10 @@ std::string compare(const Array& got, const Array& want, const std::vector<Real>
   int64_t first = 0;
   for (int64_t i = 0; i < want.size(); ++i) {
     const Number value = got.values[i];
-    const Real share = std::max(share_of(value.real(), want.values[i].real(), error[i], got.dtype),
-                                share_of(value.imag(), want.values[i].imag(), error[i], got.dtype));
+    Real share = share_of(value.real(), want.values[i].real(), error[i], got.dtype);
+    if (is_complex(got.dtype)) {
+      share = std::max(share, share_of(value.imag(), want.values[i].imag(), error[i], got.dtype));
+    }
     if (std::isfinite(share)) {
       worst_share = std::max(worst_share, static_cast<double>(share));
     } else if (wrong++ == 0) {
@@ -216,6 +218,12 @@ void judge(const Case& test, const Evidence& evidence, Result& result) {
     }
     return fail(result, reply.error_from_queue ? Failure::queue_error : Failure::refused,
                 error_of(reply));
+  }
+  if (!evidence.is_torch && evidence.baseline_is_torch && baseline != nullptr &&
+      !baseline->error_type.empty()) {
+    return fail(
+        result, Failure::no_error,
+        message("it returned, but {} raises {}", evidence.baseline_name, error_of(*baseline)));
   }
   if (reply.outputs.size() != test.outputs.size()) {
     return fail(result, Failure::wrong_value,

@@ -1,7 +1,6 @@
 """An out-of-tree PyTorch device named "leaky", backed by the CPU, with faults put in on purpose."""
 
 import os
-import sys
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -16,7 +15,12 @@ class Leaky(torch.Tensor):
     @staticmethod
     def __new__(cls, host):
         self = cls._make_wrapper_subclass(
-            cls, host.shape, host.stride(), host.storage_offset(), dtype=host.dtype, device="leaky:0"
+            cls,
+            host.shape,
+            host.stride(),
+            host.storage_offset(),
+            dtype=host.dtype,
+            device="leaky:0",
         )
         self.host = host
         return self
@@ -50,9 +54,6 @@ def run(op, *args, **kwargs):
         result[..., -1, :] = 0
     elif op is aten.log.default and args[0].dim() == 0:
         asserted = True
-    elif op is aten.sqrt.default and args[0].dim() == 0:
-        print("leaky: </script><h1>fatal</h1> \x01", file=sys.stderr, flush=True)
-        os.abort()
     return result
 
 

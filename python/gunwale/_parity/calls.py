@@ -38,7 +38,8 @@ def _distances() -> dict[str, Call]:
 
 def _gradient(forward: str, *inputs: str) -> str:
     leaves = "".join(f"{name} = {name}.detach().requires_grad_()\n" for name in inputs)
-    return f"{leaves}torch.autograd.grad({forward}, [{', '.join(inputs)}], upstream)"
+    # Passing `upstream` to `grad` would import SymPy, which takes seconds.
+    return f"{leaves}torch.autograd.grad(({forward} * upstream).sum(), [{', '.join(inputs)}])"
 
 
 def _losses() -> dict[str, Call]:
@@ -54,7 +55,9 @@ def _losses() -> dict[str, Call]:
     for op in ("softmax", "log_softmax"):
         calls[op] = Call(op, f"torch.{op}(input, dim)")
         backward = f"torch._{op}_backward_data(upstream, input, dim, input.dtype)"
-        calls[f"{op}_backward"] = Call("_softmax_backward_data" if op == "softmax" else op, backward)
+        calls[f"{op}_backward"] = Call(
+            "_softmax_backward_data" if op == "softmax" else op, backward
+        )
     return calls
 
 
@@ -83,10 +86,10 @@ CALLS: dict[str, Call] = {
     "linalg.solve": Call("linalg.solve", "torch.linalg.solve(A, B, {rest})"),
     "view": Call("view", "input.view(size)"),
     "slice": Call("slice", "torch.ops.aten.slice(input, {rest})"),
-    "split": Call("split", "torch.split(input, {rest})"),
+    "split": Call("split", "torch.split(tensor, {rest})"),
     "vsplit": Call("vsplit", "torch.vsplit(input, indices_or_sections)"),
     "cat": Call("cat", "torch.cat(tensors, {rest})"),
-    "dot": Call("dot", "torch.dot(input, other)"),
+    "dot": Call("dot", "torch.dot(input, tensor)"),
     "item": Call("item", _ITEM),
     "unfold": Call("nn.functional.unfold", "F.unfold(input, {rest})"),
     "feature_alpha_dropout": Call(

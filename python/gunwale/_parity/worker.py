@@ -17,7 +17,8 @@ from gunwale._parity.tensors import Input, Message, plain_value, read_output
 
 #: PyTorch has no one exception for a dtype that a device lacks.
 _UNSUPPORTED = re.compile(
-    r"not implemented for|not (currently |yet )?supported|n[o']t support|only supports?|unsupported",
+    r"not implemented for|not (currently |yet )?supported|n[o']t support|unsupported(?! operation)"
+    r"|only support(s|ed).*(float|type)",
     re.IGNORECASE,
 )
 
@@ -52,6 +53,7 @@ class Worker:
     def __init__(self, device: str, modules: Sequence[str]) -> None:
         self._name = device
         self._modules = modules
+        self._threads = torch.get_num_threads()
         self._device = torch.device(device)
         self._library: Any = getattr(torch, self._device.type, None)
         torch.set_float32_matmul_precision("highest")
@@ -98,6 +100,8 @@ class Worker:
         # The host grants any allocation, and kills the process when it is used.
         if self._device.type == "cpu" and 0 < request["bytes"] > _free_host_memory() * 0.9:
             raise MemoryError(f"the case needs {request['bytes']} bytes")
+        # Workers run side by side, except for a huge case.
+        torch.set_num_threads(self._threads if request["bytes"] else 1)
         names: dict[str, Any] = {}
         for argument in request["arguments"]:
             name = argument["name"]
