@@ -79,6 +79,7 @@ def draw(plain: Run, fused: Run, path: str) -> None:
     curves.plot(steps, plain.losses, color="C0", linewidth=4, alpha=0.6, label="unpatched")
     curves.plot(steps, fused.losses, "o--", color="C1", label="patched")
     curves.set(title="distilgpt2 on Python's reference manual", xlabel="step", ylabel="loss")
+    curves.locator_params("x", integer=True)
     curves.legend(frameon=False)
     peaks = [run.peak_bytes / 2**30 for run in (plain, fused)]
     bars.bar_label(bars.bar(["unpatched", "patched"], peaks, color=["C0", "C1"]), fmt="%.2f")
@@ -90,7 +91,7 @@ def draw(plain: Run, fused: Run, path: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="distilgpt2 with and without the fused loss.")
     parser.add_argument("picture", nargs="?", default="finetune-gpt2.png")
-    parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=5)
     parser.add_argument("--batch", type=int, default=4, help=f"passages of {TOKENS} tokens at once")
     arguments = parser.parse_args()
 
@@ -98,9 +99,9 @@ def main() -> None:
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
-        plain, fused = (
+        fused, plain = (
             pool.submit(train, patched, arguments.steps, arguments.batch).result()
-            for patched in (False, True)
+            for patched in (True, False)
         )
     draw(plain, fused, arguments.picture)
     gaps = torch.tensor(fused.losses, dtype=torch.float64) / torch.tensor(plain.losses) - 1

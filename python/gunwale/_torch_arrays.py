@@ -11,7 +11,7 @@ from gunwale._errors import InvalidArgument, Unsupported
 
 
 def read(op: str, name: str, tensor: torch.Tensor) -> _core.Array:
-    """`tensor` without a copy. It is ready in the order of its device's current stream."""
+    """`tensor`, ready in the order of its device's current stream. It is copied if unaligned."""
     if not (tensor.is_cuda or tensor.is_cpu):
         raise Unsupported(
             f"{op}: {name} is on {tensor.device}, where Gunwale has no kernels; "
@@ -28,7 +28,17 @@ def read(op: str, name: str, tensor: torch.Tensor) -> _core.Array:
         capsule = torch._C._to_dlpack(tensor)
     except (RuntimeError, BufferError) as error:
         raise Unsupported(f"{op}: the memory of {name} cannot be shared: {error}") from None
-    return _core.from_dlpack(capsule)[0]
+    try:
+        return _core.from_dlpack(capsule)[0]
+    except InvalidArgument:
+        if is_aligned(tensor):
+            raise
+        return read(op, name, tensor.detach().clone())
+
+
+def is_aligned(tensor: torch.Tensor) -> bool:
+    """Weights that are mapped from a file lie wherever its header ends."""
+    return tensor.data_ptr() % tensor.dtype.to_real().itemsize == 0
 
 
 def tracks_gradient(tensor: torch.Tensor) -> bool:
@@ -40,9 +50,12 @@ def prepare_out(op: str, out: torch.Tensor, name: str = "out") -> _core.Array:
         raise InvalidArgument(
             f"{op}: {name} requires grad, and writing to it is not differentiable"
         )
+    array = read(op, name, out)
+    if not is_aligned(out):
+        raise InvalidArgument(f"{op}: {name} must be aligned to be written in place; clone it")
     # Autograd must learn of the write, or it would use a saved copy of `out` that has changed.
     torch.autograd.graph.increment_version(out)
-    return read(op, name, out)
+    return array
 
 
 def export(array: _core.Array, allocator: _core.PythonAllocator | None) -> torch.Tensor:

@@ -91,6 +91,16 @@ def test_it_is_still_the_same_model(tmp_path):
     assert torch.equal(patched(**inputs).logits, model(**inputs).logits)
 
 
+def test_an_unaligned_head_is_copied_once():
+    model = make()
+    values = model.lm_head.weight.detach()
+    memory = bytearray(b"\0" + values.numpy().tobytes())
+    shifted = torch.frombuffer(memory, dtype=values.dtype, offset=1)
+    model.lm_head.weight.data = shifted.view(values.shape)
+    assert patch_causal_lm(model).transformer.wte.weight.data_ptr() % 4 == 0
+    assert torch.equal(model.lm_head.weight, values)
+
+
 def test_a_wrapper_outlives_the_patch():
     model = patch_causal_lm(make())
     model.forward = torch.autocast("cpu")(model.forward)

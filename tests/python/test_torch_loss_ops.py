@@ -141,6 +141,25 @@ def test_a_loss_can_be_changed_in_place(op, reduction, guarded, device):
     assert_same_with_gradients(found, expected / 4, logits)
 
 
+def unaligned(values):
+    memory = bytearray(b"\0" + values.detach().numpy().tobytes())
+    return torch.frombuffer(memory, dtype=values.dtype, offset=1).view(values.shape)
+
+
+def test_tensors_that_are_not_aligned():
+    (hidden, head, _), target = layer("cpu")
+    shifted = unaligned(head).requires_grad_()
+    found = linear_cross_entropy(hidden, shifted, unaligned(target))
+    assert_same_with_gradients(found, F.cross_entropy(hidden @ shifted.T, target), shifted)
+    labels = torch.arange(11) % 4
+    found = cross_entropy(shifted, labels, overwrite=True)
+    assert_same_with_gradients(found, F.cross_entropy(shifted, labels), shifted)
+    rows = shifted.detach()
+    assert torch.equal(gunwale.cdist(rows, rows), gunwale.cdist(rows.clone(), rows.clone()))
+    with pytest.raises(gunwale.InvalidArgument, match="out must be aligned"):
+        gunwale.cdist(rows, rows, out=unaligned(torch.zeros(11, 11)))
+
+
 def test_a_kept_graph_gives_its_gradients_again(guarded, device):
     (hidden, head, bias), target = layer(device)
     loss = 3 * linear_cross_entropy(hidden, head, target, bias)

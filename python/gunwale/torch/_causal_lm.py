@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TypeVar
 import torch
 from torch import Tensor
 
-from gunwale import _scalars
+from gunwale import _scalars, _torch_arrays
 from gunwale._errors import Unsupported
 from gunwale.torch import _linear_loss, _loss_checks
 
@@ -51,6 +51,10 @@ def patch_causal_lm(
     )
     budget = None if memory is None else _linear_loss.byte_count(memory)
     _prepare_head(model)
+    # The kernels would copy an unaligned weight in every call.
+    for weight in model.get_output_embeddings().parameters():
+        if type(weight) is torch.nn.Parameter and not _torch_arrays.is_aligned(weight):
+            weight.data = weight.data.clone()
     model.__class__ = _patched_class(_original_class(model))
     vars(model)["_gunwale_options"] = _Options(z_loss, budget, check, eval_logits)
     return model

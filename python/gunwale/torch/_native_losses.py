@@ -97,7 +97,8 @@ def cross_entropy_backward(
     call.rule.overwrite = settings.overwrite
     arrays = (call.read("upstream", upstream), call.first, call.target, call.read("state", state))
     gradient = _core.cross_entropy_backward(*arrays, call.rule, call.options)
-    return logits.detach() if settings.overwrite else call.export(gradient)
+    is_in_place = settings.overwrite and _torch_arrays.is_aligned(logits)
+    return logits.detach() if is_in_place else call.export(gradient)
 
 
 def nll_loss(logp: Tensor, target: Tensor, weight: Tensor | None, settings: LossSettings) -> Tensor:
