@@ -2,7 +2,8 @@
 //
 // Classes lie along axis 1 of the logits, or axis 0 of a vector; every other axis counts rows. A
 // target is an integer tensor with one class for each row, or a floating one of the logits' shape
-// with probabilities. Tensors may have any strides, and all but the class weights share a device.
+// with probabilities. Tensors may have any strides, and share a device; class weights and a
+// scalar upstream gradient may also come from the host.
 #pragma once
 
 #include <optional>

@@ -5,6 +5,7 @@ from typing import Unpack
 from gunwale import _arrays, _core, _scalars
 from gunwale._arrays import Array
 from gunwale._call import RUN_KEYWORDS, Call
+from gunwale._errors import InvalidArgument
 from gunwale._loss_call import LossCall, LossOptions, NllOptions
 from gunwale._options import RunOptions
 
@@ -58,7 +59,10 @@ def cross_entropy_backward(
     """
     call = LossCall("cross_entropy_backward", weight, options)
     if overwrite:
-        _arrays.prepare_out(call.op, logits, _arrays.library_of(logits))
+        try:
+            _arrays.prepare_out(call.op, logits, _arrays.library_of(logits))
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{error} (with overwrite, the logits are out)") from None
         call.rule.overwrite = True
     gradient = call.run(
         _core.cross_entropy_backward,

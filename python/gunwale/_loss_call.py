@@ -8,7 +8,7 @@ import numpy as np
 from gunwale import _arrays, _core, _numpy_arrays, _options, _scalars
 from gunwale._arrays import Array, Library
 from gunwale._call import Call
-from gunwale._errors import InvalidArgument
+from gunwale._errors import InvalidArgument, OutOfRange
 
 
 class NllOptions(_options.RunOptions, total=False):
@@ -79,10 +79,12 @@ class LossCall(Call):
         if _arrays.library_of(value) is not Library.NUMPY:
             return self.array("target", value)
         array = _numpy_arrays.convert(self.op, "target", value)
-        is_empty_list = array.size == 0 and not isinstance(value, np.ndarray)
-        if is_empty_list or array.dtype.kind == "u":
-            # A class past int64 stays out of range, where a cast would wrap it onto ignore_index.
-            array = np.minimum(array.astype(np.uint64), 2**63 - 1).astype(np.int64)
+        is_listed = not isinstance(value, np.ndarray)
+        if array.dtype.kind == "u" or (is_listed and array.size == 0):
+            # A cast would wrap a class past int64 onto another, or onto ignore_index.
+            for row in np.flatnonzero(array >= np.uint64(2**63))[:1]:
+                raise OutOfRange(f"{self.op}: target {array.flat[row]} in row {row} is too large")
+            array = array.astype(np.int64)
         return self.array("target", array)
 
 

@@ -121,6 +121,23 @@ TEST_P(LossCalls, AFloat16MeanWhoseSumWouldOverflow) {
               1e-6);
 }
 
+TEST_P(LossCalls, LogitsWhoseDifferenceOverflows) {
+  const Tensor logits = put(tensor({3e38, -3e38}, {1, 2}));
+  EXPECT_NEAR(only(cross_entropy(logits, put(indices({0})), {.label_smoothing = 0.1}).value), 3e37,
+              1e32);
+  EXPECT_NEAR(only(log_softmax_backward(put(tensor({1e-30, 0}, {2})), put(tensor({88.5, 0}, {2})))),
+              -2.7230878e8, 1e3);
+}
+
+TEST_P(LossCalls, AConfidentRowSurvivesALogitThatMovedInItsLastPlace) {
+  const Tensor target = put(indices({0}));
+  const Tensor state = cross_entropy(put(tensor({30, 7}, {1, 2})), target).state;
+  const Tensor moved = put(tensor({std::nextafter(30.F, 31.F), 7}, {1, 2}));
+  // The upstream gradient is on the host, where a Python number would be.
+  EXPECT_NEAR(only(cross_entropy_backward(filled(1, {}), moved, target, state)), -1.026188e-10,
+              1e-15);
+}
+
 TEST_P(LossCalls, OnlyIgnoredTargets) {
   const Tensor logits = put(tensor({1, 2, 3}, {1, 3}));
   const Tensor target = put(indices({-100}));

@@ -8,7 +8,7 @@ struct SplitExponential {
   V fraction;
 };
 
-/// For x up to about 1. The power is 0 where the result would not be a normal number.
+/// For x up to half the logarithm of the largest number. The power is 0 where the result would not be a normal number.
 template <class D>
 HWY_INLINE SplitExponential<Lanes<D>> split_exponential(Lanes<D> x) {
   using V = Lanes<D>;

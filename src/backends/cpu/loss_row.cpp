@@ -147,6 +147,11 @@ class RowKernels final : public LossRowKernels {
       return {bent.value * cap_ - top_, bent.slope * scale_};
     }
 
+    /// Half of `at(logit).value`, which is `fall`, even where that has overflowed.
+    [[nodiscard]] HWY_INLINE V half_fall(V logit, V fall) const {
+      return kCapped ? fall * V(0.5) : (logit * V(0.5) - top_ * V(0.5)) * scale_;
+    }
+
    private:
     V scale_;
     V cap_;
@@ -156,8 +161,9 @@ class RowKernels final : public LossRowKernels {
 
   /// A caller's "log-probabilities" may be anything, and too large a one must give infinity.
   HWY_INLINE static V any_exponential(V x) {
-    const auto overflows = V(sizeof(T) == 4 ? 88 : 709) < x;
-    return choose(overflows, V(std::numeric_limits<T>::infinity()), exponential(x));
+    const V most(sizeof(T) == 4 ? 90 : 720);
+    const V root = exponential(choose(most < x, most, x) * V(0.5));
+    return root * root;
   }
 
   HWY_INLINE static double sum_of(V lanes) { return hn::GetLane(hn::SumOfLanes(D(), lanes.raw)); }
@@ -223,13 +229,13 @@ class RowKernels final : public LossRowKernels {
       if (!has_soft) continue;
       const V own = V::load(&soft[j]);
       mass = mass + own;
-      gap = gap - unless(own == V(0), own * unless(on_top, fall));
+      gap = gap - unless(own == V(0), own * unless(on_top, scores.half_fall(logit, fall)));
     }
     summary.ties += sum_of(ties);
     summary.below += sum_of(below);
     if (!has_soft) return;
     summary.mass += sum_of(mass);
-    summary.gap += sum_of(gap);
+    summary.gap += 2 * sum_of(gap);
   }
 
   template <bool kCapped>

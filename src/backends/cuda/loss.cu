@@ -1,5 +1,6 @@
 // The work that a loss does once for each row, and its sums over the rows.
 #include <atomic>
+#include <mutex>
 
 #include "backends/cuda/loss.hpp"
 #include "backends/cuda/row_packs.cuh"
@@ -228,6 +229,8 @@ const LossKernels& loss_kernels() {
 
 void throw_deferred_target(const DeviceQueue& queue) {
   if (!has_deferred_checks) return;
+  static std::mutex reading;
+  const std::lock_guard lock(reading);
   const Launcher launch(queue);
   DeferredTarget found{};
   check(cudaMemcpyFromSymbolAsync(&found, deferred_target, sizeof(found), 0, cudaMemcpyDeviceToHost,

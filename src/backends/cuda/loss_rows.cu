@@ -136,10 +136,13 @@ __device__ __forceinline__ void summarise(const RowTeam& team, const Row<T>& row
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       mass += masses[i];
-      if (masses[i] != 0 && logits[i] != max) gap -= masses[i] * falls[i];
+      // Halved, the difference of two logits cannot overflow.
+      const T half =
+          row.rule.cap > 0 ? falls[i] / 2 : (logits[i] / 2 - max / 2) * T(row.rule.scale);
+      if (masses[i] != 0 && logits[i] != max) gap -= masses[i] * half;
     }
     summary.mass += mass;
-    summary.gap += gap;
+    summary.gap += 2.0 * gap;
   });
   loss::raise_to(summary, row.rule, team.max(max));
   summary.ties = team.sum(summary.ties);

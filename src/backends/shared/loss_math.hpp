@@ -32,7 +32,7 @@ GUNWALE_HOST_DEVICE void raise_to(RowSummary& row, const LossRule& rule, T max) 
   const T rise = drop(rule, max, T(row.max));
   row.below = (row.below + row.ties) * std::exp(-rise);
   row.ties = 0;
-  if (row.mass != 0) row.gap += row.mass * rise;
+  if (row.mass != 0) row.gap += row.mass * drop<double>(rule, max, row.max);
   row.max = max;
 }
 
@@ -171,7 +171,10 @@ struct Pulls {
 /// The gradient by the target's own logit. expm1 keeps the digits of a probability near 1.
 GUNWALE_HOST_DEVICE inline double target_gradient(const LossRule& rule, const RowTarget& target,
                                                   const RowSlopes& row, double logit, double soft) {
-  const double log_probability = -drop(rule, row.max, logit) - row.rest;
+  // A logit that a product gave a second time may be off in its last place, which would swamp a
+  // confident row. With so small a rest, every class but the largest drops by over 0.4.
+  const double fall = drop(rule, row.max, logit);
+  const double log_probability = (row.rest < 0.5 && fall < 0.2 ? 0 : -fall) - row.rest;
   const double by_score =
       target.hard * std::expm1(log_probability) + row.spread * std::exp(log_probability) - soft;
   const double bend = rule.cap > 0 ? std::cosh(rule.scale / rule.cap * logit) : 1;

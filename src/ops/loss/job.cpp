@@ -138,7 +138,8 @@ LossJob describe_loss(std::string_view op, const LogitsShape& logits, const Tens
 }
 
 void add_backward_inputs(LossJob& job, const Tensor& upstream, const Tensor& state) {
-  require_on(job.op, job.device, "the upstream gradient", upstream);
+  const bool is_number = upstream.defined() && upstream.rank() == 0 && upstream.device().is_cpu();
+  if (!is_number) require_on(job.op, job.device, "the upstream gradient", upstream);
   if (upstream.shape() != job.loss_shape() || !is_floating(upstream.dtype())) {
     fail(job.op, "the upstream gradient must be {} of a floating type, got {} of {}",
          to_string(job.loss_shape()), to_string(upstream.shape()), to_string(upstream.dtype()));
@@ -162,7 +163,7 @@ LossBuffers::LossBuffers(Workspace& workspace, const LossJob& job)
       totals_(workspace.take(Dtype::uint8, {sizeof(LossTotals)})),
       indices_(plain_or_room(workspace, job.indices, Dtype::int64)),
       weights_(plain_or_room(workspace, job.class_weight, job.working)),
-      upstream_(job.upstream.rank() > 1
+      upstream_(job.upstream.rank() > 1 || job.upstream.device() != job.device
                     ? plain_or_room(workspace, job.upstream, job.upstream.dtype())
                     : job.upstream),
       state_(plain_or_room(workspace, job.state, job.state_dtype)) {}
@@ -170,7 +171,9 @@ LossBuffers::LossBuffers(Workspace& workspace, const LossJob& job)
 void LossBuffers::start(Call& call, const LossKernels& kernels) {
   const auto copy = [&](const Tensor& held, const Tensor& given) {
     if (held.raw_data() == given.raw_data() || given.numel() == 0) return;
-    held.view(given.shape()).copy_from(given, call.context());
+    // Converted where it is, a host tensor needs no second buffer on the device.
+    const bool crosses = given.device() != held.device();
+    held.view(given.shape()).copy_from(crosses ? given.to(held.dtype()) : given, call.context());
   };
   copy(indices_, job_.indices);
   copy(weights_, job_.class_weight);
