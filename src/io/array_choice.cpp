@@ -1,7 +1,5 @@
 #include "io/array_choice.hpp"
 
-#include <fmt/core.h>
-
 #include "io/file.hpp"
 #include "io/text.hpp"
 
@@ -22,7 +20,7 @@ bool ArrayChoice::offer(std::string_view name) {
     similar_ = excerpt(name, kListedNameBytes);
   }
   if (wanted_ ? name != *wanted_ : count_ > 1) return false;
-  if (chosen_) fail(file_, fmt::format("two arrays are named {}", excerpt(name)));
+  if (chosen_) fail(file_, message("two arrays are named {}", excerpt(name)));
   chosen_ = name;
   return true;
 }
@@ -30,17 +28,16 @@ bool ArrayChoice::offer(std::string_view name) {
 std::string ArrayChoice::confirm() const {
   if (count_ == 0) fail(file_, "it holds no arrays");
   std::string names = first_names_;
-  if (count_ > kListedNames) names += fmt::format(" and {} more", count_ - kListedNames);
+  if (count_ > kListedNames) names += message(" and {} more", count_ - kListedNames);
   if (!wanted_ && count_ > 1) {
-    fail(file_,
-         fmt::format("it holds {} arrays; pick one as {}:NAME from {}", count_, file_, names));
+    fail(file_, message("it holds {} arrays; pick one as {}:NAME from {}", count_, file_, names));
   }
   if (!chosen_) {
-    fail(file_, fmt::format("no array is named {}; {}", excerpt(*wanted_, kListedNameBytes),
-                            similar_.empty() ? "it holds " + names
-                                             : fmt::format("did you mean {}?", similar_)));
+    fail(file_,
+         message("no array is named {}; {}", excerpt(*wanted_, kListedNameBytes),
+                 similar_.empty() ? "it holds " + names : message("did you mean {}?", similar_)));
   }
-  return fmt::format("{}:{}", file_, *chosen_);
+  return message("{}:{}", file_, *chosen_);
 }
 
 }  // namespace gunwale::io

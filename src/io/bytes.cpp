@@ -1,7 +1,5 @@
 #include "io/bytes.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -19,7 +17,7 @@ void read_exactly(const File& file, std::int64_t offset, std::span<char> into,
         file.read_some_at(offset, into.first(std::min(into.size(), kBytesBetweenPolls)));
     if (count == 0) {
       fail(file.name(),
-           fmt::format("the file shrank while it was being read: byte {} is gone", offset));
+           message("the file shrank while it was being read: byte {} is gone", offset));
     }
     into = into.subspan(count);
     offset += static_cast<std::int64_t>(count);
@@ -57,8 +55,8 @@ class FileBytes final : public Bytes {
 void Bytes::require(std::int64_t offset, std::int64_t count) const {
   if (offset < 0 || count < 0 || offset > size() || count > size() - offset) {
     fail(name_,
-         fmt::format("cut short or damaged: it promises {} bytes at offset {}, but holds {} in all",
-                     count, offset, size()));
+         message("cut short or damaged: it promises {} bytes at offset {}, but holds {} in all",
+                 count, offset, size()));
   }
 }
 

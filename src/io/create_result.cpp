@@ -1,6 +1,4 @@
 // Finds the format that a result's name asks for, and the checks that all results share.
-#include <fmt/core.h>
-
 #include <filesystem>
 
 #include "core/arithmetic.hpp"
@@ -23,7 +21,7 @@ std::optional<char> separator_for(ResultKind kind, const std::string& path) {
     if (extension == binary) return std::nullopt;
     choices = binary + ", " + choices;
   }
-  throw InvalidArgument(fmt::format("{}: this result is written as {}", path, choices));
+  throw InvalidArgument(message("{}: this result is written as {}", path, choices));
 }
 
 WriteOptions checked(const std::string& path, WriteOptions options) {
@@ -48,12 +46,12 @@ const WriterState& ResultWriter::start(const std::string& result, std::int64_t v
 
 void ResultWriter::add(std::int64_t position, std::int64_t count, bool in_order) {
   if (position < 0 || position > total_ - count) {
-    throw OutOfRange(fmt::format("{}: {} values at position {} lie outside the result",
-                                 output_.name(), count, position));
+    throw OutOfRange(message("{}: {} values at position {} lie outside the result", output_.name(),
+                             count, position));
   }
   if (in_order && position != done_) {
-    throw InvalidArgument(fmt::format("{}: values must come in order, but position {} follows {}",
-                                      output_.name(), position, done_));
+    throw InvalidArgument(message("{}: values must come in order, but position {} follows {}",
+                                  output_.name(), position, done_));
   }
   done_ += count;
 }
@@ -61,12 +59,12 @@ void ResultWriter::add(std::int64_t position, std::int64_t count, bool in_order)
 void ResultWriter::require_all() const {
   if (done_ != total_) {
     throw InvalidArgument(
-        fmt::format("{}: the result is incomplete after {} values", output_.name(), done_));
+        message("{}: the result is incomplete after {} values", output_.name(), done_));
   }
 }
 
 std::string describe_result(std::string_view format, const Shape& shape, Dtype dtype) {
-  return fmt::format("{} of {} {}", format, to_string(shape), to_string(dtype));
+  return message("{} of {} {}", format, to_string(shape), to_string(dtype));
 }
 
 bool is_resumable(const std::string& path) { return !is_stream(path); }

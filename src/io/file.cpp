@@ -1,7 +1,6 @@
 #include "io/file.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <poll.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -23,7 +22,7 @@ constexpr mode_t kNewFileMode = 0666;  // before the umask
 constexpr std::int64_t kStatBlockBytes = 512;
 constexpr int kPollMilliseconds = 100;
 
-std::string descriptor_path(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+std::string descriptor_path(int descriptor) { return message("/proc/self/fd/{}", descriptor); }
 
 std::int64_t modified_nanoseconds(const struct stat& facts) {
 #ifdef __APPLE__
@@ -36,7 +35,7 @@ std::int64_t modified_nanoseconds(const struct stat& facts) {
 
 [[noreturn]] void fail_with_errno(std::string_view name, std::string_view action) {
   const std::string cause = std::generic_category().message(errno);
-  fail(name, fmt::format("cannot {}: {}", action, cause));
+  fail(name, message("cannot {}: {}", action, cause));
 }
 
 bool should_retry() { return errno == EINTR || errno == EAGAIN; }
@@ -44,11 +43,11 @@ bool should_retry() { return errno == EINTR || errno == EAGAIN; }
 }  // namespace
 
 void fail(std::string_view name, std::string_view cause) {
-  throw IoError(fmt::format("{}: {}", name, cause));
+  throw IoError(message("{}: {}", name, cause));
 }
 
 void throw_if_cancelled(const CancelCheck& cancelled, std::string_view name) {
-  if (cancelled && cancelled()) throw Cancelled(fmt::format("{}: cancelled", name));
+  if (cancelled && cancelled()) throw Cancelled(message("{}: cancelled", name));
 }
 
 File::File(int descriptor, std::string name, std::string_view action)
@@ -124,8 +123,8 @@ File File::temporary() {
   if (directory == nullptr || *directory == '\0') {
     directory = is_writable("/var/tmp") ? "/var/tmp" : "/tmp";
   }
-  std::string path = fmt::format("{}/gunwale-XXXXXX", directory);
-  std::string name = fmt::format("temporary file in {} (TMPDIR moves it)", directory);
+  std::string path = message("{}/gunwale-XXXXXX", directory);
+  std::string name = message("temporary file in {} (TMPDIR moves it)", directory);
   File file(::mkostemp(path.data(), O_CLOEXEC), std::move(name), "create");
   ::unlink(path.c_str());
   return file;
@@ -159,8 +158,8 @@ void File::require_space(std::int64_t bytes) const {
   if (::fstatvfs(descriptor_, &disk) != 0 || disk.f_blocks == 0) return;
   const std::uint64_t room = static_cast<std::uint64_t>(disk.f_bavail) * disk.f_frsize;
   if (std::cmp_greater(bytes, room)) {
-    fail(name_, fmt::format("not enough disk space: it needs at least {}, and {} is free",
-                            format_bytes(bytes), format_bytes(static_cast<std::int64_t>(room))));
+    fail(name_, message("not enough disk space: it needs at least {}, and {} is free",
+                        format_bytes(bytes), format_bytes(static_cast<std::int64_t>(room))));
   }
 }
 
@@ -188,7 +187,7 @@ void File::write(std::string_view bytes, const CancelCheck& cancelled) const {
     if (count >= 0) {
       bytes.remove_prefix(static_cast<std::size_t>(count));
     } else if (errno == EPIPE) {
-      throw ClosedPipe(fmt::format("{}: the pipe was closed", name_));
+      throw ClosedPipe(message("{}: the pipe was closed", name_));
     } else if (!should_retry()) {
       fail_to("write");
     }

@@ -8,8 +8,11 @@
 #include <string>
 #include <string_view>
 
+#include "core/fail.hpp"
+
 namespace gunwale::io {
 
+using detail::message;
 using CancelCheck = std::function<bool()>;
 
 /// Throws IoError as "name: cause".

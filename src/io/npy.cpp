@@ -1,7 +1,5 @@
 #include "io/npy.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -59,7 +57,7 @@ class HeaderParser {
         array.shape = shape();
         has_shape = true;
       } else {
-        fail(name_, fmt::format("the .npy header has the unknown key {}", excerpt(key)));
+        fail(name_, message("the .npy header has the unknown key {}", excerpt(key)));
       }
       if (!accept(",") && !rest_.starts_with('}')) refuse("a comma");
     }
@@ -81,8 +79,7 @@ class HeaderParser {
   }
 
   [[noreturn]] void refuse(std::string_view wanted) const {
-    fail(name_,
-         fmt::format("the .npy header is damaged: expected {} at {}", wanted, excerpt(rest_)));
+    fail(name_, message("the .npy header is damaged: expected {} at {}", wanted, excerpt(rest_)));
   }
 
   std::string_view quoted() {
@@ -107,9 +104,9 @@ class HeaderParser {
         return {known.element.dtype, known.element.is_unsigned, description.starts_with('>')};
       }
     }
-    fail(name_, fmt::format("the dtype {} is not supported; use bool, an integer, float16 to "
-                            "float64, complex64 or complex128",
-                            excerpt(description)));
+    fail(name_, message("the dtype {} is not supported; use bool, an integer, float16 to "
+                        "float64, complex64 or complex128",
+                        excerpt(description)));
   }
 
   Shape shape() {
@@ -120,7 +117,7 @@ class HeaderParser {
       const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), extent);
       if (error != std::errc{} || extent < 0) refuse("a size");
       if (extents.size() == Tensor::kMaxRank) {
-        fail(name_, fmt::format("the array has more than {} axes", Tensor::kMaxRank));
+        fail(name_, message("the array has more than {} axes", Tensor::kMaxRank));
       }
       extents.push_back(extent);
       rest_.remove_prefix(end - rest_.data());
@@ -145,14 +142,14 @@ StoredArray read_npy(std::shared_ptr<Bytes> bytes) {
   const std::string lead = bytes->read(0, 12);
   const int version = load<std::uint8_t>(lead, 6);
   if (version < 1 || version > 3) {
-    fail(name, fmt::format(".npy version {} is not supported; 1 to 3 are", version));
+    fail(name, message(".npy version {} is not supported; 1 to 3 are", version));
   }
   const std::int64_t start = version == 1 ? 10 : 12;
   const std::int64_t length =
       version == 1 ? load<std::uint16_t>(lead, 8) : load<std::uint32_t>(lead, 8);
   if (length > kMaxHeaderBytes) {
-    fail(name, fmt::format("the .npy header is {} long; the limit is {}", format_bytes(length),
-                           format_bytes(kMaxHeaderBytes)));
+    fail(name, message("the .npy header is {} long; the limit is {}", format_bytes(length),
+                       format_bytes(kMaxHeaderBytes)));
   }
   const std::string header = bytes->read(start, length);
   StoredArray array{std::move(bytes), start + length};
@@ -164,13 +161,13 @@ std::string npy_header(const Shape& shape, Dtype dtype) {
   constexpr std::size_t kLeadBytes = 10;
   constexpr std::size_t kAlignment = 64;
   std::string extents;
-  for (const std::int64_t extent : shape) extents += fmt::format("{}, ", extent);
-  std::string text = fmt::format("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                                 is_floating(dtype) ? 'f' : 'i', item_size(dtype), extents);
+  for (const std::int64_t extent : shape) extents += message("{}, ", extent);
+  std::string text = message("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({}), }}",
+                             is_floating(dtype) ? 'f' : 'i', item_size(dtype), extents);
   text.append(kAlignment - 1 - (kLeadBytes + text.size()) % kAlignment, ' ');
   text += '\n';
   const auto length = static_cast<std::uint16_t>(text.size());
-  return fmt::format("{}{}{}{}{}", kNpyMagic, '\1', '\0', bytes_of(&length), text);
+  return message("{}{}{}{}{}", kNpyMagic, '\1', '\0', bytes_of(&length), text);
 }
 
 }  // namespace gunwale::io

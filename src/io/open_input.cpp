@@ -1,6 +1,4 @@
 // Finds the file that a name means, and its format.
-#include <fmt/core.h>
-
 #include <array>
 #include <filesystem>
 
@@ -93,8 +91,8 @@ std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions
     if (extension == ".safetensors") return input(read_safetensors(bytes, location.array));
   }
   if (location.array) {
-    fail(bytes->name(), fmt::format("only .npz and .safetensors files have named arrays; drop :{}",
-                                    *location.array));
+    fail(bytes->name(),
+         message("only .npz and .safetensors files have named arrays; drop :{}", *location.array));
   }
   if (start.starts_with(kNpyMagic) || extension == ".npy") return input(read_npy(bytes));
   if (vecs) return input(read_vecs(bytes, *vecs));

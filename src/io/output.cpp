@@ -1,7 +1,5 @@
 #include "io/output.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <random>
 #include <utility>
@@ -62,7 +60,7 @@ Output::Output(const std::string& path, const WriteOptions& options, Draft draft
   }
   const fs::path directory = target_.has_parent_path() ? target_.parent_path() : ".";
   std::random_device random;
-  draft_path_ = directory / fmt::format(".gunwale-{:08x}{:08x}.partial", random(), random());
+  draft_path_ = directory / message(".gunwale-{:08x}{:08x}.partial", random(), random());
   if (draft == Draft::unnamed) file_ = File::create_unnamed(directory, path);
   if (!file_) {
     file_ = File::create(draft_path_, path);

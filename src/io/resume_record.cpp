@@ -1,7 +1,5 @@
 #include "io/resume_record.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <charconv>
 #include <limits>
@@ -30,8 +28,8 @@ class RecordParser {
 
   ResumeRecord parse() {
     if (const std::int64_t version = number(kFormat); version != kVersion) {
-      fail(name_, fmt::format("the record is of version {}, and this release reads version {}",
-                              version, kVersion));
+      fail(name_, message("the record is of version {}, and this release reads version {}", version,
+                          kVersion));
     }
     ResumeRecord record;
     while (rest_.starts_with("job ")) {
@@ -53,7 +51,7 @@ class RecordParser {
  private:
   std::string_view field(std::string_view name) {
     std::string_view line = take_until(rest_, '\n');
-    if (take_until(line, ' ') != name) refuse(fmt::format("the line {} is missing", excerpt(name)));
+    if (take_until(line, ' ') != name) refuse(message("the line {} is missing", excerpt(name)));
     return line;
   }
 
@@ -63,7 +61,7 @@ class RecordParser {
     std::int64_t value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
     if (error != std::errc{} || end != text.data() + text.size() || value < 0 || value > most) {
-      refuse(fmt::format("{} cannot be {}", name, excerpt(text)));
+      refuse(message("{} cannot be {}", name, excerpt(text)));
     }
     return value;
   }
@@ -73,7 +71,7 @@ class RecordParser {
   }
 
   [[noreturn]] void refuse(std::string_view cause) const {
-    fail(name_, fmt::format("the record is damaged: {}; delete it to start again", cause));
+    fail(name_, message("the record is damaged: {}; delete it to start again", cause));
   }
 
   std::string name_;
@@ -84,16 +82,16 @@ class RecordParser {
 }  // namespace
 
 std::string format_resume_record(const ResumeRecord& record) {
-  std::string text = fmt::format("{} {}\n", kFormat, kVersion);
-  for (const auto& [name, value] : record.job) text += fmt::format("job {} {}\n", name, value);
+  std::string text = message("{} {}\n", kFormat, kVersion);
+  for (const auto& [name, value] : record.job) text += message("job {} {}\n", name, value);
   const WriterState& state = record.state;
-  text += fmt::format(
+  text += message(
       "maker {}\nseconds {}\nrows {}\nband_rows {}\nband_columns {}\nvalues {}\nbytes {}\n"
       "first_crc {}\nsecond_crc {}\n",
       record.maker, record.seconds, state.checkpoint.rows, state.checkpoint.band_rows,
       state.checkpoint.band_columns, state.values, state.bytes, state.checksums[0],
       state.checksums[1]);
-  return text + fmt::format("crc {}\n", extend_crc(0, text));
+  return text + message("crc {}\n", extend_crc(0, text));
 }
 
 ResumeRecord read_resume_record(Bytes& bytes) { return RecordParser(bytes).parse(); }

@@ -1,6 +1,4 @@
 // .safetensors: the header's length, a JSON object with an entry per tensor, then the elements.
-#include <fmt/core.h>
-
 #include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -68,7 +66,7 @@ class EntryFinder final : public nlohmann::json::json_sax_t {
       return other_value();
     }
     if (sizes->size() == Tensor::kMaxRank) {
-      fail(file_, fmt::format("the tensor has more than {} axes", Tensor::kMaxRank));
+      fail(file_, message("the tensor has more than {} axes", Tensor::kMaxRank));
     }
     sizes->push_back(static_cast<std::int64_t>(value));
     return true;
@@ -88,7 +86,7 @@ class EntryFinder final : public nlohmann::json::json_sax_t {
 
   bool parse_error(std::size_t position, const std::string& /*token*/,
                    const nlohmann::json::exception& /*error*/) override {
-    fail(file_, fmt::format("the header is not valid JSON at its byte {}", position));
+    fail(file_, message("the header is not valid JSON at its byte {}", position));
   }
 
  private:
@@ -99,14 +97,14 @@ class EntryFinder final : public nlohmann::json::json_sax_t {
 
   bool other_value() {
     if (current_sizes() != nullptr) {
-      fail(file_, fmt::format("the tensor's {} is not a list of sizes", field_));
+      fail(file_, message("the tensor's {} is not a list of sizes", field_));
     }
     return true;
   }
 
   bool descend() {
     if (++depth_ > kMaxDepth) {
-      fail(file_, fmt::format("the header nests deeper than {} levels", kMaxDepth));
+      fail(file_, message("the header nests deeper than {} levels", kMaxDepth));
     }
     return true;
   }
@@ -128,9 +126,9 @@ Element element_named(std::string_view dtype, std::string_view name) {
   std::string supported;
   for (const TypeName& known : kTypeNames) {
     if (known.name == dtype) return known.element;
-    supported += fmt::format(" {}", known.name);
+    supported += message(" {}", known.name);
   }
-  fail(name, fmt::format("the dtype {} is not supported; these are:{}", excerpt(dtype), supported));
+  fail(name, message("the dtype {} is not supported; these are:{}", excerpt(dtype), supported));
 }
 
 }  // namespace
@@ -139,8 +137,8 @@ StoredArray read_safetensors(const std::shared_ptr<Bytes>& bytes,
                              const std::optional<std::string>& name) {
   const auto length = load<std::uint64_t>(bytes->read(0, kLengthBytes), 0);
   if (length > kMaxHeaderBytes) {
-    fail(bytes->name(), fmt::format("the .safetensors header claims {} bytes; the limit is {}",
-                                    length, format_bytes(kMaxHeaderBytes)));
+    fail(bytes->name(), message("the .safetensors header claims {} bytes; the limit is {}", length,
+                                format_bytes(kMaxHeaderBytes)));
   }
   const std::string header = bytes->read(kLengthBytes, static_cast<std::int64_t>(length));
   ArrayChoice choice(bytes->name(), name);
@@ -152,8 +150,8 @@ StoredArray read_safetensors(const std::shared_ptr<Bytes>& bytes,
   StoredArray array{bytes, 0, entry.shape, element_named(entry.dtype, full_name)};
   const Shape& range = entry.data_offsets;
   if (range.size() != 2 || range[1] - range[0] != array.stored_bytes()) {
-    fail(full_name, fmt::format("its data_offsets do not span {} elements of {}",
-                                to_string(entry.shape), entry.dtype));
+    fail(full_name, message("its data_offsets do not span {} elements of {}",
+                            to_string(entry.shape), entry.dtype));
   }
   const std::int64_t data_start = kLengthBytes + std::ssize(header);
   bytes->require(data_start, range[1]);

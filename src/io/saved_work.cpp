@@ -1,7 +1,5 @@
 #include "io/saved_work.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <vector>
 
@@ -22,7 +20,7 @@ fs::path beside(const fs::path& target, std::string_view suffix) {
   constexpr std::size_t kKeptBytes = 200;
   std::string name = target.filename();
   if (name.size() > kKeptBytes) {
-    name = fmt::format("{}-{:08x}", name.substr(0, kKeptBytes), extend_crc(0, name));
+    name = message("{}-{:08x}", name.substr(0, kKeptBytes), extend_crc(0, name));
   }
   return target.parent_path() / name.append(suffix);
 }
@@ -43,12 +41,12 @@ std::string fingerprint(InputFile& input, const CancelCheck& cancelled) {
       labels = extend_crc(labels, input.label(row) + '\0');
     }
   }
-  return fmt::format("{} x {} {}, values {:08x}, labels {:08x}", input.rows(), input.features(),
-                     to_string(input.dtype()), values, labels);
+  return message("{} x {} {}, values {:08x}, labels {:08x}", input.rows(), input.features(),
+                 to_string(input.dtype()), values, labels);
 }
 
 ResumeRecord new_record(const ResumeOptions& options) {
-  ResumeRecord record{options.settings, fmt::format("Gunwale {} {}", version(), options.kernels)};
+  ResumeRecord record{options.settings, message("Gunwale {} {}", version(), options.kernels)};
   bool fits = record.maker.find('\n') == std::string::npos;
   for (const auto& [name, value] : record.job) {
     fits &= name.find_first_of(" \n") == std::string::npos && value.find('\n') == std::string::npos;
@@ -68,8 +66,7 @@ void refuse_to_replace_inputs(const fs::path& path, const std::string& name,
   for (const auto& input : {options.queries, options.base}) {
     if (input && fs::is_regular_file(path, ignored) &&
         fs::equivalent(path, input->path(), ignored)) {
-      fail(name,
-           fmt::format("the output is also the input {}; write to another file", input->path()));
+      fail(name, message("the output is also the input {}; write to another file", input->path()));
     }
   }
 }
@@ -111,14 +108,14 @@ std::optional<WriterState> SavedWork::find(const std::string& result) {
   const ResumeRecord saved = read_record();
   require_same_job(saved);
   if (held < saved.state.bytes) {
-    fail(draft_path_.string(), fmt::format("cut short: {} bytes were saved, but it holds {}; "
-                                           "delete it to start again",
-                                           saved.state.bytes, held));
+    fail(draft_path_.string(), message("cut short: {} bytes were saved, but it holds {}; "
+                                       "delete it to start again",
+                                       saved.state.bytes, held));
   }
-  note(fmt::format("resuming after {} finished rows", saved.state.checkpoint.rows));
+  note(message("resuming after {} finished rows", saved.state.checkpoint.rows));
   if (saved.maker != record_.maker) {
-    note(fmt::format("the work was begun by {}, whose last digits may differ from those of {}",
-                     excerpt(saved.maker, 80), excerpt(record_.maker, 80)));
+    note(message("the work was begun by {}, whose last digits may differ from those of {}",
+                 excerpt(saved.maker, 80), excerpt(record_.maker, 80)));
   }
   record_ = saved;
   earlier_seconds_ = saved.seconds;
@@ -169,9 +166,9 @@ void SavedWork::refuse_to_discard_long_work() const {
     // No run could continue from a record that cannot be read.
   }
   if (seconds < kLongWorkSeconds) return;
-  fail(draft_.name(), fmt::format("a stopped run saved {} minutes of work; pass --resume to "
-                                  "continue it, or delete {} to start again",
-                                  seconds / 60, record_path_.string()));
+  fail(draft_.name(), message("a stopped run saved {} minutes of work; pass --resume to "
+                              "continue it, or delete {} to start again",
+                              seconds / 60, record_path_.string()));
 }
 
 void SavedWork::require_same_job(const ResumeRecord& saved) {
@@ -184,10 +181,9 @@ void SavedWork::require_same_job(const ResumeRecord& saved) {
         saved.job.at(name) == record_.job.at(name)) {
       return;
     }
-    fail(draft_.name(),
-         fmt::format("cannot resume, since the job has changed: {} was {}, and is "
-                     "now {}; change it back, or delete {} to start again",
-                     name, value_in(saved), value_in(record_), record_path_.string()));
+    fail(draft_.name(), message("cannot resume, since the job has changed: {} was {}, and is "
+                                "now {}; change it back, or delete {} to start again",
+                                name, value_in(saved), value_in(record_), record_path_.string()));
   };
   // The settings come first, since fingerprints take a pass over the inputs.
   for (const auto& setting : options_.resume->settings) compare(setting.first);
@@ -209,7 +205,7 @@ void SavedWork::add_fingerprints() {
 }
 
 void SavedWork::note(const std::string& text) const {
-  if (options_.resume->note) options_.resume->note(fmt::format("{}: {}", draft_.name(), text));
+  if (options_.resume->note) options_.resume->note(message("{}: {}", draft_.name(), text));
 }
 
 }  // namespace gunwale::io

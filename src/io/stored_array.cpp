@@ -1,7 +1,5 @@
 #include "io/stored_array.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
@@ -63,8 +61,8 @@ ArrayInput::ArrayInput(std::string path, StoredArray array)
     : path_(std::move(path)), array_(std::move(array)) {
   if (array_.shape.size() != 2) {
     fail(array_.bytes->name(),
-         fmt::format("the array needs two axes, rows x features, but its shape is {}",
-                     to_string(array_.shape)));
+         message("the array needs two axes, rows x features, but its shape is {}",
+                 to_string(array_.shape)));
   }
   array_.bytes->require(array_.offset, array_.stored_bytes());
 }
@@ -79,13 +77,13 @@ void ArrayInput::read(std::int64_t first, const Tensor& block) {
   if (block.rank() != 2 || block.size(1) != features() || block.dtype() != dtype() ||
       !block.device().is_cpu() || !block.is_contiguous()) {
     throw InvalidArgument(
-        fmt::format("{}: rows are read into a contiguous host matrix of {} with {} columns", name,
-                    to_string(dtype()), features()));
+        message("{}: rows are read into a contiguous host matrix of {} with {} columns", name,
+                to_string(dtype()), features()));
   }
   const std::int64_t count = block.size(0);
   if (first < 0 || first > rows() - count) {
     throw OutOfRange(
-        fmt::format("{}: {} rows from row {} are outside [0, {})", name, count, first, rows()));
+        message("{}: {} rows from row {} are outside [0, {})", name, count, first, rows()));
   }
   if (block.numel() == 0) return;
 
@@ -132,8 +130,8 @@ void ArrayInput::read_counted_rows(std::int64_t first, std::int64_t count, char*
     for (std::int64_t i = 0; i < height; ++i) {
       const auto length = load<std::int32_t>(stored, i * stride);
       if (length != features()) {
-        fail(array_.bytes->name(), fmt::format("row {} has {} features, but row 0 has {}",
-                                               first + row + i, length, features()));
+        fail(array_.bytes->name(), message("row {} has {} features, but row 0 has {}",
+                                           first + row + i, length, features()));
       }
       stored.copy(into + (row + i) * row_bytes, row_bytes, i * stride + kCountBytes);
     }

@@ -1,7 +1,5 @@
 #include "io/text.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace gunwale::io {
@@ -131,7 +129,7 @@ std::string excerpt(std::string_view text, std::size_t max_bytes) {
   while (end > 0 && end < text.size() && is_continuation(text[end])) --end;
   std::string result = "\"";
   for (const char byte : to_utf8(text.substr(0, end))) {
-    result += is_control(byte) ? fmt::format("\\x{:02x}", int{byte}) : std::string(1, byte);
+    result += is_control(byte) ? message("\\x{:02x}", int{byte}) : std::string(1, byte);
   }
   return result + (end < text.size() ? "...\"" : "\"");
 }

@@ -1,6 +1,4 @@
 // The formats of the nearest-neighbour benchmarks: each row is its length, then its elements.
-#include <fmt/core.h>
-
 #include "io/formats.hpp"
 
 namespace gunwale::io {
@@ -11,13 +9,13 @@ StoredArray read_vecs(const std::shared_ptr<Bytes>& bytes, Dtype dtype) {
   const std::int64_t features = load<std::int32_t>(bytes->read(0, kCountBytes), 0);
   if (features < 1 || features > kMaxFeatures) {
     fail(bytes->name(),
-         fmt::format("row 0 claims {} features; 1 to {} are supported", features, kMaxFeatures));
+         message("row 0 claims {} features; 1 to {} are supported", features, kMaxFeatures));
   }
   const std::int64_t stride = kCountBytes + features * item_size(dtype);
   if (bytes->size() % stride != 0) {
     fail(bytes->name(),
-         fmt::format("cut short or damaged: {} bytes are no whole number of rows of {} x {}",
-                     bytes->size(), features, to_string(dtype)));
+         message("cut short or damaged: {} bytes are no whole number of rows of {} x {}",
+                 bytes->size(), features, to_string(dtype)));
   }
   return {.bytes = bytes,
           .shape = {bytes->size() / stride, features},

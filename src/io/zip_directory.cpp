@@ -1,6 +1,4 @@
 // Reads and writes a zip archive's records. Offsets are those of PKWARE's APPNOTE, section 4.3.
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "io/zip.hpp"
@@ -27,7 +25,7 @@ struct Directory {
 };
 
 [[noreturn]] void refuse(const Bytes& archive, std::string_view cause) {
-  fail(archive.name(), fmt::format("the zip archive is cut short or damaged: {}", cause));
+  fail(archive.name(), message("the zip archive is cut short or damaged: {}", cause));
 }
 
 Directory find_directory(Bytes& archive) {
@@ -82,7 +80,7 @@ void for_each_zip_entry(Bytes& archive, const std::function<void(const ZipEntry&
   for (int64_t offset = directory.offset; offset < directory.offset + directory.size;) {
     const std::string fixed = archive.read(offset, kEntryBytes);
     if (!fixed.starts_with(kZipDirectoryEntry)) {
-      refuse(archive, fmt::format("no directory entry at offset {}", offset));
+      refuse(archive, message("no directory entry at offset {}", offset));
     }
     const int64_t name_bytes = load<uint16_t>(fixed, 28);
     const std::string rest =
@@ -102,8 +100,8 @@ void for_each_zip_entry(Bytes& archive, const std::function<void(const ZipEntry&
 
 std::string zip_local_header(const ZipEntry& entry) {
   const std::string extra = pack(kZip64ExtraId, uint16_t{16}, entry.size, entry.size);
-  return fmt::format("{}{}{}{}{}", kZipLocalHeader, common_fields(entry),
-                     pack(static_cast<uint16_t>(extra.size())), entry.name, extra);
+  return message("{}{}{}{}{}", kZipLocalHeader, common_fields(entry),
+                 pack(static_cast<uint16_t>(extra.size())), entry.name, extra);
 }
 
 std::string zip_directory(std::span<const ZipEntry> entries, int64_t offset) {
@@ -112,11 +110,10 @@ std::string zip_directory(std::span<const ZipEntry> entries, int64_t offset) {
     const std::string extra =
         pack(kZip64ExtraId, uint16_t{24}, entry.size, entry.size, entry.header_offset);
     // The zeros are the comment's length, the disk and the two kinds of attributes.
-    bytes +=
-        fmt::format("{}{}{}{}{}{}", kZipDirectoryEntry, pack(kZip64Version), common_fields(entry),
-                    pack(static_cast<uint16_t>(extra.size()), uint16_t{0}, uint16_t{0}, uint16_t{0},
-                         uint32_t{0}, kSeeZip64),
-                    entry.name, extra);
+    bytes += message("{}{}{}{}{}{}", kZipDirectoryEntry, pack(kZip64Version), common_fields(entry),
+                     pack(static_cast<uint16_t>(extra.size()), uint16_t{0}, uint16_t{0},
+                          uint16_t{0}, uint32_t{0}, kSeeZip64),
+                     entry.name, extra);
   }
   const int64_t size = std::ssize(bytes);
   const int64_t count = std::ssize(entries);

@@ -1,5 +1,4 @@
 // One member of a zip archive, as bytes that can be read in any order.
-#include <fmt/core.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -105,8 +104,8 @@ class DeflatedMember final : public Member {
     const std::string_view fresh(output_.data(), output_.size() - stream_.avail_out);
     if (status == Z_MEM_ERROR) throw std::bad_alloc();
     if (status != Z_OK && (status != Z_STREAM_END || fresh.empty())) {
-      fail(name(), fmt::format("the compressed data is cut short or damaged after {} of {} bytes",
-                               summed(), size()));
+      fail(name(), message("the compressed data is cut short or damaged after {} of {} bytes",
+                           summed(), size()));
     }
     inflated_.append(fresh);
     sum(fresh);
@@ -131,7 +130,7 @@ std::shared_ptr<Bytes> open_zip_member(const std::shared_ptr<Bytes>& archive, co
                                        std::string name) {
   if (entry.encrypted) fail(name, "the array is encrypted");
   if (entry.method != kZipStored && entry.method != kZipDeflated) {
-    fail(name, fmt::format("zip compression method {} is not supported; deflate is", entry.method));
+    fail(name, message("zip compression method {} is not supported; deflate is", entry.method));
   }
   const std::string header = archive->read(entry.header_offset, kLocalHeaderBytes);
   if (!header.starts_with(kZipLocalHeader)) fail(name, "damaged: its zip header is missing");
@@ -140,8 +139,8 @@ std::shared_ptr<Bytes> open_zip_member(const std::shared_ptr<Bytes>& archive, co
   archive->require(start, entry.compressed_size);
   const bool stored = entry.method == kZipStored;
   if (entry.size > detail::multiply_sizes(entry.compressed_size, stored ? 1 : kMaxDeflateRatio)) {
-    fail(name, fmt::format("damaged: it promises {} bytes, which its {} stored bytes cannot hold",
-                           entry.size, entry.compressed_size));
+    fail(name, message("damaged: it promises {} bytes, which its {} stored bytes cannot hold",
+                       entry.size, entry.compressed_size));
   }
   if (stored) return std::make_shared<StoredMember>(std::move(name), archive, start, entry);
   return std::make_shared<DeflatedMember>(name, archive, start, entry);

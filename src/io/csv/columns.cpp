@@ -1,6 +1,4 @@
 // The syntax of --columns.
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <charconv>
 
@@ -27,7 +25,7 @@ std::optional<std::size_t> find_name(const std::string& name, const Layout& layo
     const auto found = std::find_if(layout.names.begin(), layout.names.end(), matches);
     if (found == layout.names.end()) continue;
     if (std::any_of(found + 1, layout.names.end(), matches)) {
-      fail(file, fmt::format("several columns are named {}; pick one by number", excerpt(name)));
+      fail(file, message("several columns are named {}; pick one by number", excerpt(name)));
     }
     return found - layout.names.begin();
   }
@@ -39,17 +37,17 @@ std::optional<std::size_t> find_name(const std::string& name, const Layout& layo
   constexpr std::size_t kListedNames = 20;
   std::string known = layout.names.empty() ? "the table has no header" : "the header has";
   for (std::size_t i = 0; i < std::min(layout.names.size(), kListedNames); ++i) {
-    known += fmt::format("{} {}", i == 0 ? "" : ",", excerpt(layout.names[i]));
+    known += message("{} {}", i == 0 ? "" : ",", excerpt(layout.names[i]));
   }
   if (layout.names.size() > kListedNames) known += ", ...";
-  fail(file, fmt::format("no column is named {}; {}", excerpt(name), known));
+  fail(file, message("no column is named {}; {}", excerpt(name), known));
 }
 
 }  // namespace
 
 std::string Layout::describe(std::size_t column) const {
-  if (column >= names.size() || names[column].empty()) return fmt::format("column {}", column + 1);
-  return fmt::format("column {} ({})", column + 1, excerpt(names[column]));
+  if (column >= names.size() || names[column].empty()) return message("column {}", column + 1);
+  return message("column {} ({})", column + 1, excerpt(names[column]));
 }
 
 std::vector<std::size_t> select_columns(const std::vector<std::string>& wanted,
@@ -68,14 +66,14 @@ std::vector<std::size_t> select_columns(const std::vector<std::string>& wanted,
     }
     if (!first || !last) refuse_name(item, layout, file);
     if (*first < 1 || *first > *last || *last > layout.width) {
-      fail(file, fmt::format("cannot select {}: the columns are numbered 1 to {}", excerpt(item),
-                             layout.width));
+      fail(file, message("cannot select {}: the columns are numbered 1 to {}", excerpt(item),
+                         layout.width));
     }
     for (std::size_t column = *first; column <= *last; ++column) columns.push_back(column - 1);
   }
   std::vector<bool> seen(layout.width);
   for (const std::size_t column : columns) {
-    if (seen[column]) fail(file, fmt::format("{} is selected twice", layout.describe(column)));
+    if (seen[column]) fail(file, message("{} is selected twice", layout.describe(column)));
     seen[column] = true;
   }
   return columns;
@@ -85,8 +83,8 @@ std::string format_columns(const std::vector<std::size_t>& columns) {
   std::string text;
   for (std::size_t begin = 0, end = 0; begin < columns.size(); begin = ++end) {
     while (end + 1 < columns.size() && columns[end + 1] == columns[end] + 1) ++end;
-    text += fmt::format("{}{}", text.empty() ? "" : ",", columns[begin] + 1);
-    if (end > begin) text += fmt::format("-{}", columns[end] + 1);
+    text += message("{}{}", text.empty() ? "" : ",", columns[begin] + 1);
+    if (end > begin) text += message("-{}", columns[end] + 1);
   }
   return text;
 }

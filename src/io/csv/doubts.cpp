@@ -1,7 +1,5 @@
 #include "io/csv/doubts.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -99,7 +97,7 @@ std::optional<std::string> doubt_first_row(std::span<const SampleRow> rows, cons
                        return lies_apart(value_at(rows[0], c), down(below, c));
                      });
   if (!quoted_alone && !counted && !apart) return std::nullopt;
-  return fmt::format(
+  return message(
       "line {} is read as data, but is unlike the rows below; if it names the "
       "columns, pass --header, or else --no-header",
       rows[0].line);
@@ -117,9 +115,9 @@ std::optional<std::string> doubt_id_columns(std::span<const SampleRow> rows, con
   }
   if (ids.empty() || rest.empty()) return std::nullopt;
   const bool several = ids.size() > 1;
-  return fmt::format("{}{} is read as a feature, but looks like an ID; --columns {} leaves {} out",
-                     layout.describe(ids[0]), several ? ", among others," : "",
-                     format_columns(rest), several ? "them" : "it");
+  return message("{}{} is read as a feature, but looks like an ID; --columns {} leaves {} out",
+                 layout.describe(ids[0]), several ? ", among others," : "", format_columns(rest),
+                 several ? "them" : "it");
 }
 
 std::optional<std::string> doubt_labels(std::span<const SampleRow> rows, const Layout& layout) {
@@ -127,8 +125,7 @@ std::optional<std::string> doubt_labels(std::span<const SampleRow> rows, const L
     return lowercase(row.cells[0]) == "true" || lowercase(row.cells[0]) == "false";
   });
   if (!layout.labelled || !are_truths) return std::nullopt;
-  return fmt::format("{} is read as labels; to make it a feature, write 1 and 0",
-                     layout.describe(0));
+  return message("{} is read as labels; to make it a feature, write 1 and 0", layout.describe(0));
 }
 
 }  // namespace gunwale::io::csv

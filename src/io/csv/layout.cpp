@@ -2,8 +2,6 @@
 // be a damaged row of data is skipped without a note.
 #include "io/csv/layout.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
@@ -144,9 +142,9 @@ class LayoutDetector {
     if (options_.header == true || under_empty_corner) {
       take_header(first_);
     } else if (may_be_numbered_header(row)) {
-      fail(file_, fmt::format("line {} may be a header of numbers or a row of data; pass --header "
-                              "or --no-header",
-                              row.line));
+      fail(file_, message("line {} may be a header of numbers or a row of data; pass --header "
+                          "or --no-header",
+                          row.line));
     }
   }
 
@@ -167,9 +165,9 @@ class LayoutDetector {
                                 row.cells.size() == 2 && is_digits(row.cells[1]) &&
                                 !leading_text_ && above.cells[0].find(' ') == std::string::npos;
     if (may_be_decimal || (above.filled > 1 && sample_.separator != kSpaces)) {
-      fail(file_, fmt::format("line {} names {} column(s), but line {} has {} cells; if it is only "
-                              "a title, pass --no-header",
-                              above.line, above.filled, row.line, layout_.width));
+      fail(file_, message("line {} names {} column(s), but line {} has {} cells; if it is only "
+                          "a title, pass --no-header",
+                          above.line, above.filled, row.line, layout_.width));
     }
     return false;
   }
@@ -232,17 +230,17 @@ class LayoutDetector {
           return r.fits(layout_.width) && r.kinds[column] == CellKind::text;
         });
     if (layout_.columns.empty()) fail(file_, "it has no column of numbers");
-    fail(file_, fmt::format("line {}, {}: {} is text; --columns {} reads the numbers alone",
-                            row.line, layout_.describe(column), excerpt(row.cells[column]),
-                            format_columns(layout_.columns)));
+    fail(file_, message("line {}, {}: {} is text; --columns {} reads the numbers alone", row.line,
+                        layout_.describe(column), excerpt(row.cells[column]),
+                        format_columns(layout_.columns)));
   }
 
   void note_skipped_lines() const {
     for (std::size_t i = 0; i < first_; ++i) {
       if (i == header_) continue;
       const std::size_t others = first_ - (header_ ? 2 : 1);
-      note(fmt::format("skipped line {}{} above the data", rows_[i].line,
-                       others > 0 ? fmt::format(" and {} more", others) : ""));
+      note(message("skipped line {}{} above the data", rows_[i].line,
+                   others > 0 ? message(" and {} more", others) : ""));
       return;
     }
   }
@@ -260,7 +258,7 @@ class LayoutDetector {
   }
 
   void note(std::string_view text) const {
-    if (options_.note) options_.note(fmt::format("{}: {}", file_, text));
+    if (options_.note) options_.note(message("{}: {}", file_, text));
   }
 
   std::string file_;

@@ -1,6 +1,4 @@
 // Parses a text table once, into float64 rows and labels that can be read in any order.
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -53,7 +51,7 @@ class TableInput final : public ArrayInput {
 
   std::string label(std::int64_t row) override {
     if (row < 0 || row >= rows()) {
-      throw OutOfRange(fmt::format("{}: row {} is outside [0, {})", path(), row, rows()));
+      throw OutOfRange(message("{}: row {} is outside [0, {})", path(), row, rows()));
     }
     return labels_ ? labels_->at(row) : ArrayInput::label(row);
   }
@@ -89,7 +87,7 @@ class TableParser {
         continue;
       }
       if (empty_line != 0 && !std::exchange(noted_empty_line, true)) {
-        note(fmt::format("skipped line {}, whose cells are all empty", empty_line));
+        note(message("skipped line {}, whose cells are all empty", empty_line));
       }
       if (!is_plain) parse_row(record);
       if (labels && skips_total(record)) continue;
@@ -117,8 +115,7 @@ class TableParser {
     if (record.filled > layout_.width || record.cells.size() < layout_.width) {
       const std::size_t count = record.filled > layout_.width ? record.filled : record.cells.size();
       refuse(record, std::min(count, layout_.width),
-             fmt::format("the row has {} cell(s), but the table has {} columns", count,
-                         layout_.width));
+             message("the row has {} cell(s), but the table has {} columns", count, layout_.width));
     }
     for (std::size_t i = 0; i < row_.size(); ++i) {
       const std::size_t column = layout_.columns[i];
@@ -150,9 +147,9 @@ class TableParser {
     const std::string_view cell = marked.cells[marked_column];
     if (cell.find(*mark_) == std::string_view::npos && is_number(cell, *mark_)) {
       refuse(marked, marked_column,
-             fmt::format("{} may have a decimal mark or a thousands separator; remove thousands "
-                         "separators, or add a 0 after the decimals of any one number",
-                         excerpt(cell)));
+             message("{} may have a decimal mark or a thousands separator; remove thousands "
+                     "separators, or add a 0 after the decimals of any one number",
+                     excerpt(cell)));
     }
   }
 
@@ -167,7 +164,7 @@ class TableParser {
           return std::abs(value - sum) <= kRounding * std::abs(sum);
         });
     if (is_total) {
-      note(fmt::format("skipped line {}, which holds the totals of the rows above", record.line));
+      note(message("skipped line {}, which holds the totals of the rows above", record.line));
     } else {
       std::transform(row_.begin(), row_.end(), sums_.begin(), sums_.begin(), std::plus{});
     }
@@ -177,16 +174,16 @@ class TableParser {
   [[noreturn]] void refuse_cell(const Record& record, std::size_t column) const {
     const std::string_view cell = record.cells[column];
     const CellKind kind = classify(cell);
-    std::string cause = fmt::format("{} is not a number", excerpt(cell));
+    std::string cause = message("{} is not a number", excerpt(cell));
     if (kind == CellKind::empty) {
       cause = "the cell is empty; fill it in, or write nan";
     } else if (kind == CellKind::missing) {
       cause += "; fill it in, or write nan";
     } else if (mark_line_ != 0 && is_number(cell, mark_ == '.' ? ',' : '.')) {
-      cause = fmt::format("{} does not go with the decimal {} on line {}", excerpt(cell),
-                          mark_ == '.' ? "point" : "comma", mark_line_);
+      cause = message("{} does not go with the decimal {} on line {}", excerpt(cell),
+                      mark_ == '.' ? "point" : "comma", mark_line_);
     } else if (kind == CellKind::number) {
-      cause = fmt::format("{} is not a plain number within float64's range", excerpt(cell));
+      cause = message("{} is not a plain number within float64's range", excerpt(cell));
     }
     if (rows_ == 0 && layout_.names.empty() && kind != CellKind::number && !options_.header) {
       cause += "; if this line names the columns, pass --header";
@@ -199,12 +196,11 @@ class TableParser {
   }
 
   [[noreturn]] void refuse(const Record& record, std::size_t column, std::string_view cause) const {
-    fail(bytes_.name(),
-         fmt::format("line {}, {}: {}", record.line, layout_.describe(column), cause));
+    fail(bytes_.name(), message("line {}, {}: {}", record.line, layout_.describe(column), cause));
   }
 
   void note(std::string_view text) const {
-    if (options_.note) options_.note(fmt::format("{}: {}", bytes_.name(), text));
+    if (options_.note) options_.note(message("{}: {}", bytes_.name(), text));
   }
 
   Bytes& bytes_;

@@ -1,7 +1,5 @@
 #include "io/csv/records.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -43,9 +41,9 @@ bool RecordReader::next(Record& record) {
     const char* begin = buffer_.data() + start_;
     const char* after = split(begin, record);
     if (std::cmp_greater((after == nullptr ? end() : after) - begin, kMaxLineBytes)) {
-      fail(name_, fmt::format("line {} is longer than the limit of {}, or opens a quote that is "
-                              "never closed",
-                              line_, format_bytes(kMaxLineBytes)));
+      fail(name_, message("line {} is longer than the limit of {}, or opens a quote that is "
+                          "never closed",
+                          line_, format_bytes(kMaxLineBytes)));
     }
     if (after != nullptr) {
       start_ = after - buffer_.data();
@@ -78,7 +76,7 @@ const char* RecordReader::split(const char* at, Record& record) {
   record.starts_with_quote = *at == '"';
   while (true) {
     if (record.cells.size() == kMaxColumns) {
-      fail(name_, fmt::format("line {} has more than the limit of {} columns", line_, kMaxColumns));
+      fail(name_, message("line {} has more than the limit of {} columns", line_, kMaxColumns));
     }
     at = *at == '"' ? quoted_cell(at, record) : plain_cell(at, record);
     if (at == nullptr) return nullptr;
@@ -125,8 +123,8 @@ const char* RecordReader::quoted_cell(const char* at, Record& record) {
     return at + 1;
   }
   if (in_comment || (at != end() && lines == 0)) return plain_cell(open, record);
-  fail(name_, fmt::format("line {}, column {}: the quote is never closed", line_ + inner_lines_,
-                          record.cells.size() + 1));
+  fail(name_, message("line {}, column {}: the quote is never closed", line_ + inner_lines_,
+                      record.cells.size() + 1));
 }
 
 const char* RecordReader::skip_blanks(const char* at) const {
