@@ -21,6 +21,7 @@ nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/machine.cpp
   src/module.cpp
   src/neighbors.cpp
+  src/nn.cpp
   src/ops.cpp
   src/options.cpp
   src/plan.cpp)

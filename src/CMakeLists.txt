@@ -15,6 +15,6 @@ target_link_libraries(gunwale PRIVATE
 # Fused multiply-adds are written out, so that a formula rounds alike wherever it is inlined.
 target_compile_options(gunwale PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 
-foreach(layer core plan backends ops io)
+foreach(layer core plan backends ops nn io)
   add_subdirectory(${layer})
 endforeach()

@@ -11,7 +11,7 @@ for parts of other libraries, and `gunwale.dask` runs on a cluster. Each is impo
 import importlib
 from types import ModuleType
 
-from gunwale import _core, ops
+from gunwale import _core, nn, ops
 from gunwale._devices import (
     DeviceInfo,
     MemoryStats,
@@ -89,6 +89,7 @@ __all__ = [
     "memory_stats",
     "nll_loss",
     "nll_loss_backward",
+    "nn",
     "ops",
     "pdist",
     "plan",

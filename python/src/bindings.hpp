@@ -23,6 +23,7 @@ void bind_gradient(nb::module_& module);
 void bind_loss(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_neighbors(nb::module_& module);
+void bind_nn(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_plan(nb::module_& module);

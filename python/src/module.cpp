@@ -16,4 +16,5 @@ NB_MODULE(_core, module) {
   bind_gradient(module);
   bind_neighbors(module);
   bind_ops(module);
+  bind_nn(module);
 }

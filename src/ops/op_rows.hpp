@@ -15,6 +15,8 @@ void declare_array_ops(std::vector<OpSupport>& table);
 void declare_metric_ops(std::vector<OpSupport>& table);
 void declare_gradients(std::vector<OpSupport>& table);
 void declare_losses(std::vector<OpSupport>& table);
+/// Comes last, since its rows follow from the others.
+void declare_modules(std::vector<OpSupport>& table);
 void declare_squareform(std::vector<OpSupport>& table);
 
 }  // namespace gunwale::detail

@@ -24,6 +24,7 @@ std::span<const OpSupport> op_table() {
     detail::declare_squareform(rows);
     detail::declare_losses(rows);
     detail::declare_array_ops(rows);
+    detail::declare_modules(rows);
     return rows;
   }();
   return table;

@@ -9,11 +9,13 @@ add_library(gunwale_parity STATIC
   cases/layout.cpp
   cases/linalg.cpp
   cases/loss.cpp
+  cases/modules.cpp
   cases/reduction.cpp
   expectations.cpp
   guarded_memory.cpp
   judge.cpp
   loss_reference.cpp
+  module_reference.cpp
   process.cpp
   protocol.cpp
   reference.cpp

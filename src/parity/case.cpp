@@ -17,6 +17,7 @@ const Catalog& catalog() {
     declare_layout_cases(all);
     declare_linalg_cases(all);
     declare_loss_cases(all);
+    declare_module_cases(all);
     declare_reduction_cases(all);
     return all;
   }();

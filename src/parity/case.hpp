@@ -192,6 +192,7 @@ void declare_elementwise_cases(Catalog& catalog);
 void declare_layout_cases(Catalog& catalog);
 void declare_linalg_cases(Catalog& catalog);
 void declare_loss_cases(Catalog& catalog);
+void declare_module_cases(Catalog& catalog);
 void declare_reduction_cases(Catalog& catalog);
 
 }  // namespace gunwale::parity

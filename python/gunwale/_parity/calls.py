@@ -61,6 +61,43 @@ def _losses() -> dict[str, Call]:
     return calls
 
 
+_MODULE = """{setup}module = torch.nn.{name}({arguments}).train({training})
+for own, given in zip(module.state_dict().values(), state): own.copy_(given)
+input = input.detach().requires_grad_(upstream is not None)
+output = module({inputs})
+leaves = [input, *module.parameters()]
+total = None if upstream is None else (output * upstream.conj()).real.sum()
+results = [output.detach(), *([] if total is None else torch.autograd.grad(total, leaves))]
+{result}"""
+
+
+def _modules() -> dict[str, Call]:
+    place = "{rest}, device=device, dtype=input.dtype"
+    arguments = {
+        **dict.fromkeys(["Linear", "LayerNorm"], place),
+        "BatchNorm1d": f"momentum=None if cumulative else momentum, {place}",
+        **dict.fromkeys(["Dropout", "FeatureAlphaDropout"], "{rest}"),
+        **dict.fromkeys(["LogSoftmax", "NLLLoss", "CrossEntropyLoss"], "{rest}"),
+    }
+    usual = (("state", "[]"), ("upstream", "None"))
+    calls = {}
+    for name, given in arguments.items():
+        is_random = name.endswith("Dropout")
+        own = (("cumulative", "False"), ("momentum", "0.1")) if name == "BatchNorm1d" else ()
+        for mode in ("train", "eval"):
+            joins = is_random and mode == "train"
+            source = _MODULE.format(
+                setup="torch.manual_seed(seed)\n" * is_random,
+                name=name,
+                arguments=given,
+                training=mode == "train",
+                inputs="input, target" if name.endswith("Loss") else "input",
+                result="torch.cat(results)" if joins else "[*results, *module.buffers()]",
+            )
+            calls[f"nn.{name}:{mode}"] = Call(f"nn.{name}", source, usual + own)
+    return calls
+
+
 _ITEM = """value = input.item()
 kinds = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 torch.tensor(value, dtype=kinds[type(value)])"""
@@ -68,6 +105,7 @@ torch.tensor(value, dtype=kinds[type(value)])"""
 CALLS: dict[str, Call] = {
     **_distances(),
     **_losses(),
+    **_modules(),
     **_functions("empty zeros ones full", "torch.OP(size, {rest}, device=device)"),
     **_functions("linspace logspace eye scalar_tensor", "torch.OP({rest}, device=device)"),
     **_functions("empty_permuted empty_strided", "torch.OP(size, {rest}, device=device)"),

@@ -1,0 +1,18 @@
+// Half types are computed in float32 and rounded once.
+#pragma once
+
+#include "core/array_terms.hpp"
+#include "gunwale/ops/layout.hpp"
+
+namespace gunwale::detail {
+
+/// The tensor itself if it has that dtype already.
+inline Tensor converted(const Tensor& tensor, Dtype dtype, const Context& context) {
+  return ops::to(tensor, dtype, {}, false, context);
+}
+
+inline Tensor widened(const Tensor& tensor, const Context& context) {
+  return converted(tensor, work_dtype(tensor.dtype()), context);
+}
+
+}  // namespace gunwale::detail
