@@ -179,7 +179,10 @@ def _writable_view(op: str, value: Array, library: Library) -> _core.Array:
     # DLPack would give a copy of a Tensor with lazy flags or negative strides.
     if isinstance(value, Tensor) and value._writable:
         return value._array
-    return _arrays.prepare_out(f"{op}(inplace=True)", value, library)
+    try:
+        return _arrays.prepare_out(op, value, library)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{error}; with inplace=True, the input is out") from None
 
 
 class Layer(Module):
