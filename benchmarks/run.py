@@ -15,6 +15,7 @@ def main() -> int:
     patterns = parser.parse_args().rows
 
     # Imported late, since the processes that measure memory import this file again.
+    import array_ops
     import torch
 
     import gunwale
@@ -35,6 +36,7 @@ def main() -> int:
         bench = Bench(patterns)
         cpu.run(bench)
         losses.run_on_cpu(bench)
+        array_ops.run(bench, "cpu")
         host_memory.run(bench)
         text_tables.run(bench)
         cluster.run(bench)
@@ -49,6 +51,7 @@ def main() -> int:
         bench = Bench(patterns, torch.cuda.synchronize)
         gpu.run(bench)
         losses.run_on_gpu(bench)
+        array_ops.run(bench, "cuda")
         rows += bench.rows
     print(
         f"\n{sum(row.passes for row in rows)} of {len(rows)} rows are right and reach their target."

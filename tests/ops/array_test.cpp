@@ -69,6 +69,8 @@ TEST_P(ArrayOps, ComplexFunctionsOverflowOnlyWithTheAnswer) {
   }
   const Complex large = only(ops::exp(tensor<Complex>({{709.9, 0.8}})));
   EXPECT_NEAR(large.real() / std::exp(709.0), std::exp(709.9 - 709) * std::cos(0.8), 1e-14);
+  const Tensor huge = ops::full({999}, 0x1p127, in(Dtype::bfloat16));
+  EXPECT_EQ(only(ops::mean(huge)).real(), 0x1p127);
   const double most = std::numeric_limits<float>::max();
   EXPECT_EQ(only(ops::mean(ops::full({99}, most, in(Dtype::float32)))).real(), most);
 }

@@ -272,12 +272,12 @@ def test_reductions(name, device):
             exact = widened(view)
             for dim, keepdim in [((), False), (0, True), (-1, False), ((0, 2), True), (1, False)]:
                 want = theirs(name)(exact, dim, keepdim)
-                # Sums are in float64, so only its roundings are multiplied by cancellation.
-                scale = (
-                    theirs(name)(exact.abs(), dim, keepdim)
-                    if wide(dtype) == dtype in INEXACT
-                    else 0
-                )
+                # Only roundings of partial sums are multiplied by cancellation.
+                scale = 0
+                if dtype in INEXACT and name != "amax":
+                    partial = torch.float32 if dtype.itemsize == 2 else torch.float64
+                    share = torch.finfo(partial).eps / torch.finfo(dtype).eps
+                    scale = share * theirs(name)(exact.abs(), dim, keepdim)
                 assert_close(ours(name)(view, dim, keepdim), want, result, scale)
 
 

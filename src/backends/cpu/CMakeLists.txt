@@ -5,6 +5,7 @@ target_sources(gunwale PRIVATE
   block_kernel.cpp
   convert.cpp
   convert_loops.cpp
+  fold_loops.cpp
   gradient.cpp
   gradient_block.cpp
   kernels.cpp
@@ -17,7 +18,7 @@ target_sources(gunwale PRIVATE
   squareform.cpp
   worker.cpp)
 # Neither flag changes a value; they let loops with square roots and choices be vectorised.
-set_property(SOURCE array_loops.cpp convert_loops.cpp TARGET_DIRECTORY gunwale
+set_property(SOURCE array_loops.cpp convert_loops.cpp fold_loops.cpp TARGET_DIRECTORY gunwale
              PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math
                       $<$<CXX_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0>)
 # Eigen vectorises by itself, and -O3 would only take longer.

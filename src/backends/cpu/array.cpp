@@ -37,6 +37,13 @@ class Source {
     return elements_ ? elements_->read(work_, piece, buffer.bytes) : constant_.bytes;
   }
 
+  /// The whole piece, if it is an array of `dtype` where it is stored; else null.
+  [[nodiscard]] const void* in_place(Dtype dtype, Elements::Piece piece) const {
+    return elements_ ? elements_->in_place(dtype, piece) : nullptr;
+  }
+
+  [[nodiscard]] const void* constant() const { return elements_ ? nullptr : constant_.bytes; }
+
  private:
   Chunk constant_;
   std::optional<Elements> elements_;
@@ -56,7 +63,23 @@ class Kernels final : public ArrayKernels {
     const Elements out(map.out);
     const Dtype produced = produced_dtype(map);
     const MapLoop loop = map_loop(map.op, map.work);
+    const Dtype stored = map.out.dtype();
+    const bool by_number = b.constant() != nullptr;
+    const MapLoop short_loop =
+        map.work == Dtype::float32 ? short_float_loop(map.op, stored, by_number) : nullptr;
     for_ranges(call, map.out.numel(), [&](int64_t begin, int64_t end) {
+      // Where nothing needs converting, one loop takes the range but for its ragged end.
+      const Elements::Piece most{begin, (end - begin) / kShortLoopStep * kShortLoopStep};
+      const bool is_short = short_loop != nullptr;
+      const Dtype given = is_short ? stored : map.work;
+      void* whole = out.in_place(is_short ? stored : produced, most);
+      const void* x = a.in_place(given, most);
+      const void* y =
+          by_number && (is_short || !is_binary(map.op)) ? b.constant() : b.in_place(given, most);
+      if (whole != nullptr && x != nullptr && y != nullptr) {
+        (is_short ? short_loop : loop)(whole, x, y, map.alpha, most.count);
+        begin += most.count;
+      }
       Chunk left;
       Chunk right;
       for (int64_t start = begin; start < end; start += length) {

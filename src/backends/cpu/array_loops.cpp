@@ -8,6 +8,7 @@
 #include "backends/cpu/array_targets.hpp"
 #include "backends/shared/element_math.hpp"
 #include "backends/shared/sequence_math.hpp"
+#include "core/half.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/array_loops.cpp"
@@ -24,6 +25,8 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 using element::Complex;
 using element::kIsComplex;
+
+#include "backends/cpu/short_floats.inc"
 
 constexpr bool kHasVectors = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
 
@@ -125,108 +128,35 @@ void find_map_loop(MapOp op, Dtype work, MapLoop& found) {
   });
 }
 
-/// The loops of a fold over elements of kParts real numbers each.
-template <Fold kFold, class T, int kParts>
-struct Folder {
-  static constexpr bool kWhole = std::is_integral_v<T>;
-  using Total = std::conditional_t<kWhole, int64_t, double>;
-
-  template <class U>
-  static HWY_INLINE U fold(U total, U value) {
-    if constexpr (kFold == Fold::max) return element::maximum(total, value);
-    if constexpr (kWhole) return static_cast<U>(static_cast<uint64_t>(total) + value);
-    return total + value;
+/// add, mul or div on arrays of a 16-bit float, with no trip through chunks of float32.
+template <MapOp kOp, class T, class Right>
+void short_loop(void* out, const void* a, const void* b, const Number& alpha, int64_t count) {
+  const hn::ScalableTag<float> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const auto factor = hn::Set(d, static_cast<float>(alpha.real));
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const auto x = load_as(d, static_cast<const T*>(a) + i);
+    const auto y = load_as(d, static_cast<const Right*>(b) + (std::is_same_v<Right, T> ? i : 0));
+    const auto product = kOp == MapOp::mul ? hn::Mul(x, y) : hn::Div(x, y);
+    store_short(d, kOp == MapOp::add ? hn::Add(x, hn::Mul(factor, y)) : product,
+                static_cast<T*>(out) + i);
   }
+}
 
-  static void start(void* totals, int64_t count) {
-    constexpr auto kLowest =
-        kWhole ? std::numeric_limits<Total>::lowest() : -std::numeric_limits<Total>::infinity();
-    std::fill_n(static_cast<Total*>(totals), count * kParts, kFold == Fold::max ? kLowest : 0);
+template <class T>
+MapLoop short_loop_of(MapOp op, bool by_number) {
+  if constexpr (kLoadsShortFloats && sizeof(T) == 2) {
+    using enum MapOp;
+    if (op == add) return by_number ? short_loop<add, T, float> : short_loop<add, T, T>;
+    if (op == mul) return by_number ? short_loop<mul, T, float> : short_loop<mul, T, T>;
+    if (op == div) return by_number ? short_loop<div, T, float> : short_loop<div, T, T>;
   }
+  return nullptr;
+}
 
-  static void each(void* totals, const void* values, int64_t count) {
-    auto* to = static_cast<Total*>(totals);
-    const T* from = static_cast<const T*>(values);
-    GUNWALE_INDEPENDENT
-    for (int64_t i = 0; i < count * kParts; ++i) to[i] = fold<Total>(to[i], from[i]);
-  }
-
-  static void all(void* total, const void* values, int64_t count) {
-    auto* to = static_cast<Total*>(total);
-    const T* from = static_cast<const T*>(values);
-    if constexpr (kWhole) {
-      // A chunk of short integers cannot overflow 32 bits.
-      using Sum = std::conditional_t<sizeof(T) < 4, std::int32_t, int64_t>;
-      std::conditional_t<kFold == Fold::max, T, Sum> folded = kFold == Fold::max ? from[0] : 0;
-      for (int64_t i = 0; i < count; ++i) folded = fold<decltype(folded)>(folded, from[i]);
-      *to = fold<Total>(*to, folded);
-    } else {
-      const int64_t done = kFold == Fold::max ? max_of_vectors(to, from, count)
-                                              : sum_of_vectors(to, from, count * kParts);
-      for (int64_t i = done; i < count * kParts; ++i) {
-        to[i % kParts] = fold<Total>(to[i % kParts], from[i]);
-      }
-    }
-  }
-
-  /// These two fold the whole vectors at the front, and return how many numbers those held.
-  static HWY_INLINE int64_t sum_of_vectors(double* total, const T* from, int64_t count) {
-    const hn::ScalableTag<double> d;
-    constexpr int64_t kLanes = hn::MaxLanes(d);
-    if (count < 4 * kLanes) return 0;
-    hn::Vec<decltype(d)> sums[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-    int64_t i = 0;
-    for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-      for (int k = 0; k < 4; ++k) {
-        const auto next = hn::LoadU(hn::Rebind<T, decltype(d)>(), from + i + k * kLanes);
-        if constexpr (sizeof(T) == 4) {
-          sums[k] = hn::Add(sums[k], hn::PromoteTo(d, next));
-        } else {
-          sums[k] = hn::Add(sums[k], next);
-        }
-      }
-    }
-    double lanes[2 * kLanes];
-    hn::StoreU(hn::Add(sums[0], sums[2]), d, lanes);
-    hn::StoreU(hn::Add(sums[1], sums[3]), d, lanes + kLanes);
-    for (int64_t half = kLanes; half >= kParts; half /= 2) {
-      for (int64_t lane = 0; lane < half; ++lane) lanes[lane] += lanes[half + lane];
-    }
-    for (int part = 0; part < kParts; ++part) total[part] += lanes[part];
-    return i;
-  }
-
-  static HWY_INLINE int64_t max_of_vectors(double* total, const T* from, int64_t count) {
-    const hn::ScalableTag<T> d;
-    constexpr int64_t kLanes = hn::MaxLanes(d);
-    auto even = hn::Set(d, from[0]);
-    auto odd = even;
-    auto numbers = hn::Eq(even, even);
-    int64_t i = 0;
-    for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
-      const auto first = hn::LoadU(d, from + i);
-      const auto second = hn::LoadU(d, from + i + kLanes);
-      even = hn::Max(even, first);
-      odd = hn::Max(odd, second);
-      numbers = hn::And(numbers, hn::And(hn::Eq(first, first), hn::Eq(second, second)));
-    }
-    const T largest = hn::GetLane(hn::MaxOfLanes(d, hn::Max(even, odd)));
-    *total = fold<double>(*total, hn::AllTrue(d, numbers) ? largest : NAN);
-    return i;
-  }
-
-  static FoldLoops loops() { return {all, each, start}; }
-};
-
-void find_fold_loops(Fold fold, Dtype work, FoldLoops& found) {
-  element::visit_work(work, [&]<class T>(T) {
-    if constexpr (kIsComplex<T>) {
-      found = Folder<Fold::sum, decltype(T::real), 2>::loops();
-    } else {
-      found =
-          fold == Fold::sum ? Folder<Fold::sum, T, 1>::loops() : Folder<Fold::max, T, 1>::loops();
-    }
-  });
+void find_short_loop(MapOp op, Dtype dtype, bool by_number, MapLoop& found) {
+  if (dtype == Dtype::float16) found = short_loop_of<Float16>(op, by_number);
+  if (dtype == Dtype::bfloat16) found = short_loop_of<BFloat16>(op, by_number);
 }
 
 template <Sequence::Kind kKind>
@@ -253,7 +183,7 @@ HWY_AFTER_NAMESPACE();
 namespace gunwale::detail::cpu {
 
 HWY_EXPORT(find_map_loop);
-HWY_EXPORT(find_fold_loops);
+HWY_EXPORT(find_short_loop);
 HWY_EXPORT(draw_any);
 
 MapLoop map_loop(MapOp op, Dtype work) {
@@ -262,9 +192,9 @@ MapLoop map_loop(MapOp op, Dtype work) {
   return found;
 }
 
-FoldLoops fold_loops(Fold fold, Dtype work) {
-  FoldLoops found{};
-  HWY_DYNAMIC_DISPATCH(find_fold_loops)(fold, work, found);
+MapLoop short_float_loop(MapOp op, Dtype dtype, bool by_number) {
+  MapLoop found = nullptr;
+  HWY_DYNAMIC_DISPATCH(find_short_loop)(op, dtype, by_number, found);
   return found;
 }
 

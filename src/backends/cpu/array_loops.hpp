@@ -1,4 +1,5 @@
-// The SIMD loops of the array kernels. Each works on plain arrays of a work dtype.
+// The SIMD loops of element-wise ops and random numbers. Each works on plain arrays of a work
+// dtype.
 #pragma once
 
 #include "core/array_terms.hpp"
@@ -11,17 +12,11 @@ using MapLoop = void (*)(void* out, const void* a, const void* b, const Number& 
 
 MapLoop map_loop(MapOp op, Dtype work);
 
-/// Totals are of the widest dtype of the values' kind: int64, float64 or complex128.
-struct FoldLoops {
-  /// Folds at most a chunk of values into one total.
-  void (*all)(void* total, const void* values, int64_t count);
-  /// Folds each value into a total of its own.
-  void (*each)(void* totals, const void* values, int64_t count);
-  /// Sets totals to what folding nothing gives.
-  void (*start)(void* totals, int64_t count);
-};
-
-FoldLoops fold_loops(Fold fold, Dtype work);
+/// The same results for arrays of float16 or bfloat16 as they are stored, or null if there is no
+/// such loop. The count must be a multiple of kShortLoopStep. With `by_number`, `b` is that many
+/// copies of one float32.
+MapLoop short_float_loop(MapOp op, Dtype dtype, bool by_number);
+inline constexpr int64_t kShortLoopStep = 16;
 
 /// Writes two numbers for each of the pairs [first, first + count) of a random sequence.
 void draw_pairs(const Sequence& sequence, int64_t first, int64_t count, double* out);

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/array_loops.hpp"
 #include "backends/cpu/convert.hpp"
+#include "backends/cpu/fold_loops.hpp"
 #include "backends/shared/element_math.hpp"
 #include "backends/shared/stored_bits.hpp"
 #include "core/parallel.hpp"
@@ -20,6 +21,17 @@ constexpr int64_t kTaskElements = 128 * kKiB;
 Dtype total_dtype(Dtype dtype) {
   if (is_complex(dtype)) return Dtype::complex128;
   return is_floating(dtype) ? Dtype::float64 : Dtype::int64;
+}
+
+/// The loops for 16-bit floats round some sums to float32, which a float64 result would show.
+Dtype read_dtype(const Reduction& job) {
+  const bool exact = real_dtype(job.out.dtype()) == Dtype::float64;
+  return exact ? work_dtype(job.values.dtype()) : job.values.dtype();
+}
+
+/// Each lane of a loop is a running float64 sum, which must be shorter for float64 terms.
+int64_t longest_fold(Dtype dtype) {
+  return real_dtype(dtype) == Dtype::float64 ? kLongestFold / 4 : kLongestFold;
 }
 
 /// An input of a reduction, as its kept axes and its folded axes.
@@ -36,20 +48,22 @@ class Reducer {
  public:
   explicit Reducer(const Reduction& job)
       : divisor_(job.divisor),
-        work_(work_dtype(job.values.dtype())),
-        total_(total_dtype(work_)),
+        total_(total_dtype(job.values.dtype())),
         total_bytes_(item_size(total_)),
         outputs_(job.out.numel()),
         terms_(job.values.numel() / outputs_),
         across_(goes_across(job)),
         tile_(std::min(outputs_, across_ ? kTileBytes / total_bytes_ : tile_along())),
-        step_(across_ ? 1 : Chunk::kBytes / item_size(work_)),
+        step_(across_ ? 1 : longest_fold(job.values.dtype())),
         out_(job.out),
         values_(job.values, job.out.rank()),
-        loops_(fold_loops(job.fold, work_)),
-        merge_(fold_loops(job.fold, total_)),
-        multiply_(map_loop(MapOp::mul, work_)) {
-    if (job.factors.defined()) factors_.emplace(job.factors, job.out.rank());
+        loops_(fold_loops(job.fold, read_dtype(job))),
+        merge_(fold_loops(job.fold, total_)) {
+    if (!job.factors.defined()) return;
+    factors_.emplace(job.factors, job.out.rank());
+    if (!across_ && loops_.products != nullptr) return;
+    loops_ = fold_loops(job.fold, work_dtype(job.values.dtype()));
+    multiply_ = map_loop(MapOp::mul, loops_.dtype);
   }
 
   void run(Call& call) const {
@@ -110,7 +124,21 @@ class Reducer {
   /// Folds the terms [begin, end) of `count` outputs from `first`.
   void fold_tile(double* totals, int64_t first, int64_t count, int64_t begin, int64_t end) const {
     if (across_) return fold_blocks(totals, first, count, begin, end);
-    for (int64_t i = 0; i < count; ++i) {
+    const bool short_rows = loops_.all_of_several != nullptr && !factors_ && end - begin <= step_ &&
+                            values_.folded.in_place(loops_.dtype, {begin, end - begin}) != nullptr;
+    const int64_t share = short_rows ? count / kStreams : 0;
+    for (int64_t i = 0; i < share; ++i) {
+      void* sums[kStreams];
+      const void* rows[kStreams];
+      for (int k = 0; k < kStreams; ++k) {
+        const int64_t row = k * share + i;
+        sums[k] = totals + row * total_bytes_ / 8;
+        rows[k] = values_.folded.in_place(
+            loops_.dtype, {begin, end - begin, values_.kept.offset_of(first + row)});
+      }
+      loops_.all_of_several(sums, rows, end - begin);
+    }
+    for (int64_t i = kStreams * share; i < count; ++i) {
       fold_blocks(totals + i * total_bytes_ / 8, first + i, 1, begin, end);
     }
   }
@@ -119,7 +147,10 @@ class Reducer {
   void fold_blocks(double* totals, int64_t first, int64_t count, int64_t begin, int64_t end) const {
     constexpr int64_t kFanIn = 128;
     loops_.start(totals, count);
-    if (end - begin <= kFanIn * step_) return fold_terms(totals, first, count, begin, end);
+    if (end - begin <= kFanIn * step_) {
+      return across_ ? fold_across(totals, first, count, begin, end)
+                     : fold_along(totals, first, begin, end);
+    }
     int64_t block = kFanIn * step_;
     while (block < ceil_div(end - begin, kFanIn)) block *= kFanIn;
     for (int64_t start = begin; start < end; start += block) {
@@ -129,30 +160,59 @@ class Reducer {
     }
   }
 
-  void fold_terms(double* totals, int64_t first, int64_t count, int64_t begin, int64_t end) const {
-    const int64_t length = Chunk::kBytes / item_size(work_);
-    Chunk left;
-    Chunk right;
-    const auto terms = [&](int64_t output, int64_t term, int64_t some) {
-      const auto read = [&](const Factor& factor, Chunk& buffer) {
-        return across_ ? factor.kept.read(work_, {output, some, factor.folded.offset_of(term)},
-                                          buffer.bytes)
-                       : factor.folded.read(work_, {term, some, factor.kept.offset_of(output)},
-                                            buffer.bytes);
-      };
-      if (!factors_) return read(values_, left);
-      multiply_(left.bytes, read(values_, left), read(*factors_, right), {}, some);
-      return static_cast<const void*>(left.bytes);
+  void fold_along(double* total, int64_t output, int64_t begin, int64_t end) const {
+    const Dtype dtype = loops_.dtype;
+    const auto fold = [&](const void* values, const void* factors, int64_t count) {
+      factors_&& multiply_ == nullptr ? loops_.products(total, values, factors, count)
+                                      : loops_.all(total, values, count);
     };
-    for (int64_t term = begin; term < end; term += step_) {
-      if (!across_) {
-        const int64_t some = std::min(step_, end - term);
-        loops_.all(totals, terms(first, term, some), some);
+    const Factor& second = factors_ ? *factors_ : values_;
+    const int64_t offset = values_.kept.offset_of(output);
+    const int64_t second_offset = second.kept.offset_of(output);
+    const int64_t length = Chunk::kBytes / item_size(dtype);
+    for (int64_t start = begin; start < end; start += step_) {
+      const int64_t stop = std::min(end, start + step_);
+      const void* values = values_.folded.in_place(dtype, {start, stop - start, offset});
+      const void* factors = second.folded.in_place(dtype, {start, stop - start, second_offset});
+      if (values != nullptr && factors != nullptr && multiply_ == nullptr) {
+        fold(values, factors, stop - start);
         continue;
       }
+      for (int64_t term = start; term < stop; term += length) {
+        const int64_t count = std::min(length, stop - term);
+        Chunk left;
+        Chunk right;
+        values = values_.folded.read(dtype, {term, count, offset}, left.bytes);
+        if (factors_)
+          factors = second.folded.read(dtype, {term, count, second_offset}, right.bytes);
+        if (multiply_ != nullptr) multiply_(left.bytes, values, factors, {}, count);
+        fold(multiply_ != nullptr ? left.bytes : values, factors, count);
+      }
+    }
+  }
+
+  void fold_across(double* totals, int64_t first, int64_t count, int64_t begin, int64_t end) const {
+    const int64_t length = Chunk::kBytes / item_size(loops_.dtype);
+    for (int64_t term = begin; term < end; term += kStreams) {
+      const int64_t streams = std::min<int64_t>(kStreams, end - term);
       for (int64_t i = 0; i < count; i += length) {
         const int64_t some = std::min(length, count - i);
-        loops_.each(totals + i * total_bytes_ / 8, terms(first + i, term, some), some);
+        Chunk buffers[kStreams];
+        const void* rows[kStreams] = {};
+        for (int k = 0; k < streams; ++k) {
+          const auto read = [&](const Factor& factor, Chunk& buffer) {
+            const Elements::Piece piece{first + i, some, factor.folded.offset_of(term + k)};
+            return factor.kept.read(loops_.dtype, piece, buffer.bytes);
+          };
+          rows[k] = read(values_, buffers[k]);
+          if (!factors_) continue;
+          Chunk other;
+          multiply_(buffers[k].bytes, rows[k], read(*factors_, other), {}, some);
+          rows[k] = buffers[k].bytes;
+        }
+        double* to = totals + i * total_bytes_ / 8;
+        if (streams == kStreams) loops_.each_of_several(to, rows, some);
+        for (int k = 0; k < streams % kStreams; ++k) loops_.each(to, rows[k], some);
       }
     }
   }
@@ -168,7 +228,6 @@ class Reducer {
   }
 
   double divisor_;
-  Dtype work_;
   Dtype total_;
   int64_t total_bytes_;
   int64_t outputs_;
@@ -182,7 +241,8 @@ class Reducer {
   std::optional<Factor> factors_;
   FoldLoops loops_;
   FoldLoops merge_;
-  MapLoop multiply_;
+  /// Null unless products are formed before the loops fold them.
+  MapLoop multiply_ = nullptr;
 };
 
 using element::Ranked;
