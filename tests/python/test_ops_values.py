@@ -205,7 +205,10 @@ def test_unary(name, device):
         # PyTorch's own sgn overflows for complex numbers, and its exp loses infinities.
         if dtype in FLOATS or (dtype in COMPLEX and name not in ("sgn", "exp")):
             inputs.append(extremes(dtype).to(device))
-        result = theirs(name)(torch.empty(0, dtype=dtype, device="meta")).dtype
+        if dtype == torch.complex32:
+            result = {"abs": torch.float16}.get(name, torch.bool if name[:2] == "is" else dtype)
+        else:
+            result = theirs(name)(torch.empty(0, dtype=dtype)).dtype
         for x in inputs:
             assert_close(ours(name)(x), theirs(name)(widened(x)), result)
 

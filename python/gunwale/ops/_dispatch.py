@@ -1,9 +1,9 @@
 """Calls an op by name: converts each argument by its kind, and gives back the caller's arrays."""
 
-import enum
 import functools
+import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
@@ -33,19 +33,10 @@ class Run(TypedDict, total=False):
     threads: int | None
 
 
-class Kind(enum.IntEnum):
-    """gunwale::ops::Kind."""
-
-    FLAG, INTEGER, REAL, NUMBER, TEXT, DTYPE, DEVICE, INTEGERS, TENSOR, OPERAND, TENSORS = range(11)
-
-
-@functools.cache
-def _parameters(op: str) -> list[tuple[str, Kind]]:
-    return [(name, Kind(kind)) for name, kind in _core.op_parameters(op)]
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float | complex | np.number | np.bool_)
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_COMPLEX = (complex, np.complexfloating)
+# Looking up a member of an enum takes as long as a small op's other checks.
+_NUMPY, _TORCH, _OTHER = Library.NUMPY, Library.TORCH, Library.OTHER
 
 
 class _OpCall(Call):
@@ -60,61 +51,82 @@ class _OpCall(Call):
         self._own: list[_core.Array] = []
         self.target: _core.Device | None = None
 
-    def convert(self, name: str, kind: Kind, value: Any) -> object:
-        op = self.op
-        if kind is Kind.TENSOR or (kind is Kind.OPERAND and not _is_number(value)):
-            return self._input(name, value)
+    def _refuse(self, name: str, wanted: str, value: object) -> InvalidArgument:
+        return InvalidArgument(f"{self.op}: {name} must be {wanted}, got {type(value).__name__}")
+
+    def flag(self, name: str, value: Any) -> object:
+        if not isinstance(value, (int, np.bool_)):
+            raise self._refuse(name, "a bool", value)
+        return bool(value)
+
+    def integer(self, name: str, value: Any) -> object:
+        return None if value is None else _scalars.integer(self.op, name, value)
+
+    def real(self, name: str, value: Any) -> object:
+        return _scalars.real(self.op, name, value)
+
+    def number(self, name: str, value: Any) -> object:
+        if not isinstance(value, _NUMBERS):
+            raise self._refuse(name, "a number", value)
+        number = value.item() if isinstance(value, np.generic) else value
+        if isinstance(number, int):
+            return number if isinstance(number, bool) else self.integer(name, number)
+        return complex(number) if isinstance(number, _COMPLEX) else float(number)
+
+    def text(self, name: str, value: Any) -> object:
+        if value is not None and not isinstance(value, str):
+            raise self._refuse(name, "a string", value)
+        return value
+
+    def dtype(self, name: str, value: Any) -> object:
+        return None if value is None else _scalars.dtype_name(self.op, value)
+
+    def device(self, name: str, value: Any) -> object:
         if value is None:
             return None
-        match kind:
-            case Kind.TENSORS if isinstance(value, list | tuple):
-                return [self._input(name, item) for item in value]
-            case Kind.INTEGERS if isinstance(value, Iterable) and getattr(value, "ndim", 1):
-                return [_scalars.integer(op, name, item) for item in value]
-            case Kind.INTEGER | Kind.INTEGERS:
-                return _scalars.integer(op, name, value)
-            case Kind.REAL:
-                return _scalars.real(op, name, value)
-            case Kind.NUMBER | Kind.OPERAND if _is_number(value):
-                number = value.item() if isinstance(value, np.generic) else value
-                return _scalars.integer(op, name, number) if type(number) is int else number
-            case Kind.FLAG if isinstance(value, int | np.bool_):
-                return bool(value)
-            case Kind.TEXT if isinstance(value, str):
-                return value
-            case Kind.DTYPE:
-                return _scalars.dtype_name(op, value)
-            case Kind.DEVICE:
-                self.target = _scalars.device_of(value)
-                return str(self.target)
-        wanted = {Kind.TENSORS: "a list of arrays", Kind.FLAG: "a bool", Kind.TEXT: "a string"}
-        raise InvalidArgument(
-            f"{op}: {name} must be {wanted.get(kind, 'a number')}, got {type(value).__name__}"
-        )
+        self.target = _scalars.device_of(value)
+        return str(self.target)
 
-    def _input(self, name: str, value: Array) -> _core.Array:
-        written = self._first is None and self.op.endswith("_")
-        library = _arrays.library_of(value)
-        if isinstance(value, Tensor):
+    def integers(self, name: str, value: Any) -> object:
+        if hasattr(value, "__iter__") and getattr(value, "ndim", 1):
+            return [_scalars.integer(self.op, name, item) for item in value]
+        return self.integer(name, value)
+
+    def operand(self, name: str, value: Any) -> object:
+        return self.number(name, value) if isinstance(value, _NUMBERS) else self.tensor(name, value)
+
+    def tensors(self, name: str, value: Any) -> object:
+        if not isinstance(value, (list, tuple)):
+            raise self._refuse(name, "a list of arrays", value)
+        return [self.tensor(name, item) for item in value]
+
+    def tensor(self, name: str, value: Array) -> _core.Array:
+        written = self._first is None and self.op[-1] == "_"
+        is_own = isinstance(value, Tensor)
+        library = _OTHER if is_own else _arrays.library_of(value)
+        if is_own:
             array, writable = value._array, value._writable
             self._own.append(array)
-        elif library is Library.NUMPY:
+        elif library is _TORCH:
+            array, writable = self._read_torch(name, value, written), True
+            self._has_torch = True
+        elif library is _NUMPY:
             array, writable = self._read_numpy(name, value, written)
-        elif library is Library.OTHER:
-            array, writable = _arrays.read_dlpack(self.op, name, value)
-            self._note(array, library)
         else:
-            array, writable = self._note(self._read_torch(name, value, written), library), True
+            array, writable = _arrays.read_dlpack(self.op, name, value)
         if written and not writable:
             raise InvalidArgument(f"{self.op}: {name} is read-only")
         if self._first is None:
             self._first, self._first_is_writable = array, writable
-        if library is not Library.NUMPY and self._rows_device is None:
-            if array.device.is_cuda:
-                self._rows_device = array.device
-            if array.device.is_cuda or self._library is Library.NUMPY:
+        if library is not _NUMPY:
+            device = array.device
+            if device.is_cuda and not is_own:
+                self._gpus.append((device, library))
+            if self._rows_device is None and (device.is_cuda or self._library is _NUMPY):
                 self._library, self._model = library, value
-        return array
+                self._rows_device = device if device.is_cuda else None
+        result: _core.Array = array
+        return result
 
     def _read_numpy(self, name: str, value: Any, written: bool) -> tuple[_core.Array, bool]:
         source = _numpy_arrays.convert(self.op, name, value)
@@ -134,24 +146,26 @@ class _OpCall(Call):
         if torch_arrays().tracks_gradient(value):
             warnings.warn(
                 f"gunwale.ops.{self.op} records no gradient for {name}; detach the tensor",
-                stacklevel=6,
+                stacklevel=_frames_to_caller(),
             )
-        return _arrays.read(self.op, name, value, Library.TORCH)
+        return _arrays.read(self.op, name, value, _TORCH)
 
     def finish(self, arguments: list[object]) -> Any:
         # Gunwale's own tensors are ordered by the default stream, so they wait only for others.
         if self._gpus or self._has_torch:
             for array in self._own:
-                self._note(array, Library.OTHER)
+                self._note(array, _OTHER)
         gpu = self.target if self.target is not None and self.target.is_cuda else None
         return self.run(_core.call_op, self.op, arguments, device=gpu)
 
     def export(self, array: _core.Array) -> Array:
         first = self._first
         writable = self._first_is_writable or first is None or not _core.same_storage(array, first)
-        if self._library is Library.TORCH:
+        if self._library is _TORCH:
             return torch_arrays().export_view(array, self._allocator)
-        if self._library is Library.OTHER:
+        if self._library is _OTHER:
+            if isinstance(self._model, Tensor):
+                return Tensor._wrap(array, writable)
             return _tensor.export_like(array, self._model, writable)
         if first is None or array.device.is_cuda:
             return Tensor._wrap(array, writable)
@@ -160,12 +174,34 @@ class _OpCall(Call):
         return _numpy_arrays.export(array, writable)
 
 
+# In the order of gunwale::ops::Kind.
+_READERS: tuple[Callable[[_OpCall, str, Any], object], ...] = (
+    *(_OpCall.flag, _OpCall.integer, _OpCall.real, _OpCall.number, _OpCall.text, _OpCall.dtype),
+    *(_OpCall.device, _OpCall.integers, _OpCall.tensor, _OpCall.operand, _OpCall.tensors),
+)
+
+
+@functools.cache
+def _parameters(op: str) -> list[tuple[str, Callable[[_OpCall, str, Any], object]]]:
+    return [(name, _READERS[kind]) for name, kind in _core.op_parameters(op)]
+
+
+def _frames_to_caller() -> int:
+    """The `stacklevel` at which the function that calls this one leaves the package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(
+        "gunwale.ops"
+    ):
+        level, frame = level + 1, frame.f_back
+    return level
+
+
 def run(op: str, *values: object, **options: Any) -> Any:
     """The op's result for `values`, which are in the order of its signature."""
     call = _OpCall(op, options)
     arguments = []
-    for (name, kind), value in zip(_parameters(op), values, strict=True):
-        arguments.append(call.convert(name, kind, value))
+    for (name, read), value in zip(_parameters(op), values, strict=True):
+        arguments.append(read(call, name, value))
     result = call.finish(arguments)
     if op.endswith("_"):
         return values[0]
