@@ -1,6 +1,5 @@
 // The modules that are a few calls of other ops: Linear, the dropouts, LogSoftmax and the losses.
 #include <cmath>
-#include <random>
 
 #include "core/fail.hpp"
 #include "gunwale/nn.hpp"
@@ -29,8 +28,8 @@ uint64_t scrambled(uint64_t bits) {
 /// The seed of a module's draw number `draw`. Modules with neighbouring seeds share no draws.
 uint64_t seed_of_draw(ops::Seed seed, uint64_t draw) {
   if (!seed) {
-    std::random_device entropy;
-    return uint64_t{entropy()} << 32 | entropy();
+    const Tensor fresh = ops::rand({}, {}, {Dtype::float64});
+    return static_cast<uint64_t>(ops::item(fresh).real() * 0x1p52);
   }
   return scrambled(scrambled(*seed) + (draw + 1) * 0x9e3779b97f4a7c15U);
 }
