@@ -50,9 +50,9 @@ def patch_causal_lm(
         "patch_causal_lm", torch.empty(0), torch.float32, -100, "mean", check, z_loss=z_loss
     )
     budget = None if memory is None else _linear_loss.byte_count(memory)
-    _prepare_head(model)
+    head = _prepare_head(model)
     # The kernels would copy an unaligned weight in every call.
-    for weight in model.get_output_embeddings().parameters():
+    for weight in head.parameters():
         if type(weight) is torch.nn.Parameter and not _torch_arrays.is_aligned(weight):
             weight.data = weight.data.clone()
     model.__class__ = _patched_class(_original_class(model))
@@ -114,15 +114,16 @@ def _check_model(model: Any) -> None:
         _refuse(f"{name} does not compute the usual loss of a causal language model")
 
 
-def _prepare_head(model: Any) -> None:
+def _prepare_head(model: Any) -> torch.nn.Module:
     """Runs for each call, since resizing the vocabulary makes a new head."""
-    head = model.get_output_embeddings()
+    head: torch.nn.Module = model.get_output_embeddings()
     if type(head) not in (torch.nn.Linear, _Head):
         _refuse(f"the head must be a torch.nn.Linear, got {type(head).__name__}")
     if head._forward_hooks or "forward" in head.__dict__:
         _refuse("the head has a hook, which may read or change its logits")
     if type(head) is not _Head:
         head.__class__ = _Head
+    return head
 
 
 class _Head(torch.nn.Linear):
