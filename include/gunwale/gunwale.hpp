@@ -14,6 +14,7 @@
 #include "gunwale/metric.hpp"
 #include "gunwale/neighbors.hpp"
 #include "gunwale/op_table.hpp"
+#include "gunwale/ops.hpp"
 #include "gunwale/options.hpp"
 #include "gunwale/plan.hpp"
 #include "gunwale/stream.hpp"

@@ -88,7 +88,7 @@ class _OpCall(Call):
         return str(self.target)
 
     def integers(self, name: str, value: Any) -> object:
-        if hasattr(value, "__iter__") and getattr(value, "ndim", 1):
+        if hasattr(value, "__iter__") and getattr(value, "ndim", None) != 0:
             return [_scalars.integer(self.op, name, item) for item in value]
         return self.integer(name, value)
 

@@ -16,9 +16,10 @@
 namespace gunwale::detail::cuda {
 namespace {
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): declares a member
+// NOLINTBEGIN(bugprone-macro-parentheses): declares a member
 #define GUNWALE_SOLVER(name) \
   decltype(&cusolverDn##name) name = GUNWALE_FIND(library, cusolverDn##name)
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Cusolver {
   Library library{"cusolver", CUSOLVER_VER_MAJOR};

@@ -223,9 +223,9 @@ Tensor unfold(const Tensor& input, const Shape& kernel_size, const UnfoldOptions
   const int64_t batch = images.size(0);
   const int64_t channels = images.size(1);
   ArrayCall call("unfold", input.device(), options.context);
-  const Tensor result = call.result({batch, product_of(Shape{channels, down.kernel, across.kernel}),
-                                     multiply_sizes(down.patches(), across.patches())},
-                                    input.dtype());
+  Tensor result = call.result({batch, product_of(Shape{channels, down.kernel, across.kernel}),
+                               multiply_sizes(down.patches(), across.patches())},
+                              input.dtype());
   if (batch == 0) return result;
   const Tensor taps =
       result.view({batch, channels, down.kernel, across.kernel, down.patches(), across.patches()});
