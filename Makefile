@@ -51,6 +51,7 @@ test-large: install-python $(VENV)/cli-tests.installed
 	$(BUILD)/bin/gunwale parity --large
 	$(VENV)/bin/python -m pytest -m large tests/python
 	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest -m large tests/cli
+	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest -m large tests/parity
 
 test-sanitize:
 	$(MAKE) test-cpp PRESET=asan

@@ -34,9 +34,9 @@ Real share_of(Real got, Real want, Real error, Dtype dtype) {
   if (!(rounded(want - error, dtype) <= got && got <= rounded(want + error, dtype))) {
     return kInfinity;
   }
-  if (std::isinf(got)) return 0;
+  if (std::isinf(got) || error == 0) return 0;
   const Real rounding = roundoff(dtype) * std::max(std::abs(got), smallest_normal(dtype));
-  return std::abs(got - want) / (error + rounding);
+  return std::max<Real>(std::abs(got - want) - rounding, 0) / error;
 }
 
 /// Says which elements of `got` are wrong, or nothing.

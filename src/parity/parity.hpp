@@ -63,7 +63,7 @@ struct Result {
   std::string message{};
   /// The device whose answer it was compared with, if any.
   std::string baseline{};
-  /// The largest error of an element, as a share of what it was allowed.
+  /// The largest error of an element beyond its last rounding, as a share of what it was allowed.
   double error_share = 0;
   double seconds = 0;
   std::string rerun{};

@@ -8,6 +8,8 @@
 //   float64  a write past the end      int16    a hang
 //   float16  an unwritten last element int8     an exception on the queue
 //   int64    a refusal                 bfloat16 a write into the input
+//
+// A copy of over 2^31 int8 values also has a wrong last one, and the op table is wrong in two ways.
 #include <unistd.h>
 
 #include <csignal>
@@ -18,6 +20,7 @@
 #include "core/call.hpp"
 #include "core/distance_kernels.hpp"
 #include "gunwale/error.hpp"
+#include "gunwale/op_table.hpp"
 
 namespace gunwale::detail {
 namespace {
@@ -28,7 +31,12 @@ class HostQueue final : public DeviceQueue {
   [[nodiscard]] void* native_handle() const override { return nullptr; }
   std::shared_ptr<void> allocate(int64_t bytes) override { return host_->allocate(bytes); }
   void transfer(const Tensor& to, const Tensor& from) override { host_->transfer(to, from); }
-  void convert(const Tensor& to, const Tensor& from) override { host_->convert(to, from); }
+  void convert(const Tensor& to, const Tensor& from) override {
+    host_->convert(to, from);
+    if (to.dtype() == Dtype::int8 && to.numel() > int64_t{1} << 31) {
+      ++to.data<std::int8_t>()[to.numel() - 1];
+    }
+  }
   void clear(const Tensor& tensor) override { host_->clear(tensor); }
   std::shared_ptr<Event> record() override { return host_->record(); }
   void wait(const Event& /*event*/) override {}
@@ -60,6 +68,7 @@ class FaultyBackend final : public Backend {
     return host_.distance_kernels(problem, workspace);
   }
   const GradientKernels& gradient_kernels() override { return host_.gradient_kernels(); }
+  const ArrayKernels& array_kernels() override { return host_.array_kernels(); }
   void condense(Call& call, const Tensor& condensed, const Tensor& matrix) override {
     host_.condense(call, condensed, matrix);
   }
@@ -107,6 +116,22 @@ class FaultyBackend final : public Backend {
 };
 
 }  // namespace
+
+// The linker's --wrap gives the runner this table, while dispatch keeps the real one.
+std::span<const OpSupport> real_table() asm("__real__ZN7gunwale8op_tableEv");
+std::span<const OpSupport> wrong_table() asm("__wrap__ZN7gunwale8op_tableEv");
+
+std::span<const OpSupport> wrong_table() {
+  static const std::vector<OpSupport> table = [] {
+    std::vector<OpSupport> rows(real_table().begin(), real_table().end());
+    for (OpSupport& row : rows) {
+      if (row.op == "rank") std::erase(row.dtypes, Dtype::int8);
+    }
+    rows.push_back({"forgotten", "", DeviceType::cuda, {Dtype::int8}});
+    return rows;
+  }();
+  return table;
+}
 
 Backend* find_backend(DeviceType type) {
   static FaultyBackend faulty;

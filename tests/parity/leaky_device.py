@@ -54,14 +54,25 @@ def run(op, *args, **kwargs):
         result[..., -1, :] = 0
     elif op is aten.log.default and args[0].dim() == 0:
         asserted = True
+    elif op is aten.neg.default and result.numel() > 2**31:
+        result[-1] += 1
+    elif op is aten.topk.default:
+        # Ties by highest index are as right as any. The second is a real mistake.
+        order = args[0].flip(-1).argsort(stable=True, descending=True)
+        result[1].copy_(args[0].shape[-1] - 1 - order[..., : args[1]])
+        if args[0].dtype == torch.int64:
+            result[1][..., -1] = args[0].argmin(-1)
     return result
 
 
-@torch.library.impl("aten::empty_strided", "PrivateUse1")
 def empty_strided(size, stride, dtype=None, **_):
     return Leaky(torch.empty_strided(size, stride, dtype=dtype))
 
 
-@torch.library.impl("aten::empty.memory_format", "PrivateUse1")
 def empty(size, dtype=None, **_):
     return Leaky(torch.empty(size, dtype=dtype))
+
+
+library = torch.library.Library("aten", "IMPL")
+library.impl("empty_strided", empty_strided, "PrivateUse1")
+library.impl("empty.memory_format", empty, "PrivateUse1")

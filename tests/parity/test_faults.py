@@ -55,6 +55,21 @@ def test_the_rerun_command_repeats_one_failure(faulty, faulty_run):
     assert "0 passed, 1 failed" in text
 
 
+def test_a_wrong_table_fails_the_run_and_a_missing_case_cannot_be_listed(faulty):
+    run = ("--device", "cuda", "--op", "forgotten", "--op", "rank:cosine", "--dtype", "int8")
+    kinds = {case["name"]: case["kind"] for case in faulty.report(*run, status=1)["cases"]}
+    assert kinds == {"forgotten/int8/none": "no_case", "rank:cosine/int8/unsupported": "no_error"}
+    assert faulty.report(*run, "--update-expectations", status=1)["counts"]["failed"] == 1
+
+
+@pytest.mark.large
+def test_one_wrong_element_in_2_to_the_31(faulty):
+    cases = [f"--case=clone/int8/large-{2**31 + more}" for more in (-1, 1)]
+    below, above = faulty.report("--device", "cuda", "--large", *cases, status=1)["cases"]
+    assert (below["outcome"], above["kind"]) == ("passed", "wrong_value")
+    assert f"from element {2**31 // 251 * 251} to" in above["message"]
+
+
 def test_an_interrupt_ends_a_hang_and_leaves_no_report(faulty):
     command = [faulty.binary, "parity", "--case", "squareform/int16/to-matrix", "--html", "r.html"]
     with subprocess.Popen(command, cwd=faulty.folder, stderr=subprocess.PIPE) as process:
