@@ -12,7 +12,7 @@ using detail::message;
 std::string show(Number value, Dtype dtype) {
   if (is_exact(dtype)) return message("{}", static_cast<int64_t>(value.real()));
   const int digits = real_dtype(dtype) == Dtype::float64 ? 17 : 9;
-  const std::string real = message("{:.{}g}", static_cast<double>(value.real()), digits);
+  std::string real = message("{:.{}g}", static_cast<double>(value.real()), digits);
   if (!is_complex(dtype)) return real;
   return message("{}{:+.{}g}j", real, static_cast<double>(value.imag()), digits);
 }

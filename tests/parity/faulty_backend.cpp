@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstring>
 
 #include "backends/cpu/backend.hpp"
 #include "core/backend.hpp"
@@ -89,7 +88,7 @@ class FaultyBackend final : public Backend {
         matrix.data<double>()[matrix.numel()] = 0;
         break;
       case Dtype::float16:
-        std::memcpy(last, unwritten.data(), unwritten.size());
+        unwritten.copy(last, unwritten.size());
         break;
       case Dtype::bfloat16:
         address_of<char>(condensed)[0] ^= 1;

@@ -84,9 +84,7 @@ def test_an_out_of_tree_device_with_faults(parity):
     ] * 3
 
     assert "gunwale" not in wrong["script"]
-    done = subprocess.run(
-        [sys.executable, "-c", wrong["script"]], capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-c", wrong["script"]], capture_output=True, text=True)
     assert "Mismatched elements: 19 / 171" in done.stderr
 
 

@@ -61,7 +61,8 @@ def _array(array: Message) -> str:
         text += f".as_strided({shape}, {strides_of(array)}, {array.get('offset', 0)})"
     else:
         text += f".view({shape})"
-    return text + ".conj()" * array.get("conj", 0) + "._neg_view()" * array.get("neg", 0)
+    text += ".conj()" if array.get("conj") else ""
+    return text + ("._neg_view()" if array.get("neg") else "")
 
 
 def _assignment(argument: Message) -> str:

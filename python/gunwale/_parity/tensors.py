@@ -95,8 +95,13 @@ def encode(flat: torch.Tensor) -> Message:
     return {"dtype": dtype_name(flat.dtype), "shape": [flat.numel()], "storage": storage}
 
 
+def _is_alias(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    """Unlike comparing addresses, this works on a device whose tensors have none."""
+    return bool(torch._C._is_alias_of(tensor, other))  # type: ignore[attr-defined, unused-ignore]
+
+
 def read_output(tensor: torch.Tensor, period: int, first: Input | None) -> Message:
-    shares = first is not None and torch._C._is_alias_of(tensor, first.storage)
+    shares = first is not None and _is_alias(tensor, first.storage)
     output = {"shape": tensor.shape, "strides": tensor.stride(), "shares_storage": shares}
     if period == 0 or tensor.numel() <= period:
         return {**output, "differing": [0, 0], "readings": [encode(on_host(tensor))]}
