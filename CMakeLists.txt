@@ -3,6 +3,7 @@ project(gunwale VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Distances and neighbours at any size, on CPU and CUDA")
 
 set(GUNWALE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if nvcc is found")
+set(GUNWALE_VULKAN AUTO CACHE STRING "Build the Vulkan back end: ON, OFF, or AUTO if glslc is found")
 option(GUNWALE_BUILD_CLI "Build the gunwale command" ${PROJECT_IS_TOP_LEVEL})
 option(GUNWALE_BUILD_TESTS "Build the tests" OFF)
 option(GUNWALE_BUILD_EXAMPLES "Build the examples" OFF)

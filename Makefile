@@ -10,7 +10,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 export CMAKE_CUDA_COMPILER_LAUNCHER = $(CMAKE_CXX_COMPILER_LAUNCHER)
 
 .PHONY: build configure demo test test-cpp test-package test-python test-parity test-large \
-        test-sanitize docs fuzz bench lint format clean install-python build-tools lint-tools
+        test-vulkan test-vulkan-sample vulkan-tools test-sanitize docs fuzz bench lint format clean install-python build-tools lint-tools
 # Ninja already uses every core, and two of them must not share a build directory.
 .NOTPARALLEL:
 
@@ -24,9 +24,9 @@ demo: configure
 	cmake --build --preset $(PRESET) --target gunwale_demo
 	$(BUILD)/bin/gunwale_demo
 
-test: test-cpp test-package test-python test-parity
+test: test-cpp test-package test-python test-parity test-vulkan-sample
 
-test-cpp: build
+test-cpp: build vulkan-tools
 	ctest --preset $(PRESET)
 
 test-package: build
@@ -41,6 +41,19 @@ test-parity: install-python
 	@scripts/setup.sh browser
 	$(BUILD)/bin/gunwale parity --html $(BUILD)/parity.html --junit $(BUILD)/parity.xml
 	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest tests/parity
+
+# Compiling the shaders is most of a software driver's time, and each worker does it anew.
+VULKAN_PARITY = GUNWALE_VULKAN_VALIDATION=1 $(BUILD)/bin/gunwale parity --device vulkan --jobs 1
+
+test-vulkan-sample: build vulkan-tools
+	$(VULKAN_PARITY) $(addprefix --op=,$(shell cat tests/vulkan/sample.txt)) \
+	  --dtype float16 --dtype float32 --dtype float64
+
+# CancellingPartWay starts on 10^11 pairs, of which one tile takes a software driver minutes.
+test-vulkan: build vulkan-tools
+	$(VULKAN_PARITY)
+	GUNWALE_VULKAN_VALIDATION=1 GUNWALE_REQUIRE_VULKAN=1 \
+	  $(BUILD)/bin/gunwale_tests --gtest_filter='*vulkan*-*CancellingPartWay*'
 
 docs: build
 	$(BUILD)/bin/gunwale parity --support > docs/support.md
@@ -82,6 +95,9 @@ install-python: build $(VENV)/tools.installed
 
 build-tools:
 	@scripts/setup.sh build
+
+vulkan-tools:
+	@scripts/setup.sh vulkan
 
 lint-tools: $(VENV)/tools.installed
 	@scripts/setup.sh lint

@@ -41,15 +41,17 @@ def main() -> int:
         text_tables.run(bench)
         cluster.run(bench)
         rows += bench.rows
-    if len(devices) == 1 or not torch.cuda.is_available():
+    if "cuda:0" not in map(str, devices) or not torch.cuda.is_available():
         print("\nThe G rows are skipped: they need a GPU that both Gunwale and PyTorch can use.")
     elif any(pattern[0] in "G*" for pattern in patterns):
         import gpu
         import losses
+        import vulkan
 
         print("", HEADER, sep="\n")
         bench = Bench(patterns, torch.cuda.synchronize)
         gpu.run(bench)
+        vulkan.run(bench)
         losses.run_on_gpu(bench)
         array_ops.run(bench, "cuda")
         rows += bench.rows

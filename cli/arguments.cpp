@@ -165,7 +165,7 @@ class Parser {
       return add(command, name, value_name, help, set)->trigger_on_parse();
     };
     CLI::Option* device =
-        list("--device", "D", "cpu or cuda[:N]; by default every device",
+        list("--device", "D", "cpu, cuda[:N] or vulkan[:N]; by default the CPU and every GPU",
              [&](const auto& name) { settings.devices.push_back(parse_device(name)); });
     list("--op", "GLOB", "Only these ops, as 'linalg.*' or cdist:cosine",
          [&](const auto& pattern) { settings.ops.push_back(pattern); });

@@ -20,10 +20,13 @@ JsonObject as_json(const DeviceInfo& info) {
 }
 
 std::string as_line(const DeviceInfo& info) {
-  return fmt::format("{:<8}{} ({}), {} {}, {} free of {}\n", to_string(info.device), info.name,
-                     info.architecture, info.processors,
-                     info.device.is_cpu() ? "threads" : "multiprocessors",
-                     format_bytes(info.limits.available), format_bytes(info.total_memory));
+  // Vulkan does not say how many processors a device has.
+  const char* unit = info.device.is_cpu() ? "threads" : "multiprocessors";
+  const std::string count =
+      info.processors > 0 ? fmt::format("{} {}, ", info.processors, unit) : "";
+  return fmt::format("{:<7} {} ({}), {}{} free of {}\n", to_string(info.device), info.name,
+                     info.architecture, count, format_bytes(info.limits.available),
+                     format_bytes(info.total_memory));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-# Language settings, warnings, sanitizers and the search for a CUDA compiler.
+# Language settings, warnings, sanitizers and the search for the CUDA and shader compilers.
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -38,3 +38,22 @@ if(GUNWALE_CUDA)
   endif()
 endif()
 message(STATUS "Gunwale: CUDA back end ${GUNWALE_HAS_CUDA}")
+
+# Only the headers and the shader compiler are needed: the loader is opened at run time.
+set(GUNWALE_HAS_VULKAN OFF)
+if(GUNWALE_VULKAN)
+  find_program(GUNWALE_GLSLC glslc HINTS $ENV{VULKAN_SDK}/bin)
+  find_path(GUNWALE_VULKAN_HEADERS vulkan/vulkan_core.h HINTS $ENV{VULKAN_SDK}/include)
+  if(GUNWALE_GLSLC AND GUNWALE_VULKAN_HEADERS)
+    file(STRINGS ${GUNWALE_VULKAN_HEADERS}/vulkan/vulkan_core.h recent_enough
+         REGEX "^#define VK_KHR_portability_enumeration ")
+  endif()
+  if(recent_enough)
+    set(GUNWALE_HAS_VULKAN ON)
+  elseif(NOT GUNWALE_VULKAN STREQUAL "AUTO")
+    message(FATAL_ERROR "GUNWALE_VULKAN is ON, but it needs glslc and Vulkan headers from 1.3.208 on. "
+                        "Install Debian's glslc and libvulkan-dev, or Homebrew's shaderc and "
+                        "vulkan-headers.")
+  endif()
+endif()
+message(STATUS "Gunwale: Vulkan back end ${GUNWALE_HAS_VULKAN}")

@@ -7,7 +7,7 @@ set -euo pipefail
 build=$1 venv=$2 requirement=$3
 
 settings=("--config-settings=build-dir=$build/wheel")
-for name in GUNWALE_CUDA CMAKE_CUDA_ARCHITECTURES CMAKE_{CXX,CUDA}_COMPILER{,_LAUNCHER}; do
+for name in GUNWALE_{CUDA,VULKAN} CMAKE_CUDA_ARCHITECTURES CMAKE_{CXX,CUDA}_COMPILER{,_LAUNCHER}; do
   value=$(sed -n "s/^$name:[A-Z]*=//p" "$build/CMakeCache.txt")
   [[ -z $value || $value == *NOTFOUND ]] || settings+=("--config-settings=cmake.define.$name=$value")
 done

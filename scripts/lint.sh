@@ -12,7 +12,9 @@ check_tidy() {
     -DGUNWALE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$bin/python" >/dev/null || return
   local without_toolkit='^src/backends/cuda/'
   if grep -q src/backends/cuda/ build/lint/compile_commands.json; then without_toolkit='^$'; fi
-  scripts/cpp-files.sh | grep '\.cpp$' | grep -v "$without_toolkit" |
+  local without_vulkan='/vulkan/'
+  if grep -q src/backends/vulkan/ build/lint/compile_commands.json; then without_vulkan='^$'; fi
+  scripts/cpp-files.sh | grep '\.cpp$' | grep -v -e "$without_toolkit" -e "$without_vulkan" |
     xargs -P "$(getconf _NPROCESSORS_ONLN)" -n 1 clang-tidy -p build/lint --quiet 2>&1 |
     sed '/^[0-9]* warnings\{0,1\} generated\.$/d'
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the system packages that a job lacks. Usage: setup.sh build|python|lint|browser|fuzz
+# Installs the system packages that a job lacks. Usage: setup.sh build|vulkan|python|lint|browser|fuzz
 set -euo pipefail
 [[ -z ${GUNWALE_SKIP_SETUP:-} ]] || exit 0
 
@@ -30,7 +30,10 @@ case ${1:-} in
     need_program ninja ninja-build
     if has apt-get; then need_program ccache; fi
     need_debian_packages libcli11-dev libeigen3-dev libfmt-dev libgtest-dev libhwy-dev \
-      nlohmann-json3-dev zlib1g-dev
+      nlohmann-json3-dev zlib1g-dev glslc libvulkan-dev
+    ;;
+  vulkan)
+    need_debian_packages mesa-vulkan-drivers spirv-cross spirv-tools vulkan-validationlayers
     ;;
   python)
     python_can_build_extensions || missing+=(python3 python3-dev python3-venv)
@@ -48,7 +51,7 @@ case ${1:-} in
     need_debian_packages libclang-rt-dev
     ;;
   *)
-    echo "usage: $0 build|python|lint|browser|fuzz" >&2
+    echo "usage: $0 build|vulkan|python|lint|browser|fuzz" >&2
     exit 2
     ;;
 esac

@@ -8,6 +8,7 @@ target_include_directories(gunwale
   PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(gunwale PRIVATE
   Threads::Threads
+  ${CMAKE_DL_LIBS}
   hwy::hwy
   $<BUILD_INTERFACE:fmt::fmt-header-only>
   $<BUILD_INTERFACE:Eigen3::Eigen>

@@ -44,7 +44,7 @@ gunwale_add_tests(gunwale_tests
 
 # The checks run on one thread, so the CPU tests are dealt into shards that CTest runs side by side.
 foreach(shard RANGE 3)
-  add_test(NAME gunwale_tests.cpu.${shard} COMMAND gunwale_tests --gtest_filter=-*cuda*)
+  add_test(NAME gunwale_tests.cpu.${shard} COMMAND gunwale_tests --gtest_filter=-*cuda*:*vulkan*)
   set_tests_properties(gunwale_tests.cpu.${shard} PROPERTIES
                        ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
 endforeach()
@@ -60,6 +60,9 @@ endforeach()
 gunwale_add_tests(gunwale_large_tests large/large_test.cpp large/loss_test.cpp)
 
 add_subdirectory(io)
+if(GUNWALE_HAS_VULKAN)
+  add_subdirectory(vulkan)
+endif()
 if(GUNWALE_BUILD_CLI)
   add_subdirectory(parity)
 endif()

@@ -43,6 +43,9 @@ def torch_arrays() -> Any:
 
 def read_dlpack(op: str, name: str, value: Array) -> tuple[_core.Array, bool]:
     """The array, ready in the order of the default stream, and whether it may be written."""
+    unshared: tuple[_core.Array, bool] | None = getattr(value, "_unshared", lambda: None)()
+    if unshared is not None:
+        return unshared
     on_cuda = value.__dlpack_device__()[0] in _DLPACK_CUDA_TYPES
     stream = LEGACY_DEFAULT_STREAM if on_cuda else None
     try:

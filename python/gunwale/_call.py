@@ -97,7 +97,10 @@ class Call:
     def rows(self, name: str, value: Array, *, expects_gradient: bool = False) -> _core.Array:
         """Reads a main input. With `expects_gradient`, warns if that would drop its gradient."""
         library = _arrays.library_of(value)
-        array = self._note(_arrays.read(self.op, name, value, library), library)
+        # Vulkan cannot see PyTorch's memory on an Apple GPU, so it goes through the host.
+        travels = library is Library.TORCH and value.is_mps and "vulkan" in str(self._device)
+        source = value.detach().cpu() if travels else value
+        array = self._note(_arrays.read(self.op, name, source, library), library)
         if library is Library.NUMPY:
             return array
         if self._rows_device is None:
@@ -198,5 +201,6 @@ class Call:
         if self._library is Library.NUMPY:
             return _numpy_arrays.export(array)
         if self._library is Library.TORCH:
-            return torch_arrays().export(array, self._allocator)
+            tensor = torch_arrays().export(array, self._allocator)
+            return tensor.to(self._model.device) if self._model.is_mps else tensor
         return _tensor.export_like(array, self._model)

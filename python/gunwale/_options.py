@@ -58,7 +58,8 @@ class Options(RunOptions, total=False):
         w: One weight per feature.
         V: The variances for "seuclidean"; by default estimated from all input rows.
         VI: The inverse covariance for "mahalanobis"; by default estimated likewise.
-        device: Where to compute: "cpu", "cuda[:N]" or "auto"; by default where the inputs are.
+        device: Where to compute: "cpu", "cuda[:N]", "vulkan[:N]" or "auto"; by default where the
+            inputs are.
     """
 
     p: float | None

@@ -10,6 +10,7 @@ from gunwale._arrays import Array, Library
 from gunwale._scalars import CPU, device_of, dtype_name
 
 _NO_SYNCHRONISATION = -1
+_DLPACK_VULKAN = 7
 
 
 class Tensor:
@@ -102,9 +103,14 @@ class Tensor:
             raise ValueError("Tensor: NumPy cannot view this tensor without a copy")
         return np.array(self.numpy(), dtype, copy=bool(copy) or None)
 
+    def _unshared(self) -> tuple[_core.Array, bool] | None:
+        """The array and whether it may be written, if DLPack cannot carry it."""
+        on_vulkan = self.__dlpack_device__()[0] == _DLPACK_VULKAN
+        return (self._array, self._writable) if on_vulkan else None
+
     def __dlpack_device__(self) -> tuple[int, int]:
         device = self._array.device
-        return (2 if device.is_cuda else 1), device.index
+        return (1 if device == CPU else 2 if device.is_cuda else _DLPACK_VULKAN), device.index
 
     def __dlpack__(
         self,
@@ -114,7 +120,8 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+        own = self.__dlpack_device__()
+        if own[0] == _DLPACK_VULKAN or (dl_device is not None and tuple(dl_device) != own):
             raise BufferError(f"Tensor: it is on {self.device}; move it with to() first")
         array, writable = self._array, self._writable
         versioned = max_version is not None and max_version[0] >= 1
@@ -146,4 +153,6 @@ def export_like(array: _core.Array, model: Array, writable: bool = True) -> Arra
     else:
         namespace = sys.modules.get(type(model).__module__.partition(".")[0])
     tensor = Tensor._wrap(array, writable)
+    if tensor.__dlpack_device__()[0] == _DLPACK_VULKAN:
+        return tensor
     return namespace.from_dlpack(tensor) if hasattr(namespace, "from_dlpack") else tensor

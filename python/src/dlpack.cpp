@@ -126,6 +126,10 @@ nb::object make_capsule(const Tensor& tensor, const Managed& header) {
     Shape shape;
     Shape strides;
   };
+  if (tensor.device().type == DeviceType::vulkan) {
+    throw Unsupported("to_dlpack: no other library can read memory on " +
+                      to_string(tensor.device()) + "; pass every input as a gunwale.Tensor");
+  }
   auto exported =
       std::make_unique<Export>(Export{header, tensor, tensor.shape(), tensor.strides()});
   Managed& managed = exported->managed;

@@ -4,6 +4,9 @@
 #ifdef GUNWALE_HAS_CUDA
 #include "backends/cuda/backend.hpp"
 #endif
+#ifdef GUNWALE_HAS_VULKAN
+#include "backends/vulkan/backend.hpp"
+#endif
 
 namespace gunwale::detail {
 
@@ -11,6 +14,9 @@ Backend* find_backend(DeviceType type) {
   if (type == DeviceType::cpu) return &cpu::backend();
 #ifdef GUNWALE_HAS_CUDA
   if (type == DeviceType::cuda) return &cuda::backend();
+#endif
+#ifdef GUNWALE_HAS_VULKAN
+  if (type == DeviceType::vulkan) return &vulkan::backend();
 #endif
   return nullptr;
 }

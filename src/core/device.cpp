@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "core/backend.hpp"
+#include "core/device_facts.hpp"
 #include "core/fail.hpp"
 
 namespace gunwale {
@@ -76,6 +77,9 @@ std::vector<DeviceInfo> devices() {
 
 DeviceInfo device_info(Device device) { return detail::backend_of(device).info(device.index); }
 
-Device best_device() { return count_of(DeviceType::cuda) > 0 ? Device::cuda() : Device::cpu(); }
+Device best_device() {
+  if (count_of(DeviceType::cuda) > 0) return Device::cuda();
+  return detail::has_vulkan_gpu() ? Device{DeviceType::vulkan, 0} : Device::cpu();
+}
 
 }  // namespace gunwale

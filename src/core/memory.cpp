@@ -5,6 +5,7 @@
 
 #include "core/allocation.hpp"
 #include "core/backend.hpp"
+#include "core/device_facts.hpp"
 #include "core/fail.hpp"
 
 namespace gunwale {
@@ -88,6 +89,9 @@ std::shared_ptr<void> allocate(std::string_view op, int64_t bytes, Device device
                               : stream.device_queue()->allocate(bytes);
   }
   if (!block) {
+    if (const int64_t most = within_device({}, device).max_buffer; bytes > most) {
+      refuse({op, device, bytes, "one allocation", Limit::max_buffer, most});
+    }
     refuse(
         {op, device, bytes, "one allocation", Limit::available, available_memory(device, context)});
   }

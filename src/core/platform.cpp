@@ -1,8 +1,13 @@
 #include "core/platform.hpp"
 
+#include <dlfcn.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sched.h>
+#endif
+#ifdef __APPLE__
+#include <mach/mach.h>
+#include <sys/sysctl.h>
 #endif
 
 #include <algorithm>
@@ -95,12 +100,29 @@ int usable_cores() {
 }
 
 std::string processor_name() {
+#ifdef __APPLE__
+  char name[256] = "";
+  std::size_t size = sizeof(name) - 1;
+  if (sysctlbyname("machdep.cpu.brand_string", name, &size, nullptr, 0) == 0) return name;
+#endif
   return text_after("/proc/cpuinfo", "model name\t: ").value_or("CPU");
 }
 
 int64_t total_host_memory() { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); }
 
 int64_t available_host_memory() {
+#ifdef __APPLE__
+  // Programs' pages, wired ones and compressed ones are in use; cached files give way.
+  static const mach_port_t host = mach_host_self();
+  vm_statistics64_data_t pages{};
+  mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
+  if (host_statistics64(host, HOST_VM_INFO64, reinterpret_cast<host_info64_t>(&pages), &count) ==
+      KERN_SUCCESS) {
+    const int64_t used = int64_t{pages.internal_page_count} - pages.purgeable_count +
+                         pages.wire_count + pages.compressor_page_count;
+    return std::max<int64_t>(0, total_host_memory() - used * sysconf(_SC_PAGESIZE));
+  }
+#endif
   const auto free_kib = number_after("/proc/meminfo", "MemAvailable:");
   return std::min(
       {free_kib ? *free_kib * kKiB : total_host_memory(),
@@ -109,5 +131,31 @@ int64_t available_host_memory() {
 }
 
 int64_t process_id() { return getpid(); }
+
+bool may_have_gpu() {
+#ifdef __linux__
+  const auto nodes = {"/dev/dri", "/dev/nvidiactl", "/dev/dxg", "/dev/kgsl-3d0", "/dev/mali0"};
+  return std::ranges::any_of(nodes, [](const char* node) { return access(node, F_OK) == 0; });
+#else
+  return true;
+#endif
+}
+
+void* open_vulkan_loader() {
+#ifdef __APPLE__
+  // Homebrew's folders are not searched by default. MoltenVK can stand in for the loader.
+  const auto names = {"libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
+                      "/usr/local/lib/libvulkan.1.dylib", "libMoltenVK.dylib",
+                      "/opt/homebrew/lib/libMoltenVK.dylib"};
+#else
+  const auto names = {"libvulkan.so.1"};
+#endif
+  for (const char* name : names) {
+    if (void* loader = dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
+      return dlsym(loader, "vkGetInstanceProcAddr");
+    }
+  }
+  return nullptr;
+}
 
 }  // namespace gunwale::detail

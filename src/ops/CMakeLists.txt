@@ -23,5 +23,6 @@ target_sources(gunwale PRIVATE
   schedule.cpp
   search_run.cpp
   squareform.cpp
-  statistics.cpp)
+  statistics.cpp
+  vulkan_rows.cpp)
 add_subdirectory(array)

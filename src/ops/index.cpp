@@ -2,6 +2,7 @@
 #include <mutex>
 
 #include "core/allocation.hpp"
+#include "core/device_facts.hpp"
 #include "core/fail.hpp"
 #include "gunwale/neighbors.hpp"
 #include "ops/search_run.hpp"
@@ -76,7 +77,7 @@ int64_t choose_segment_rows(const Job& job) {
     return footprint;
   };
 
-  Limits limits = job.context.limits;
+  Limits limits = within_device(job.context.limits, job.device);
   limits.available = std::min(limits.available, available_memory(job.device, job.context));
   const Footprint least = scratch(1);
   if (limit_passed(least, limits) != Limit::none) {

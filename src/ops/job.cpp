@@ -93,6 +93,7 @@ void settle_dtypes(Job& job, const DistanceOptions& options) {
          to_string(job.result_dtype));
   }
   job.problem.precision = precision_of(natural, job.result_dtype);
+  require_support(job.name(), to_string(options.metric), job.problem.precision, job.device);
 }
 
 void check_out(const Job& job, const Tensor& out) {

@@ -7,9 +7,10 @@
 
 namespace gunwale::detail {
 
-/// Adds the same dtypes for the CPU and for CUDA.
+/// Adds the same dtypes for the CPU and for CUDA, and those of them that Vulkan takes.
 void add_rows(std::vector<OpSupport>& table, std::string_view op, std::string_view variant,
               bool (*takes)(Dtype));
+bool vulkan_takes(std::string_view op, std::string_view variant, Dtype dtype);
 
 void declare_array_ops(std::vector<OpSupport>& table);
 void declare_metric_ops(std::vector<OpSupport>& table);

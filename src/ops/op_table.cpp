@@ -14,6 +14,9 @@ void detail::add_rows(std::vector<OpSupport>& table, std::string_view op, std::s
   for (const DeviceType device : {DeviceType::cpu, DeviceType::cuda}) {
     table.push_back({std::string(op), std::string(variant), device, dtypes});
   }
+  std::erase_if(dtypes, [&](Dtype dtype) { return !vulkan_takes(op, variant, dtype); });
+  if (dtypes.empty()) return;
+  table.push_back({std::string(op), std::string(variant), DeviceType::vulkan, dtypes});
 }
 
 std::span<const OpSupport> op_table() {

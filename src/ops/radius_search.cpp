@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/allocation.hpp"
+#include "core/device_facts.hpp"
 #include "core/fail.hpp"
 #include "ops/search_run.hpp"
 
@@ -119,7 +120,7 @@ void require_pairs_fit(const Job& job, int64_t first, int64_t count, const int64
 }
 
 Limits limits_on_pairs(const Job& job, int64_t pairs) {
-  Limits limits = job.context.limits;
+  Limits limits = within_device(job.context.limits, job.result_device);
   const bool on_device = job.result_device == job.device;
   if (!on_device) limits.available = kUnlimited;
   if (multiply_sizes(pairs, 16) > kAskAboveBytes) {

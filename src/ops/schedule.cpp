@@ -1,6 +1,7 @@
 #include "ops/schedule.hpp"
 
 #include "core/allocation.hpp"
+#include "core/device_facts.hpp"
 #include "core/fail.hpp"
 #include "ops/dense_run.hpp"
 #include "ops/fitted_metric.hpp"
@@ -35,13 +36,14 @@ int64_t queries_between_checkpoints(const Job& job, int64_t row_step, int64_t st
 
 Schedule schedule_within(const Job& job, bool count_free, const IndexedBase* indexed,
                          int64_t most_scratch = kUnlimited) {
-  Limits limits = job.context.limits;
+  Limits limits = within_device(job.context.limits, job.device);
   if (count_free) {
     limits.available = std::min(limits.available, available_memory(job.device, job.context));
   }
   Schedule schedule{{}, {}, 0, limits, count_free};
   Limits& result_limits = schedule.result_limits;
   if (job.result_device != job.device) {
+    result_limits = within_device(job.context.limits, job.result_device);
     result_limits.available = count_free ? available_memory(job.result_device, {}) : kUnlimited;
   }
   if (job.has_no_pairs()) return schedule;

@@ -89,11 +89,13 @@ This page is made from the op table by `make docs`; do not edit it.
 A mark is a declaration. `make test` proves the CPU's marks on every run: `gunwale parity` checks each
 marked cell against a reference, and checks that each empty cell raises `Unsupported`. **A CUDA mark is
 declared, and is proven only by running `gunwale parity --device cuda`** on a machine with a GPU.
-[Parity](parity.md) describes the checks.
+Vulkan's marks have been proven on [a software driver only](vulkan.md). [Parity](parity.md) describes
+the checks.
 
 | mark | declared on |
 |---|---|
-| ● | the CPU and CUDA |
+| ● | the CPU, CUDA and Vulkan |
+| ○ | the CPU and CUDA |
 | a device's name | that device alone |
 | (empty) | no device |
 
@@ -227,7 +229,9 @@ std::string support_page() {
         if (std::ranges::count(row.dtypes, dtype) > 0) devices.push_back(row.device);
       }
       const std::string names = detail::list_names(devices);
-      cells += message(" {} |", names == "cpu, cuda" ? "●" : names);
+      cells += message(" {} |", names == "cpu, cuda, vulkan" ? "●"
+                                : names == "cpu, cuda"       ? "○"
+                                                             : names);
     }
     const auto alike = std::ranges::find_if(
         rows, [&](const Row& row) { return row.op == first.op && row.cells == cells; });

@@ -113,6 +113,8 @@ struct Job {
   std::string variant;
   Dtype dtype;
   bool supported;
+  /// The dtypes that the CPU takes for this op and the device does not.
+  std::vector<Dtype> lacked;
   std::vector<Result> results{};
 };
 
@@ -137,15 +139,31 @@ std::vector<Job> jobs_for(const Place& place, const Settings& settings) {
     const std::string key = row.op + ":" + row.variant;
     if (std::exchange(seen[key], true)) continue;
     if (!passes(settings.ops, row.op) && !passes(settings.ops, key)) continue;
+    const auto takes = [&](Dtype dtype) {
+      return own.contains(key) && std::ranges::count(own[key]->dtypes, dtype) > 0;
+    };
+    std::vector<Dtype> lacked = row.dtypes;
+    std::erase_if(lacked, takes);
     for (const Dtype dtype : all_dtypes()) {
-      const bool supported = own.contains(key) && std::ranges::count(own[key]->dtypes, dtype) > 0;
+      const bool supported = takes(dtype);
       const bool chosen = settings.dtypes.empty() || std::ranges::count(settings.dtypes, dtype) > 0;
       if (!chosen || (place.is_torch && !supported)) continue;
       if (!passes(cell_patterns, Cell(row.op, row.variant, dtype, false).name())) continue;
-      jobs.push_back({row.op, row.variant, dtype, supported});
+      jobs.push_back({row.op, row.variant, dtype, supported, lacked});
     }
   }
   return jobs;
+}
+
+/// True if one of `dtypes` is that of an array that the case passes or expects.
+bool uses_any(const Case& test, const std::vector<Dtype>& dtypes) {
+  const auto is_listed = [&](const Array& array) {
+    return std::ranges::count(dtypes, array.dtype) > 0;
+  };
+  return std::ranges::any_of(test.outputs, is_listed, &Expected::values) ||
+         std::ranges::any_of(test.arguments, [&](const Argument& argument) {
+           return std::ranges::any_of(argument.arrays, is_listed);
+         });
 }
 
 Request request_for(const Cell& cell, const Case& test) {
@@ -209,11 +227,12 @@ class Lane {
       cell.cases = {{"unsupported", cell.cases[0].arguments, {}, "Unsupported", "", true}};
     }
     for (const Case& test : cell.cases) {
+      const bool may_be_refused = !job.supported || uses_any(test, job.lacked);
       Result result = blank(cell, test.label);
       if ((test.ours_alone && target.place.is_torch) || !passes(settings_.cases, result.name)) {
         continue;
       }
-      run_case(test, request_for(cell, test), result);
+      run_case(test, request_for(cell, test), may_be_refused, result);
       job.results.push_back(std::move(result));
     }
   }
@@ -232,11 +251,16 @@ class Lane {
     return result;
   }
 
-  void run_case(const Case& test, Request request, Result& result) {
+  void run_case(const Case& test, Request request, bool may_be_refused, Result& result) {
     static std::mutex one_huge_case;
     std::unique_lock lock(one_huge_case, std::defer_lock);
     if (request.bytes > 0) lock.lock();
     if (const std::optional<Reply> reply = target.ask(request, result)) {
+      if (may_be_refused && reply->error_type == "Unsupported") {
+        // The CPU has no say in what another device lacks.
+        const Case refusal{test.label, {}, {}, "Unsupported"};
+        return judge(refusal, {*reply, target.place.is_torch}, result);
+      }
       Evidence evidence{*reply, target.place.is_torch};
       std::optional<Reply> baseline;
       // The host may lack the memory for a huge case, and the reference covers every element.
@@ -323,7 +347,9 @@ Run run(const Settings& settings) {
   }
   if (!settings.torch_device.empty()) places = {{settings.torch_device, true}};
   if (places.empty()) {
-    for (const DeviceInfo& info : devices()) places.push_back({to_string(info.device)});
+    for (const DeviceInfo& info : devices()) {
+      if (!info.architecture.starts_with("software")) places.push_back({to_string(info.device)});
+    }
   }
   Run run;
   run.large = settings.large;

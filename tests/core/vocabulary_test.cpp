@@ -112,10 +112,10 @@ TEST(Devices, Names) {
 TEST(Devices, TheListStartsWithTheHost) {
   const std::vector<DeviceInfo> found = devices();
   EXPECT_EQ(found.at(0).device, Device::cpu());
-  EXPECT_EQ(found.size() > 1, has_cuda());
+  EXPECT_EQ(found.size() > 1, has_cuda() || has_vulkan());
   for (const DeviceInfo& info : found) {
     EXPECT_FALSE(info.architecture.empty());
-    EXPECT_GT(info.processors, 0);
+    EXPECT_EQ(info.processors > 0, info.device.type != DeviceType::vulkan);
     EXPECT_GT(info.limits.available, 0);
     EXPECT_LE(info.limits.available, info.total_memory);
   }

@@ -140,6 +140,8 @@ TEST_P(Accuracy, NarrowAndComplexInputs) {
 TEST_P(Accuracy, NanAndInfinityStayInTheirRows) {
   for (const Measure measure : all_measures()) {
     for (const Dtype dtype : {Dtype::float16, Dtype::bfloat16, Dtype::float32, Dtype::float64}) {
+      const bool is_wide = dtype == Dtype::float64 || measure.metric == Metric::mahalanobis;
+      if (is_wide && device() == kVulkan) continue;
       const Problem clean = draw_problem({measure, 7, 20, 11, dtype, Data::uniform});
       Tensor x = with_value(clean.x, 0, 10, kNaN);
       Tensor y = with_value(clean.y, 19, 0, kNaN);

@@ -49,7 +49,7 @@ std::int64_t fixed_scratch(Dtype dtype, Device device) {
 }
 
 TEST_P(LinearProducts, SizesAroundBlocksWithEitherFactorTransposed) {
-  for (const Dtype dtype : kFloatingDtypes) {
+  for (const Dtype dtype : floating_dtypes(device())) {
     for (const auto& [rows, features, classes] :
          {std::tuple{197, 5, 13}, {7, 261, 19}, {13, 3, 301}}) {
       LinearLogits layer = random_layer({rows}, features, classes, dtype, device());
@@ -61,7 +61,7 @@ TEST_P(LinearProducts, SizesAroundBlocksWithEitherFactorTransposed) {
 }
 
 TEST_P(LinearLoss, EveryCombinationOfOptions) {
-  for (const Dtype dtype : kFloatingDtypes) {
+  for (const Dtype dtype : floating_dtypes(device())) {
     for (int number = 0; number < LossCase::kCount; ++number) {
       const Shape shape{2, 1 + below(3), 1 + below(20)};
       LinearLogits layer = random_layer({2, shape[1]}, 1 + below(9), shape[2], dtype, device());
@@ -74,7 +74,7 @@ TEST_P(LinearLoss, EveryCombinationOfOptions) {
 }
 
 TEST_P(LinearLoss, EveryBudgetAndLayout) {
-  for (const Dtype dtype : kFloatingDtypes) {
+  for (const Dtype dtype : floating_dtypes(device())) {
     for (const Layout layout : {Layout::padded_rows, Layout::stepped, Layout::negated}) {
       for (const std::int64_t spare : {12000, 30000}) {
         LinearLogits layer = random_layer({41}, 6, 83, dtype, device());

@@ -25,7 +25,7 @@ Verdict is_right(const Tensor& logits, const LossCase& drawn) {
 double only(const Tensor& values) { return values.to_vector<double>().at(0); }
 
 TEST_P(LossValues, EveryCombinationOfOptions) {
-  for (const Dtype dtype : kFloatingDtypes) {
+  for (const Dtype dtype : floating_dtypes(device())) {
     for (int number = 0; number < LossCase::kCount; ++number) {
       const Shape shape{1 + below(4), 1 + below(40)};
       const LossCase drawn(number, shape, 1, dtype, device());
@@ -36,7 +36,7 @@ TEST_P(LossValues, EveryCombinationOfOptions) {
 
 TEST_P(LossValues, ClassCountsAroundChunksAndPacks) {
   for (const std::int64_t classes : {15, 16, 17, 63, 65, 255, 257, 512, 513, 1025, 4099, 9001}) {
-    for (const Dtype dtype : kFloatingDtypes) {
+    for (const Dtype dtype : floating_dtypes(device())) {
       const LossCase drawn(below(LossCase::kCount), {3, classes}, 1, dtype, device());
       ASSERT_TRUE(is_right(put(random_values({3, classes}, dtype, 4)), drawn));
     }
@@ -45,7 +45,7 @@ TEST_P(LossValues, ClassCountsAroundChunksAndPacks) {
 
 TEST_P(LossValues, OffsetsMasksAndConfidentRows) {
   constexpr std::int64_t kClasses = 1500;
-  for (const Dtype dtype : kFloatingDtypes) {
+  for (const Dtype dtype : floating_dtypes(device())) {
     for (const int number : {0, 1, 2, 4, 8, 16, 32, 33}) {
       const LossCase drawn(number, {6, kClasses}, 1, dtype, device());
       std::vector<double> values = random_values({6, kClasses}, dtype, 3).to_vector<double>();
@@ -65,7 +65,7 @@ TEST_P(LossValues, OffsetsMasksAndConfidentRows) {
 }
 
 TEST_P(LossValues, ABrokenRowSpoilsOnlyItself) {
-  for (const Dtype dtype : kFloatingDtypes) {
+  for (const Dtype dtype : floating_dtypes(device())) {
     for (const std::int64_t at : {0, 20, 699}) {
       std::vector<double> values(5 * 700, 1);
       values[at] = kNaN;
@@ -83,7 +83,7 @@ TEST_P(LossValues, ABrokenRowSpoilsOnlyItself) {
 }
 
 TEST_P(LossValues, SoftmaxAlongEachAxis) {
-  for (const Dtype dtype : kFloatingDtypes) {
+  for (const Dtype dtype : floating_dtypes(device())) {
     for (const Shape& shape : {Shape{}, Shape{3, 1100}, Shape{2, 5, 3, 17}, Shape{4, 0}}) {
       const Tensor x = put(random_values(shape, dtype, 8, 100));
       const Tensor upstream = put(random_values(shape, dtype));
@@ -156,7 +156,8 @@ TEST_P(LossCalls, AnyRankStridesAndBudget) {
                              Shape{2, 5, 3, 4, 3}}) {
     for (const Layout layout : {Layout::transposed, Layout::reversed_columns, Layout::padded_rows,
                                 Layout::stepped, Layout::negated}) {
-      const Dtype dtype = one_of(kFloatingDtypes);
+      const std::vector<Dtype> dtypes = floating_dtypes(device());
+      const Dtype dtype = dtypes[below(std::ssize(dtypes))];
       LossCase drawn(below(LossCase::kCount), shape, shape.size() > 1 ? 1 : 0, dtype, device());
       begin_variant(to_string(layout));
       Tensor logits = put(random_values(shape, dtype, 4));
@@ -172,7 +173,7 @@ TEST_P(LossCalls, AnyRankStridesAndBudget) {
 }
 
 TEST_P(LossCalls, NllLossPicksAndScatters) {
-  for (const Dtype dtype : kFloatingDtypes) {
+  for (const Dtype dtype : floating_dtypes(device())) {
     for (const int number : {0, 1, 64, 65, 128, 129}) {
       const auto [target, upstream, options] = LossCase(number, {4, 9, 3}, 1, dtype, device());
       const Tensor values = put(random_values({4, 9, 3}, dtype));

@@ -8,7 +8,7 @@ import gunwale
 
 
 def require_cuda():
-    if not torch.cuda.is_available() or len(gunwale.devices()) < 2:
+    if not torch.cuda.is_available() or "cuda:0" not in map(str, gunwale.devices()):
         pytest.skip("needs a GPU, and builds of Gunwale and PyTorch with CUDA")
 
 

@@ -209,7 +209,8 @@ def test_knn_survives_a_killed_worker(rng, tmp_path):
 
 
 def test_each_worker_sees_one_gpu(monkeypatch, tmp_path):
-    found = [types.SimpleNamespace(device=name) for name in ("cpu", "cuda:0", "cuda:2")]
+    names = ("cpu", "cuda:0", "cuda:2", "vulkan:0")
+    found = [types.SimpleNamespace(device=name) for name in names]
     monkeypatch.setattr("gunwale.dask._cluster.devices", lambda: found)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7,6,5")
     with gunwale.dask.local_cluster(local_directory=str(tmp_path)) as cluster:

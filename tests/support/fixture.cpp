@@ -2,16 +2,63 @@
 
 #include <hwy/targets.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace gunwale::test {
+namespace {
+
+/// Tests that name float64, mahalanobis or linalg, which Vulkan refuses.
+constexpr std::string_view kBeyondVulkan[] = {
+    "ArrayOps.CasesThatBreakOtherLibraries",
+    "ArrayOps.ComplexFunctionsOverflowOnlyWithTheAnswer",
+    "ArrayOps.ExpAndLogAreAccurateOverTheirRange",
+    "ArrayOps.InPlaceOperandsAreReadAsTheyWere",
+    "ArrayOps.LinalgNamesTheMatrixThatFails",
+    "ArrayOps.RandomStreamsAreFixed",
+    "ArrayOps.SumsAreAccurateAndIgnoreTheThreads",
+    "ArrayOps.WorkIsTiledToTheBudget",
+    "Cdist.EveryDtypeOfTheOpTableWorksAndNoOther",
+    "Cdist.IntegersNeitherWrapNorLoseDigits",
+    "Cdist.TheResultTakesAnyFloatingDtype",
+    "Errors.VariancesAndCovariance",
+    "Errors.Weights",
+    "Gradient.MatchesFiniteDifferencesWithBroadcastBatches",
+    "Gradient.RefusesWhatItCannotDifferentiate",
+    "Indexes.EstimatesComeFromTheBaseAlone",
+    "Indexes.Float64RaisesThePrecision",
+    "Layouts.OutIsFilledAndReturnedAndSetsTheDtype",
+};
+
+/// "Knn.EveryMetric", without its placement.
+std::string current_test() {
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  const std::string name = test.name();
+  return test.test_suite_name() + ('.' + name.substr(0, name.find('/')));
+}
+
+/// The nearest recipe that is computed in float32, so that a sweep runs to its end on Vulkan.
+Recipe without_float64(Recipe recipe) {
+  if (recipe.measure.metric == Metric::mahalanobis && !is_complex(recipe.dtype)) {
+    recipe.measure.metric = Metric::seuclidean;
+  }
+  if (recipe.dtype == Dtype::int32 || recipe.dtype == Dtype::int64) recipe.dtype = Dtype::int16;
+  if (real_dtype(recipe.dtype) != Dtype::float64) return recipe;
+  recipe.dtype = is_complex(recipe.dtype) ? Dtype::complex64 : Dtype::float32;
+  recipe.scale = std::clamp(recipe.scale, 1e-33, 1e33);
+  return recipe;
+}
+
+}  // namespace
 
 void PrintTo(const Placement& placement, std::ostream* out) { *out << placement.name; }
 
 std::vector<Placement> device_placements() {
   return {{"cpu", Device::cpu(), Device::cpu()},
           {"cuda", Device::cuda(), Device::cuda()},
-          {"cuda_from_host", Device::cuda(), Device::cpu()}};
+          {"cuda_from_host", Device::cuda(), Device::cpu()},
+          {"vulkan", kVulkan, kVulkan},
+          {"vulkan_from_host", kVulkan, Device::cpu()}};
 }
 
 std::vector<Placement> kernel_placements() {
@@ -31,15 +78,31 @@ bool has_cuda() {
   return found;
 }
 
+bool has_vulkan() {
+  static const bool found = std::ranges::count(devices(), kVulkan, &DeviceInfo::device) > 0;
+  return found;
+}
+
 void DeviceTest::SetUp() {
-  if (!device().is_cpu() && !has_cuda()) {
+  if (device() == kVulkan && !has_vulkan()) {
+    ASSERT_EQ(std::getenv("GUNWALE_REQUIRE_VULKAN"), nullptr) << "a Vulkan device is required";
+    GTEST_SKIP() << "no Vulkan device to test";
+  }
+  if (device() == kVulkan && std::ranges::count(kBeyondVulkan, current_test()) > 0) {
+    GTEST_SKIP() << "Vulkan lacks what this test needs";
+  }
+  if (device() == Device::cuda() && !has_cuda()) {
     ASSERT_EQ(std::getenv("GUNWALE_REQUIRE_CUDA"), nullptr) << "a GPU is required";
     GTEST_SKIP() << "no CUDA device to test";
   }
   hwy::SetSupportedTargetsForTest(GetParam().simd_target);
 }
 
-void DeviceTest::TearDown() { hwy::SetSupportedTargetsForTest(0); }
+void DeviceTest::TearDown() {
+  hwy::SetSupportedTargetsForTest(0);
+  // This throws whatever the validation layer has said since the last call.
+  if (device() == kVulkan && has_vulkan()) Stream(kVulkan).synchronize();
+}
 
 DistanceOptions DeviceTest::options(Measure measure) {
   DistanceOptions result{.metric = measure.metric, .p = measure.p};
@@ -47,7 +110,8 @@ DistanceOptions DeviceTest::options(Measure measure) {
   return result;
 }
 
-Problem DeviceTest::problem(const Recipe& recipe) {
+Problem DeviceTest::problem(const Recipe& wanted) {
+  const Recipe recipe = device() == kVulkan ? without_float64(wanted) : wanted;
   begin_case(to_string(recipe));
   Problem result = draw_problem(recipe);
   result.options.device = options().device;

@@ -27,14 +27,17 @@ struct Placement {
 
 void PrintTo(const Placement& placement, std::ostream* out);
 
-/// "cpu", "cuda" and "cuda_from_host".
+inline constexpr Device kVulkan{DeviceType::vulkan, 0};
+
+/// "cpu", "cuda", "cuda_from_host", "vulkan" and "vulkan_from_host".
 std::vector<Placement> device_placements();
 /// The same, with "cpu" once for every SIMD target that this processor runs.
 std::vector<Placement> kernel_placements();
 
 bool has_cuda();
+bool has_vulkan();
 
-/// Skips where the device is missing, unless GUNWALE_REQUIRE_CUDA is set.
+/// Skips where the device is missing, unless GUNWALE_REQUIRE_CUDA or GUNWALE_REQUIRE_VULKAN is set.
 class DeviceTest : public testing::TestWithParam<Placement> {
  protected:
   void SetUp() override;
@@ -45,8 +48,8 @@ class DeviceTest : public testing::TestWithParam<Placement> {
   static Tensor put(const Tensor& host) { return host.to(home()); }
   static DistanceOptions options(Measure measure = {});
 
-  /// Draws the inputs and begins a case.
-  static Problem problem(const Recipe& recipe);
+  /// Draws the inputs and begins a case. Vulkan gets the nearest recipe that needs no float64.
+  static Problem problem(const Recipe& wanted);
   /// The same for given host inputs; with no `y`, for x against itself.
   static Problem problem(const Tensor& x, const Tensor& y, const DistanceOptions& options);
 };

@@ -13,6 +13,12 @@ Tensor drawn(const Shape& shape, Dtype dtype, const std::function<double()>& dra
 
 }  // namespace
 
+std::vector<Dtype> floating_dtypes(Device device) {
+  std::vector dtypes{Dtype::float16, Dtype::bfloat16, Dtype::float32};
+  if (device != kVulkan) dtypes.push_back(Dtype::float64);
+  return dtypes;
+}
+
 std::vector<Placement> resident(std::vector<Placement> placements) {
   std::erase_if(placements, [](const Placement& each) { return each.device != each.home; });
   return placements;

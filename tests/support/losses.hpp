@@ -6,8 +6,8 @@
 
 namespace gunwale::test {
 
-inline constexpr Dtype kFloatingDtypes[] = {Dtype::float16, Dtype::bfloat16, Dtype::float32,
-                                            Dtype::float64};
+/// All four, or the three that Vulkan has.
+std::vector<Dtype> floating_dtypes(Device device);
 
 /// The placements that keep their tensors on the device that computes, as the losses need.
 std::vector<Placement> resident(std::vector<Placement> placements);

@@ -36,6 +36,7 @@ def local_cluster(**worker_options: Any) -> Any:
 
 def _visible_gpus() -> list[str]:
     """Each working GPU as a child process must name it, which is not its number in this one."""
-    numbers = [int(info.device.partition(":")[2]) for info in devices()[1:]]
+    gpus = [info for info in devices() if info.device.startswith("cuda")]
+    numbers = [int(info.device.partition(":")[2]) for info in gpus]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [visible.split(",")[number].strip() if visible else str(number) for number in numbers]

@@ -167,7 +167,7 @@ class _OpCall(Call):
             if isinstance(self._model, Tensor):
                 return Tensor._wrap(array, writable)
             return _tensor.export_like(array, self._model, writable)
-        if first is None or array.device.is_cuda:
+        if first is None or array.device != _scalars.CPU:
             return Tensor._wrap(array, writable)
         if array.is_lazy:
             array, writable = array.copy(), True

@@ -1,6 +1,7 @@
 #include "ops/loss/schedule.hpp"
 
 #include "core/allocation.hpp"
+#include "core/device_facts.hpp"
 #include "core/fail.hpp"
 #include "ops/schedule.hpp"
 
@@ -37,7 +38,7 @@ struct Fit {
 };
 
 Fit fit_within(const LossJob& job, const LossProblem& problem, bool count_free) {
-  Limits limits = job.context.limits;
+  Limits limits = within_device(job.context.limits, job.device);
   if (count_free) {
     limits.available = std::min(limits.available, available_memory(job.device, job.context));
   }

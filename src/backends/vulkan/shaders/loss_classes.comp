@@ -1,0 +1,61 @@
+// Writes a value for each class of each row: a gradient or a softmax.
+#version 460
+#include "common.glsl"
+#include "float_math.glsl"
+#include "wide.glsl"
+#include "loss_math.glsl"
+
+void write_class(Share share, int column, float value) {
+  store_float(share.result + column * args.result.strides[2], args.result.element, value);
+}
+
+void write_gradient(Share share) {
+  const Target target = target_of(share.row);
+  const int64_t target_column = target.index < 0 ? -1l : target.index - args.first_class - args.column;
+  const Slopes row = slopes_of(share.row, target);
+  const float pull = row.pull * TotalsAt(args.totals).value.gradient_scale;
+  const float top_probability = exponential(-row.rest);
+  const float lift = pull * (target.hard + row.spread) * top_probability;
+  [[dont_unroll]] for (int j = share.lane; j < share.columns; j += args.lanes) {
+    float value = target.bad ? NAN : j == target_column ? -pull * target.hard : 0;
+    if (kStep == kGradient) {
+      const Score score = score_of(logit_at(share, j));
+      const float fall = 2 * half_drop(row.top, score);
+      const float soft = soft_mass(share, j);
+      value = lift * exponential(-fall) - (soft == 0 ? 0 : pull * soft);
+      if (j == target_column) {
+        // This form keeps the digits of a probability near 1; see target_gradient in loss_math.hpp.
+        const float own = row.rest < 0.5 && fall < 0.2 ? 0 : fall;
+        value = pull * (target.hard * exponential_less_one(-own - row.rest) +
+                        row.spread * exponential(-own) * top_probability - soft);
+      }
+      value *= score.slope;
+    }
+    write_class(share, j, target.ignored ? 0 : value);
+  }
+}
+
+void write_softmax(Share share) {
+  const ClassSums row = summary_at(share.row).value;
+  const float rest = log_rest(row);
+  const float top_probability = exponential(-rest);
+  [[dont_unroll]] for (int j = share.lane; j < share.columns; j += args.lanes) {
+    const float given = logit_at(share, j);
+    precise float fall = given - row.max;
+    precise float value = fall - rest;
+    if (kStep == kSoftmax) value = exponential(fall) * top_probability;
+    if (kStep == kSoftmaxBackward) value = given * (probability_at(share, j) - row.mass);
+    if (kStep == kLogSoftmaxBackward) value = probability_at(share, j) - exponential(given) * row.mass;
+    write_class(share, j, value);
+  }
+}
+
+void main() {
+  const Share share = own_share();
+  if (share.columns == 0) return;
+  if (kStep <= kNllGradient) {
+    write_gradient(share);
+  } else {
+    write_softmax(share);
+  }
+}

@@ -1,0 +1,38 @@
+// What the shaders that work on a block of pairs share. Rows and columns count from the tile's start.
+
+ARGUMENTS(PairArguments);
+POINTER(MarkAt, RowMark, 8);
+POINTER(QueryAt, Query, 8);
+
+QueryAt query_at(int64_t row) { return QueryAt(args.queries + 24 * row); }
+
+uint64_t working_row(RowsView rows, int64_t element, int64_t row) {
+  return rows.working + 4 * ((element * rows.count + row) * args.pitch + args.feature);
+}
+
+MarkAt mark_at(RowsView rows, int64_t element, int64_t row) {
+  return MarkAt(rows.marks + 8 * (element * rows.count + row));
+}
+
+bool is_last_pass() { return args.feature + args.features == args.pitch; }
+
+uint64_t result_at(int64_t element, int64_t row, int64_t column) {
+  if (args.condensed_rows == 0) return address_in(args.values, element, row, column);
+  return address_in(args.values, 0, 0,
+                    condensed_index(args.condensed_rows, args.x.first + row, args.y.first + column));
+}
+
+/// The word with the bit of a pair of the block.
+WordAt measured_at(uint row, uint column) {
+  return WordAt(args.measured + 4 * (row * ((args.columns + 31) / 32) + column / 32));
+}
+
+const uint64_t kSignBit = 1ul << 63;
+
+/// A float64 key as an integer in the same order, with the two zeros equal and NaN last.
+uint64_t ordinal_of(uint64_t bits) {
+  if ((bits & ~kSignBit) > 0x7ff0000000000000ul) return ~1ul;
+  return bits > kSignBit ? ~bits : bits | kSignBit;
+}
+
+uint64_t key_of(uint64_t ordinal) { return ordinal >= kSignBit ? ordinal ^ kSignBit : ~ordinal; }
