@@ -10,7 +10,8 @@ export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 export CMAKE_CUDA_COMPILER_LAUNCHER = $(CMAKE_CXX_COMPILER_LAUNCHER)
 
 .PHONY: build configure demo test test-cpp test-package test-python test-parity test-large \
-        test-vulkan test-vulkan-sample vulkan-tools test-sanitize docs fuzz bench lint format clean install-python build-tools lint-tools
+        test-vulkan test-vulkan-sample test-sanitize docs fuzz bench lint lint-quick tidy format \
+        clean install-python build-tools vulkan-tools lint-tools
 # Ninja already uses every core, and two of them must not share a build directory.
 .NOTPARALLEL:
 
@@ -78,9 +79,14 @@ bench: build $(VENV)/tools.installed $(VENV)/bench.installed
 	scripts/install-python.sh $(BUILD) $(VENV) .
 	. $(VENV)/bin/activate && python benchmarks/run.py $(ARGS)
 
+lint: lint-quick tidy
+
 # mypy reads the types of the packages that the sources import, so those must be installed.
-lint: lint-tools install-python
+lint-quick: lint-tools install-python
 	scripts/lint.sh $(VENV)
+
+tidy: lint-tools
+	scripts/tidy.sh $(VENV)
 
 format: lint-tools
 	scripts/cpp-files.sh | xargs clang-format -i

@@ -20,7 +20,7 @@ if(GUNWALE_CUDA)
   check_language(CUDA)
   if(CMAKE_CUDA_COMPILER)
     # Turing, Ampere and Ada, Hopper with its own instructions, and PTX for anything later.
-    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
       set(CMAKE_CUDA_ARCHITECTURES 75-real 80 90a-real)
     endif()
     enable_language(CUDA)

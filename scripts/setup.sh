@@ -17,6 +17,8 @@ need_debian_packages() {
   done
 }
 
+debian_offers() { apt-cache show "$1" >/dev/null 2>&1; }
+
 python_can_build_extensions() {
   "${PYTHON:-python3}" -c 'import ensurepip, os, sysconfig
 os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null
@@ -40,7 +42,10 @@ case ${1:-} in
     ;;
   lint)
     need_program clang-format
-    need_program clang-tidy
+    if has apt-get && ! has clang-tidy-22 && debian_offers clang-tidy-22; then
+      missing+=(clang-tidy-22 clang-22)
+    fi
+    has clang-tidy-22 || need_program clang-tidy
     ;;
   browser)
     has chromium || need_program chromium-headless-shell

@@ -13,6 +13,7 @@
 #include "gunwale/memory.hpp"
 #include "gunwale/metric.hpp"
 #include "gunwale/neighbors.hpp"
+#include "gunwale/nn.hpp"
 #include "gunwale/op_table.hpp"
 #include "gunwale/ops.hpp"
 #include "gunwale/options.hpp"

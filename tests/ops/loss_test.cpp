@@ -187,7 +187,10 @@ TEST_P(LossCalls, NllLossPicksAndScatters) {
 TEST_P(LossCalls, LogitsAreOverwrittenOnlyWhenAsked) {
   const Tensor logits = put(random_values({5, 777}, Dtype::float16));
   const Tensor before = copy_of(logits);
-  auto [target, upstream, options] = LossCase(131, logits.shape(), 1, Dtype::float16, device());
+  const LossCase drawn(131, logits.shape(), 1, Dtype::float16, device());
+  const Tensor& target = drawn.target;
+  const Tensor& upstream = drawn.upstream;
+  LossOptions options = drawn.options;
   const Tensor state = cross_entropy(logits, target, options).state;
   const Tensor gradient = cross_entropy_backward(upstream, logits, target, state, options);
   EXPECT_TRUE(same_bits(logits, before));
