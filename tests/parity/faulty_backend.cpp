@@ -9,7 +9,7 @@
 //   float16  an unwritten last element int8     an exception on the queue
 //   int64    a refusal                 bfloat16 a write into the input
 //
-// A copy of over 2^31 int8 values also has a wrong last one, and the op table is wrong in two ways.
+// Reading int8 back from past 2^31 gives a wrong last value, and the op table is wrong in two ways.
 #include <unistd.h>
 
 #include <csignal>
@@ -29,13 +29,13 @@ class HostQueue final : public DeviceQueue {
   [[nodiscard]] Device device() const override { return Device::cuda(); }
   [[nodiscard]] void* native_handle() const override { return nullptr; }
   std::shared_ptr<void> allocate(int64_t bytes) override { return host_->allocate(bytes); }
-  void transfer(const Tensor& to, const Tensor& from) override { host_->transfer(to, from); }
-  void convert(const Tensor& to, const Tensor& from) override {
-    host_->convert(to, from);
-    if (to.dtype() == Dtype::int8 && to.numel() > int64_t{1} << 31) {
+  void transfer(const Tensor& to, const Tensor& from) override {
+    host_->transfer(to, from);
+    if (from.dtype() == Dtype::int8 && from.offset() + from.numel() > int64_t{1} << 31) {
       ++to.data<std::int8_t>()[to.numel() - 1];
     }
   }
+  void convert(const Tensor& to, const Tensor& from) override { host_->convert(to, from); }
   void clear(const Tensor& tensor) override { host_->clear(tensor); }
   std::shared_ptr<Event> record() override { return host_->record(); }
   void wait(const Event& /*event*/) override {}
