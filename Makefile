@@ -47,8 +47,7 @@ test-parity: install-python
 VULKAN_PARITY = GUNWALE_VULKAN_VALIDATION=1 $(BUILD)/bin/gunwale parity --device vulkan --jobs 1
 
 test-vulkan-sample: build vulkan-tools
-	$(VULKAN_PARITY) $(addprefix --op=,$(shell cat tests/vulkan/sample.txt)) \
-	  --dtype float16 --dtype float32 --dtype float64
+	$(VULKAN_PARITY) --dtype float16 --dtype float32 --dtype complex64 --dtype float64
 
 # CancellingPartWay starts on 10^11 pairs, of which one tile takes a software driver minutes.
 test-vulkan: build vulkan-tools

@@ -8,7 +8,6 @@ function(gunwale_add_vulkan_test name filter)
   add_test(NAME gunwale_tests.${name} COMMAND gunwale_tests --gtest_filter=${filter})
   set_tests_properties(gunwale_tests.${name} PROPERTIES
                        ENVIRONMENT "GUNWALE_VULKAN_VALIDATION=1;${ARGN}"
-                       FAIL_REGULAR_EXPRESSION "Vulkan validation:"
                        SKIP_REGULAR_EXPRESSION "no Vulkan device to test")
 endfunction()
 

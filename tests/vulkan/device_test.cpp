@@ -1,4 +1,5 @@
 // What only the Vulkan back end can get wrong: its device's limits, failures and silent caps.
+#include <cstdlib>
 #include <utility>
 
 #include "backends/vulkan/driver.hpp"
@@ -84,6 +85,28 @@ TEST_P(VulkanDevice, ALostDeviceIsAnErrorAndIsOpenedAgain) {
   EXPECT_TRUE(cdist_is_right(problem({{}, 20, 30, 5})));
   EXPECT_ERROR(DeviceError, "make it again", cdist(before.x, before.y));
   EXPECT_ERROR(DeviceError, "make it again", before.x.to_vector<float>());
+}
+
+TEST_P(VulkanDevice, WhatTheValidationLayerSaysIsAnError) {
+  if (std::getenv("GUNWALE_VULKAN_VALIDATION") == nullptr) GTEST_SKIP() << "the layer is off";
+  std::string reason;
+  VkPhysicalDeviceProperties2 without_a_type{};
+  api().vkGetPhysicalDeviceProperties2(detail::vulkan::adapters(reason).at(0).handle,
+                                       &without_a_type);
+  EXPECT_ERROR(DeviceError, "sType", Stream(kVulkan).synchronize());
+}
+
+// Shaders convert in integer arithmetic, float64 included.
+TEST_P(VulkanDevice, ConvertsBetweenAllDtypesAsTheCpuDoes) {
+  const Tensor values = tensor({0, -1, 0.1, 2.5, -200.7, 2049, 65519.9, 65520, 0x1p-25, 0x1.8p-24,
+                                1e-40, 1e-310, -3e9, 0x1p62, -0x1p63, 1e300, kInf, -kInf, kNaN},
+                               {19}, Dtype::float64);
+  for (const Dtype from : all_dtypes()) {
+    const Tensor source = values.to(from);
+    for (const Dtype to : all_dtypes()) {
+      EXPECT_TRUE(same_bits(put(source).to(to), source.to(to))) << " from " << to_string(from);
+    }
+  }
 }
 
 TEST_P(VulkanDevice, HostMemoryCannotPassForTheDevices) {

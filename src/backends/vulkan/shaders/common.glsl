@@ -13,7 +13,8 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 
 #include "arguments.inc"
 
-#define ARGUMENTS(Type) layout(binding = 0, std430) uniform Arguments { Type args; }
+#define ARGUMENTS(Type) \
+  layout(binding = 0, std430) uniform Arguments { Type args; }
 #define POINTER(Name, Type, alignment) \
   layout(buffer_reference, std430, buffer_reference_align = alignment) buffer Name { Type value; }
 
@@ -68,9 +69,18 @@ void store_bits(uint64_t address, int bytes, uint64_t bits) {
 }
 
 // spirv-cross translates an atomic operation only if its pointer is a variable.
-uint atomic_add(WordAt word, uint amount) { WordAt own = word; return atomicAdd(own.value, amount); }
-void atomic_or(WordAt word, uint bits) { WordAt own = word; atomicOr(own.value, bits); }
-void atomic_min(WordAt word, uint value) { WordAt own = word; atomicMin(own.value, value); }
+uint atomic_add(WordAt word, uint amount) {
+  WordAt own = word;
+  return atomicAdd(own.value, amount);
+}
+void atomic_or(WordAt word, uint bits) {
+  WordAt own = word;
+  atomicOr(own.value, bits);
+}
+void atomic_min(WordAt word, uint value) {
+  WordAt own = word;
+  atomicMin(own.value, value);
+}
 
 // Vulkan leaves the rounding of its own conversions to the driver, so these work on the bits.
 
@@ -90,7 +100,9 @@ uint to_float16(uint single) {
   const uint normal = min(shift_to_even(size - 0x38000000, 13), 0x7c00);
   const uint subnormal =
       shift_to_even(size & 0x7fffff | 0x800000, uint(clamp(126 - int(size >> 23), 1, 25)));
-  return (size > 0x7f800000 ? 0x7e00 : size < 0x38800000 ? subnormal : normal) |
+  return (size > 0x7f800000   ? 0x7e00
+          : size < 0x38800000 ? subnormal
+                              : normal) |
          (single >> 16 & 0x8000);
 }
 

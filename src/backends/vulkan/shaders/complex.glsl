@@ -18,7 +18,8 @@ Wide log_e(Wide x) { return multiply(log_2(x), kLn2); }
 /// Towards zero.
 Wide truncated(Wide value) {
   if (!is_finite(value.kind) || value.exponent >= 61) return value;
-  if (value.exponent < 0) return Wide(0ul, kZeroExponent, with_sign_bit(0.0, floatBitsToUint(value.kind)));
+  if (value.exponent < 0)
+    return Wide(0ul, kZeroExponent, with_sign_bit(0.0, floatBitsToUint(value.kind)));
   return Wide(value.digits & ~0ul << (61 - value.exponent), value.exponent, value.kind);
 }
 
@@ -75,7 +76,8 @@ Complex near_axis(Wide angle, uint quarters) {
 
 /// floor(2^shift / 2 pi), modulo 2^64.
 uint64_t turn_bits(int shift) {
-  const uint64_t words[5] = uint64_t[](0ul, 0x28be60db9391054aul, 0x7f09d5f47d4d3770ul, 0x36d8a5664f10e410ul, 0x7f9458eaf7aef158ul);
+  const uint64_t words[5] = uint64_t[](0ul, 0x28be60db9391054aul, 0x7f09d5f47d4d3770ul,
+                                       0x36d8a5664f10e410ul, 0x7f9458eaf7aef158ul);
   return words[shift / 64] << shift % 64 | words[shift / 64 + 1] >> 1 >> (63 - shift % 64);
 }
 
@@ -86,7 +88,8 @@ Complex on_unit_circle(Wide angle) {
                          (fixed_product(angle.digits, turn_bits(shift) >> 2) >> 1);
   const bool small = angle.exponent < -1;
   const uint quarters = small ? 0 : uint(turns + (1ul << 61) >> 62);
-  const Wide rest = multiply(from_integer(int64_t(turns - (uint64_t(quarters) << 62))), doubled(kPi, -63));
+  const Wide rest =
+      multiply(from_integer(int64_t(turns - (uint64_t(quarters) << 62))), doubled(kPi, -63));
   Complex z = near_axis(choose(small, magnitude(angle), rest), quarters);
   if (is_negative(angle)) z.imag = negated(z.imag);
   if (!is_finite(angle.kind) || angle.exponent > 180) z.real.kind = z.imag.kind = NAN;

@@ -1,4 +1,5 @@
-// Measures listed pairs in Wide arithmetic, which is right at any magnitude: one pair an invocation.
+// Measures listed pairs in Wide arithmetic, which is right at any magnitude: one pair an
+// invocation.
 #version 460
 #include "common.glsl"
 #include "wide.glsl"
@@ -96,7 +97,8 @@ Wide finish(WideSums sums, float floors, bool improper) {
   if (isnan(floors)) return Wide(0ul, 0, NAN);
   if (kFormula == kJensenShannon) {
     if (improper) return Wide(kOne, 0, INFINITY);
-    return square_root(choose(sums.first.kind < 0, kWideZero, doubled(multiply(sums.first, kLn2), -1)));
+    return square_root(
+        choose(sums.first.kind < 0, kWideZero, doubled(multiply(sums.first, kLn2), -1)));
   }
   if (kFormula <= kWeightedSquares && args.root != 0) return square_root(sums.first);
   if (kFormula <= kWeightedSquares || kFormula == kMismatches) {
@@ -133,7 +135,8 @@ void main() {
   if (args.feature > 0) sums = carried.value;
   [[dont_unroll]] for (int k = 0; k < args.features; k += 1 + kPairs) {
     Wide weight = kWideOne;
-    if (args.weights != 0) weight = from_double(BitsAt(args.weights + 8 * (args.feature + k)).value);
+    if (args.weights != 0)
+      weight = from_double(BitsAt(args.weights + 8 * (args.feature + k)).value);
     sums = add_feature(sums, feature_at(a + 4 * k), feature_at(b + 4 * k), weight);
   }
   if (!is_last_pass()) {

@@ -25,7 +25,8 @@ vec4 divergence(vec4 a, vec4 b) {
   const vec4 inverse = 1 / mean;
   const vec4 t = (a - b) * inverse * 0.5;
   vec4 series = vec4(0);
-  [[unroll]] for (int n = 10; n > 0; --n) series = fma(series, t * t, vec4(1.0 / (n * (2 * n - 1))));
+  [[unroll]] for (int n = 10; n > 0; --n) series =
+      fma(series, t * t, vec4(1.0 / (n * (2 * n - 1))));
   const vec4 far = a * log(max(a * inverse, 1e-36)) + b * log(max(b * inverse, 1e-36));
   return mix(far, mean * t * t * series, lessThan(abs(t), vec4(0.5)));
 }

@@ -15,9 +15,11 @@ POINTER(SumsAt, vec2, 8);
 
 /// An invocation holds kHeld x kHeld pairs, 16 rows and 16 columns apart.
 const int kHeld =
-    kPairs != 0 || kFormula == kPowers || kFormula == kCanberra || kFormula == kJensenShannon ? 2 : 4;
+    kPairs != 0 || kFormula == kPowers || kFormula == kCanberra || kFormula == kJensenShannon ? 2
+                                                                                              : 4;
 const int kSide = 16 * kHeld;
-/// Shared memory holds 4 groups of 4 features, and 4 such chunks are summed before they join the total.
+/// Shared memory holds 4 groups of 4 features, and 4 such chunks are summed before they join the
+/// total.
 const int kChunk = 16;
 
 shared vec4 x_chunk[4][64];
@@ -82,9 +84,9 @@ void conclude(vec2 sums, int element_in_block, int row_in_block, int column_in_b
     float limit = args.task == kWithin ? args.rounded_radius : query.value.limit;
     if (args.task == kNearest && query.value.size < args.k) limit = NAN;
     // The constants cover squares that were flushed, and the exact shader's own cancellation.
-    const float scale = kFormula == kProducts ? (sqrt(a.squared_length) + 1e-15) *
-                                                    (sqrt(b.squared_length) + 1e-15)
-                                              : value;
+    const float scale = kFormula == kProducts
+                            ? (sqrt(a.squared_length) + 1e-15) * (sqrt(b.squared_length) + 1e-15)
+                            : value;
     const float slack = args.margin * scale + (kFormula == kJensenShannon ? 2e-8 : 1e-36);
     const float key = args.sign * value;
     if (key - slack > limit || is_skipped(args.x.first + row, args.y.first + column)) return;
@@ -158,11 +160,17 @@ void main() {
   [[dont_unroll]] for (int i = 0; i < rows; ++i) {
     vec2 in_row[4];
     [[unroll]] for (int j = 0; j < 4; ++j) {
-      in_row[j] = i == 0 ? totals[j] : i == 1 ? totals[4 + j] : i == 2 ? totals[8 + j] : totals[12 + j];
+      in_row[j] = i == 0   ? totals[j]
+                  : i == 1 ? totals[4 + j]
+                  : i == 2 ? totals[8 + j]
+                           : totals[12 + j];
     }
     [[dont_unroll]] for (int j = 0; j < columns; ++j) {
-      conclude(j == 0 ? in_row[0] : j == 1 ? in_row[1] : j == 2 ? in_row[2] : in_row[3], element,
-               first_row + lane / 16 + 16 * i, first_column + lane % 16 + 16 * j);
+      conclude(j == 0   ? in_row[0]
+               : j == 1 ? in_row[1]
+               : j == 2 ? in_row[2]
+                        : in_row[3],
+               element, first_row + lane / 16 + 16 * i, first_column + lane % 16 + 16 * j);
     }
   }
 }

@@ -16,8 +16,9 @@ u64vec2 philox(uint64_t counter) {
   [[dont_unroll]] for (uint round = 0; round < 10; ++round) {
     const uint64_t left = 0xD2511F53ul * words.x;
     const uint64_t right = 0xCD9E8D57ul * words.z;
-    words = uvec4(uint(right >> 32) ^ words.y ^ (uint(args.seed) + round * 0x9E3779B9u), uint(right),
-                  uint(left >> 32) ^ words.w ^ (uint(args.seed >> 32) + round * 0xBB67AE85u), uint(left));
+    words = uvec4(
+        uint(right >> 32) ^ words.y ^ (uint(args.seed) + round * 0x9E3779B9u), uint(right),
+        uint(left >> 32) ^ words.w ^ (uint(args.seed >> 32) + round * 0xBB67AE85u), uint(left));
   }
   return u64vec2(packUint2x32(words.xy), packUint2x32(words.zw));
 }

@@ -11,7 +11,8 @@ void write_class(Share share, int column, float value) {
 
 void write_gradient(Share share) {
   const Target target = target_of(share.row);
-  const int64_t target_column = target.index < 0 ? -1l : target.index - args.first_class - args.column;
+  const int64_t target_column =
+      target.index < 0 ? -1l : target.index - args.first_class - args.column;
   const Slopes row = slopes_of(share.row, target);
   const float pull = row.pull * TotalsAt(args.totals).value.gradient_scale;
   const float top_probability = exponential(-row.rest);
@@ -45,7 +46,8 @@ void write_softmax(Share share) {
     precise float value = fall - rest;
     if (kStep == kSoftmax) value = exponential(fall) * top_probability;
     if (kStep == kSoftmaxBackward) value = given * (probability_at(share, j) - row.mass);
-    if (kStep == kLogSoftmaxBackward) value = probability_at(share, j) - exponential(given) * row.mass;
+    if (kStep == kLogSoftmaxBackward)
+      value = probability_at(share, j) - exponential(given) * row.mass;
     write_class(share, j, value);
   }
 }

@@ -158,8 +158,8 @@ float soft_mass(Share share, int column) {
 }
 
 Tally merged(Tally a, Tally b, int kind) {
-  const Wide sum = kind == kLargestGradient ? choose(is_less(a.sum, b.sum), b.sum, a.sum)
-                                            : add(a.sum, b.sum);
+  const Wide sum =
+      kind == kLargestGradient ? choose(is_less(a.sum, b.sum), b.sum, a.sum) : add(a.sum, b.sum);
   return Tally(sum, min(a.bad_row, b.bad_row));
 }
 

@@ -21,9 +21,7 @@ vec4 across_lanes(vec4 value, bool largest) {
 }
 
 /// Compensated, until the sum is no longer finite.
-void accumulate(inout vec2 sum, float term) {
-  sum = two_sum(sum.x, term) + vec2(0, sum.y);
-}
+void accumulate(inout vec2 sum, float term) { sum = two_sum(sum.x, term) + vec2(0, sum.y); }
 
 float total_of(vec2 sum) { return is_finite(sum.x) ? sum.x + sum.y : sum.x; }
 

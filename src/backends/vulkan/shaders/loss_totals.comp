@@ -1,4 +1,5 @@
-// Takes the groups' tallies into the call's totals, or writes the reduced loss. One invocation works.
+// Takes the groups' tallies into the call's totals, or writes the reduced loss. One invocation
+// works.
 #version 460
 #include "common.glsl"
 #include "float_math.glsl"
@@ -31,7 +32,8 @@ void main() {
     totals.value.denominator = narrowed(tally.sum);
     totals.value.class_weight = 0;
     totals.value.bad_row = tally.bad_row;
-    if (tally.bad_row != kNoRow) totals.value.bad_target = LongAt(args.indices + 8 * tally.bad_row).value;
+    if (tally.bad_row != kNoRow)
+      totals.value.bad_target = LongAt(args.indices + 8 * tally.bad_row).value;
     set_gradient_scale(0);
   } else if (args.step == kClassWeights) {
     totals.value.class_weight = narrowed(tally.sum);

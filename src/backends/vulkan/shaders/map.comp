@@ -42,7 +42,8 @@ int64_t on_integers(int64_t a, int64_t b) {
   if (b == 0) return 0l;
   const uint64_t size = uint64_t(abs(a)) / uint64_t(abs(b));
   if (a < 0 == b < 0) return int64_t(size);
-  return -int64_t(size) - (args.op == kDivFloor && size * uint64_t(abs(b)) != uint64_t(abs(a)) ? 1 : 0);
+  return -int64_t(size) -
+         (args.op == kDivFloor && size * uint64_t(abs(b)) != uint64_t(abs(a)) ? 1 : 0);
 }
 
 Wide flag(bool value) { return choose(value, kWideOne, kWideZero); }
@@ -52,25 +53,39 @@ Wide floor_quotient(Wide a, Wide b) {
   Wide exact = divide(a, b);
   if (isinf(a.kind) && b.kind != 0) exact.kind = NAN;
   const Wide whole = truncated(exact);
-  const bool down = exact.kind == -1 ? is_less(exact, whole) : isinf(b.kind) && exact.kind == 0 && a.kind * b.kind < 0;
+  const bool down = exact.kind == -1 ? is_less(exact, whole)
+                                     : isinf(b.kind) && exact.kind == 0 && a.kind * b.kind < 0;
   return choose(down, subtract(whole, kWideOne), whole);
 }
 
 Wide on_reals(Wide a, Wide b) {
   switch (kOp) {
-    case kAdd: return add(a, multiply(constant(0).real, b));
-    case kMul: return multiply(a, b);
-    case kDiv: return divide(a, b);
-    case kDivTrunc: return truncated(from_single(to_single(divide(a, b))));
-    case kDivFloor: return floor_quotient(a, b);
-    case kNeg: return negated(a);
-    case kAbs: return magnitude(a);
-    case kSgn: return with_sign(flag(a.kind < 0 || a.kind > 0), a.kind < 0);
-    case kExp: return exp_e(a);
-    case kLog: return log_e(a);
-    case kSqrt: return square_root(a);
-    case kIsFinite: return flag(is_finite(a.kind));
-    default: return flag(isinf(a.kind));
+    case kAdd:
+      return add(a, multiply(constant(0).real, b));
+    case kMul:
+      return multiply(a, b);
+    case kDiv:
+      return divide(a, b);
+    case kDivTrunc:
+      return truncated(from_single(to_single(divide(a, b))));
+    case kDivFloor:
+      return floor_quotient(a, b);
+    case kNeg:
+      return negated(a);
+    case kAbs:
+      return magnitude(a);
+    case kSgn:
+      return with_sign(flag(a.kind < 0 || a.kind > 0), a.kind < 0);
+    case kExp:
+      return exp_e(a);
+    case kLog:
+      return log_e(a);
+    case kSqrt:
+      return square_root(a);
+    case kIsFinite:
+      return flag(is_finite(a.kind));
+    default:
+      return flag(isinf(a.kind));
   }
 }
 
@@ -86,20 +101,30 @@ Complex on_complex(Complex a, Complex b) {
       const Complex term = alpha.imag.kind == 0 ? scaled(b, alpha.real) : product(alpha, b);
       return Complex(add(a.real, term.real), add(a.imag, term.imag));
     }
-    case kMul: return product(a, b);
-    case kDiv: return quotient(a, b);
-    case kNeg: return Complex(negated(a.real), negated(a.imag));
-    case kAbs: return Complex(square_root(squared_modulus(a)), kWideZero);
+    case kMul:
+      return product(a, b);
+    case kDiv:
+      return quotient(a, b);
+    case kNeg:
+      return Complex(negated(a.real), negated(a.imag));
+    case kAbs:
+      return Complex(square_root(squared_modulus(a)), kWideZero);
     case kSgn: {
       const Wide size = square_root(squared_modulus(a));
       return scaled(a, divide(kWideOne, choose(size.kind == 0, kWideOne, size)));
     }
-    case kExp: return complex_exp(a);
-    case kLog: return Complex(doubled(log_e(squared_modulus(a)), -1), angle_of(a));
-    case kSqrt: return complex_root(a);
-    case kIsFinite: return Complex(flag(is_finite(a.real.kind) && is_finite(a.imag.kind)), kWideZero);
-    case kIsInf: return Complex(flag(isinf(a.real.kind) || isinf(a.imag.kind)), kWideZero);
-    default: return Complex(flag(a.imag.kind == 0), kWideZero);
+    case kExp:
+      return complex_exp(a);
+    case kLog:
+      return Complex(doubled(log_e(squared_modulus(a)), -1), angle_of(a));
+    case kSqrt:
+      return complex_root(a);
+    case kIsFinite:
+      return Complex(flag(is_finite(a.real.kind) && is_finite(a.imag.kind)), kWideZero);
+    case kIsInf:
+      return Complex(flag(isinf(a.real.kind) || isinf(a.imag.kind)), kWideZero);
+    default:
+      return Complex(flag(a.imag.kind == 0), kWideZero);
   }
 }
 
@@ -115,5 +140,6 @@ void main() {
   const Complex a = operand(1, at[1]);
   Complex b = a;
   if (kOp <= kDivFloor) b = operand(2, at[2]);
-  store_number(at[0], result, kComplex ? on_complex(a, b) : Complex(on_reals(a.real, b.real), kWideZero));
+  store_number(at[0], result,
+               kComplex ? on_complex(a, b) : Complex(on_reals(a.real, b.real), kWideZero));
 }

@@ -1,4 +1,5 @@
-// What the shaders that work on a block of pairs share. Rows and columns count from the tile's start.
+// What the shaders that work on a block of pairs share. Rows and columns count from the tile's
+// start.
 
 ARGUMENTS(PairArguments);
 POINTER(MarkAt, RowMark, 8);
@@ -18,8 +19,9 @@ bool is_last_pass() { return args.feature + args.features == args.pitch; }
 
 uint64_t result_at(int64_t element, int64_t row, int64_t column) {
   if (args.condensed_rows == 0) return address_in(args.values, element, row, column);
-  return address_in(args.values, 0, 0,
-                    condensed_index(args.condensed_rows, args.x.first + row, args.y.first + column));
+  return address_in(
+      args.values, 0, 0,
+      condensed_index(args.condensed_rows, args.x.first + row, args.y.first + column));
 }
 
 /// The word with the bit of a pair of the block.

@@ -21,7 +21,8 @@ Wide factor(int k) {
   return from_double(BitsAt(args.factors + 8 * (args.first + k)).value);
 }
 
-/// Differences from the first feature are exactly 0 in a constant row, and lose nothing to an offset.
+/// Differences from the first feature are exactly 0 in a constant row, and lose nothing to an
+/// offset.
 Wide from_origin(RowSums sums, int k) {
   const uint origin = (k & (args.parts - 1)) == 0 ? sums.origin[0] : sums.origin[1];
   return subtract(from_single(WordAt(feature_at(k)).value), from_single(origin));
@@ -48,7 +49,8 @@ RowSums find_means(RowSums sums) {
     const Wide weight = multiply(root, root);
     const Wide sum = add(choose(real, sums.weighted[0], sums.weighted[1]),
                          multiply(from_origin(sums, k), weight));
-    sums.weighted = Wide[](choose(real, sum, sums.weighted[0]), choose(real, sums.weighted[1], sum));
+    sums.weighted =
+        Wide[](choose(real, sum, sums.weighted[0]), choose(real, sums.weighted[1], sum));
     if (real) sums.weight = add(sums.weight, weight);
   }
   return sums;

@@ -9,7 +9,8 @@ ARGUMENTS(ProductArguments);
 shared vec4 chunks[2][4][64];
 
 /// Neighbouring invocations read along whichever axis is contiguous.
-void load_chunk(int side, View factor, int64_t element, int64_t first_line, int64_t lines, int first) {
+void load_chunk(int side, View factor, int64_t element, int64_t first_line, int64_t lines,
+                int first) {
   const int lane = int(gl_LocalInvocationIndex);
   const bool along_k = factor.strides[2] == factor.element.bytes;
   const int line = along_k ? lane / 4 : lane % 64;
@@ -60,7 +61,10 @@ void main() {
   float factor = args.factor;
   if (args.late_factor != 0) factor = FloatAt(args.late_factor).value;
   [[dont_unroll]] for (int i = 0; i < 4 && first_row + row + 16 * i < args.m; ++i) {
-    const vec4 line = factor * (i == 0 ? totals[0] : i == 1 ? totals[1] : i == 2 ? totals[2] : totals[3]);
+    const vec4 line = factor * (i == 0   ? totals[0]
+                                : i == 1 ? totals[1]
+                                : i == 2 ? totals[2]
+                                         : totals[3]);
     [[unroll]] for (int j = 0; j < 4; ++j) {
       const int64_t at = first_column + column + 16 * j;
       if (at >= args.n) continue;

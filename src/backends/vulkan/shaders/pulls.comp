@@ -25,8 +25,9 @@ vec2 coefficients_of(int64_t element, int64_t i, int64_t j) {
   const float distance = pair_value(args.distances, element, i, j);
   if (distance == 0) return vec2(0);
   // The reciprocal of a huge distance would be flushed, so a negative one stands for 16 times it.
-  return vec2(isnan(distance) ? distance : upstream,
-              kSlope == kLargestSlope ? distance : distance > 1e30 ? -1 / (distance * 0.0625) : 1 / distance);
+  return vec2(isnan(distance) ? distance : upstream, kSlope == kLargestSlope ? distance
+                                                     : distance > 1e30 ? -1 / (distance * 0.0625)
+                                                                       : 1 / distance);
 }
 
 vec4 slope(vec4 a, vec4 b, vec2 pair) {

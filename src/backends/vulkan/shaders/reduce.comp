@@ -30,7 +30,8 @@ Complex fold(Complex a, Complex b) {
     return from_whole(args.takes_max != 0 ? max(x, y) : x + y);
   }
   if (!kComplex && args.takes_max != 0) {
-    return Complex(choose(isnan(b.real.kind) || is_less(a.real, b.real), b.real, a.real), kWideZero);
+    return Complex(choose(isnan(b.real.kind) || is_less(a.real, b.real), b.real, a.real),
+                   kWideZero);
   }
   return Complex(add(a.real, b.real), choose(kComplex, add(a.imag, b.imag), kWideZero));
 }
@@ -60,7 +61,8 @@ void main() {
   if (kFinishes == 0) {
     PartialAt partial = PartialAt(args.partials + 32 * item);
     if (args.continues != 0) total = partial.value;
-    [[dont_unroll]] for (uint term = item % args.splits; term < args.terms.count; term += args.splits) {
+    [[dont_unroll]] for (uint term = item % args.splits; term < args.terms.count;
+                         term += args.splits) {
       uint64_t at[3] = ORIGINS(args.terms);
       for (int j = 0; j < 3; ++j) at[j] += origin[j];
       ADVANCE(at, args.terms, term);
@@ -77,6 +79,7 @@ void main() {
     store_integer(origin[0], result, int64_t(total.real.digits));
   } else {
     const Wide divisor = from_double(args.divisor);
-    store_number(origin[0], result, Complex(divide(total.real, divisor), divide(total.imag, divisor)));
+    store_number(origin[0], result,
+                 Complex(divide(total.real, divisor), divide(total.imag, divisor)));
   }
 }

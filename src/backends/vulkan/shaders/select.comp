@@ -17,7 +17,8 @@ uint64_t key_of(uint64_t bits, Element element) {
   const int fraction_bits = fraction_bits_of(element.dtype);
   const uint64_t size = bits & (sign_bit - 1);
   const uint64_t ordered = (bits & sign_bit) != 0 ? sign_bit - size : sign_bit + size;
-  return (size > sign_bit - 1 >> fraction_bits << fraction_bits ? 2 * sign_bit - 1 : ordered) ^ flip;
+  return (size > sign_bit - 1 >> fraction_bits << fraction_bits ? 2 * sign_bit - 1 : ordered) ^
+         flip;
 }
 
 void main() {

@@ -1,4 +1,5 @@
-// Takes a block's measured pairs into each query's result, by rising index: one query an invocation.
+// Takes a block's measured pairs into each query's result, by rising index: one query an
+// invocation.
 #version 460
 #include "common.glsl"
 #include "wide.glsl"

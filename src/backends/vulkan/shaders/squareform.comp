@@ -10,7 +10,8 @@ ARGUMENTS(SquareformArguments);
 bool are_equal(uint64_t a, uint64_t b, Element element) {
   if (element.dtype <= kInt64) return a == b;
   const uint64_t size = ~0ul >> (65 - 8 * element.bytes);
-  const uint64_t infinity = size >> fraction_bits_of(element.dtype) << fraction_bits_of(element.dtype);
+  const uint64_t infinity = size >> fraction_bits_of(element.dtype)
+                                        << fraction_bits_of(element.dtype);
   return a == b || ((a | b) & size) == 0 || ((a & size) > infinity && (b & size) > infinity);
 }
 

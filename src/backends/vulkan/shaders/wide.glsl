@@ -75,8 +75,8 @@ uint64_t encode(Wide value, int fraction_bits, int exponent_bits) {
   const uint64_t infinity = uint64_t(most) << fraction_bits;
   const uint64_t size = min((uint64_t(max(biased, 1) - 1) << fraction_bits) + kept, infinity);
   if (isnan(value.kind)) return infinity | 1ul << (fraction_bits - 1);
-  return (is_finite(value.kind) ? size : infinity) |
-         uint64_t(is_negative(value) ? 1 : 0) << (fraction_bits + exponent_bits);
+  return (is_finite(value.kind) ? size : infinity) | uint64_t(is_negative(value) ? 1 : 0)
+                                                         << (fraction_bits + exponent_bits);
 }
 
 Wide from_single(uint bits) { return decode(bits, 23, 8); }
@@ -125,7 +125,9 @@ Wide divide(Wide a, Wide b) {
     quotient = quotient << 1 | (fits ? 1ul : 0ul);
     rest = (fits ? rest - b.digits : rest) << 1;
   }
-  const float inverse = with_sign_bit(b.kind == 0 ? INFINITY : isinf(b.kind) ? 0.0 : abs(b.kind),
+  const float inverse = with_sign_bit(b.kind == 0     ? INFINITY
+                                      : isinf(b.kind) ? 0.0
+                                                      : abs(b.kind),
                                       floatBitsToUint(b.kind));
   const float kind = a.kind * inverse;
   return choose(kind == 0, Wide(0ul, kZeroExponent, kind),
@@ -157,7 +159,8 @@ Wide log_2(Wide value) {
     size >>= size >> 62;
   }
   Wide result = add(from_integer(value.exponent), normalised(fraction, 1, 1.0));
-  if (value.kind != 1) result.kind = value.kind == 0 ? -INFINITY : value.kind < 0 ? NAN : value.kind;
+  if (value.kind != 1)
+    result.kind = value.kind == 0 ? -INFINITY : value.kind < 0 ? NAN : value.kind;
   return result;
 }
 

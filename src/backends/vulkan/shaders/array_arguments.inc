@@ -1,0 +1,97 @@
+// Part of arguments.inc: the array ops and matrix products.
+
+// What elements are computed as.
+const int32_t kIntegerWork = 0;
+const int32_t kRealWork = 1;
+const int32_t kComplexWork = 2;
+
+// MapOp's numbers.
+const int32_t kAdd = 0;
+const int32_t kMul = 1;
+const int32_t kDiv = 2;
+const int32_t kDivTrunc = 3;
+const int32_t kDivFloor = 4;
+const int32_t kNeg = 5;
+const int32_t kAbs = 6;
+const int32_t kSgn = 7;
+const int32_t kExp = 8;
+const int32_t kLog = 9;
+const int32_t kSqrt = 10;
+const int32_t kIsFinite = 11;
+const int32_t kIsInf = 12;
+
+/// A Number, with the bits of its parts in float32.
+struct Constant {
+  int64_t integer;
+  uint32_t real;
+  uint32_t imag;
+};
+
+struct MapArguments {
+  Walk walk;
+  /// Alpha, then what stands in for each operand that has no address.
+  Constant numbers[3];
+  int32_t op;
+  int32_t unused;
+};
+
+// Sequence::Kind's numbers.
+const int32_t kPower = 1;
+const int32_t kUniform = 2;
+const int32_t kBernoulli = 4;
+
+struct SequenceArguments {
+  View result;
+  /// float64: both parts of the ends and of the gap, and the base, spread or chance.
+  uint64_t start[2];
+  uint64_t end[2];
+  uint64_t step[2];
+  uint64_t parameter;
+  uint64_t seed;
+  int64_t steps;
+  int64_t count;
+  int32_t digits;
+  int32_t unused;
+};
+
+struct ReduceArguments {
+  /// The outputs, and the first value and factor of each.
+  Walk outputs;
+  /// Some of an output's terms, by their offsets from its first.
+  Walk terms;
+  uint64_t partials;
+  /// float64.
+  uint64_t divisor;
+  /// The invocations that share an output.
+  int32_t splits;
+  int32_t takes_max;
+  int32_t continues;
+  int32_t unused;
+};
+
+struct SelectArguments {
+  /// The first of each row's best values, of their indices, and of its own values.
+  Walk rows;
+  uint64_t heaps;
+  int64_t stride;
+  int64_t columns;
+  int64_t k;
+  int64_t first_step;
+  int64_t end_step;
+  int32_t largest;
+  int32_t unused;
+};
+
+struct ProductArguments {
+  /// batch x m x k and batch x n x k, from the first k of this pass.
+  View left;
+  View right;
+  View result;
+  uint64_t late_factor;
+  int64_t m;
+  int64_t n;
+  int32_t k;
+  int32_t accumulate;
+  float factor;
+  int32_t unused;
+};

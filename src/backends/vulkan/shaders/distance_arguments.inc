@@ -1,0 +1,179 @@
+// Part of arguments.inc: the distances and their gradients.
+
+/// The features that one dispatch covers. Debian's lavapipe silently ends an invocation's loops
+/// after 65,535 iterations in all, so longer rows carry their sums from pass to pass.
+const int32_t kPassFeatures = 4096;
+
+// RowChange's numbers.
+const int32_t kUnitLength = 1;
+const int32_t kCentredUnitLength = 2;
+const int32_t kUnitSum = 3;
+
+// The steps of prepare_rows.comp.
+const int32_t kFindMeans = 0;
+const int32_t kFindSize = 1;
+const int32_t kChangeRows = 2;
+const int32_t kMarkRows = 3;
+
+struct RowMark {
+  /// A float32 sum is trusted only if it reaches its two rows' floors together.
+  float floor;
+  float squared_length;
+};
+
+struct RowSums {
+  /// Of the differences from the first feature: real parts, then imaginary.
+  Wide weighted[2];
+  Wide weight;
+  /// The squared length or the sum. After the last pass, what the row is multiplied by.
+  Wide size;
+  uint32_t origin[2];
+};
+
+struct RowArguments {
+  uint64_t rows;
+  uint64_t marks;
+  uint64_t sums;
+  uint64_t factors;
+  int64_t count;
+  int64_t width;
+  int64_t pitch;
+  /// The first feature of this pass.
+  int64_t first;
+  int32_t parts;
+  int32_t takes_pairs;
+  int32_t change;
+  int32_t unused;
+};
+
+// Formula's numbers, and a compensated sum of squares for unit rows.
+const int32_t kSquares = 0;
+const int32_t kWeightedSquares = 1;
+const int32_t kProducts = 2;
+const int32_t kAbsolute = 3;
+const int32_t kLargest = 4;
+const int32_t kPowers = 5;
+const int32_t kMismatches = 6;
+const int32_t kJaccard = 7;
+const int32_t kCanberra = 8;
+const int32_t kBrayCurtis = 9;
+const int32_t kJensenShannon = 10;
+const int32_t kUnitSquares = 11;
+
+// What is done with the pairs.
+const int32_t kDistances = 0;
+const int32_t kNearest = 1;
+const int32_t kSortNearest = 2;
+const int32_t kWithin = 3;
+const int32_t kTargets = 4;
+const int32_t kRanks = 5;
+
+const int32_t kSkipUpToSame = 2;
+
+/// A list starts with a VkDispatchIndirectCommand that covers it, and its length.
+const int32_t kListHeader = 4;
+
+struct WideSums {
+  Wide first;
+  Wide second;
+};
+
+/// Keys are ordinals, as in shared/search_order.hpp.
+struct Query {
+  /// The key of the target, for ranks.
+  uint64_t key;
+  /// The candidates in its heap.
+  int64_t size;
+  /// The target's key or the largest in the heap, rounded.
+  float limit;
+  /// Rows of this block that are surely closer than the target.
+  uint32_t closer;
+};
+
+struct RowsView {
+  uint64_t working;
+  uint64_t marks;
+  int64_t count;
+  int64_t first;
+};
+
+struct PairArguments {
+  RowsView x;
+  RowsView y;
+  View values;
+  /// The listed pairs, by their row-major number within the block.
+  uint64_t list;
+  /// A pair's sums between passes.
+  uint64_t carried;
+  /// A key for each pair of the block, and a bit that says whether it was measured.
+  uint64_t keys;
+  uint64_t measured;
+  uint64_t queries;
+  /// For each query, a max-heap of k keys with their indices.
+  uint64_t heaps;
+  uint64_t weights;
+  uint64_t skip_offsets;
+  uint64_t skip_indices;
+  uint64_t indices;
+  uint64_t targets;
+  /// The cursors of a radius search, or the counts of closer rows.
+  uint64_t counts;
+  uint64_t ties;
+  uint64_t radius;
+  /// float64.
+  uint64_t p;
+  uint64_t divisor;
+  int64_t pitch;
+  int64_t k;
+  int64_t capacity;
+  int64_t condensed_rows;
+  /// Where the block and the pass start, and below, their sizes.
+  int64_t element;
+  int64_t row;
+  int64_t column;
+  int64_t feature;
+  int32_t elements;
+  int32_t rows;
+  int32_t columns;
+  int32_t features;
+  int32_t task;
+  int32_t self_rule;
+  int32_t root;
+  float sign;
+  float margin;
+  float rounded_radius;
+  float power[2];
+  float inverse_power[2];
+};
+
+// Slope's numbers.
+const int32_t kEuclideanSlope = 0;
+const int32_t kSquaresSlope = 1;
+const int32_t kProductsSlope = 2;
+const int32_t kLargestSlope = 4;
+const int32_t kPowersSlope = 5;
+
+struct PullArguments {
+  View rows;
+  View others;
+  View sums;
+  View upstream;
+  View distances;
+  int64_t count;
+  int64_t pitch;
+  int64_t condensed_rows;
+  /// The first batch element of this dispatch, and the other rows that it covers.
+  int64_t element;
+  int64_t first_other;
+  int32_t other_count;
+  float factor;
+  float power[2];
+};
+
+struct UnitRowArguments {
+  uint64_t rows;
+  uint64_t lengths;
+  /// 0 to normalise the rows.
+  uint64_t sums;
+  int64_t pitch;
+};
