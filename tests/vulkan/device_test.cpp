@@ -31,7 +31,7 @@ class Replaced {
 
 /// The values 0, 1, 2 and so on, repeating after 251.
 Tensor counting(std::int64_t size) {
-  const Tensor values = Tensor::empty({size}, Dtype::float32);
+  Tensor values = Tensor::empty({size}, Dtype::float32);
   auto* data = values.data<float>();
   for (std::int64_t i = 0; i < size; ++i) data[i] = static_cast<float>(i % 251);
   return values;

@@ -6,6 +6,7 @@
 #include <functional>
 #include <mutex>
 #include <span>
+#include <tuple>
 
 #include "backends/vulkan/heap.hpp"
 
@@ -16,7 +17,9 @@ struct Kernel {
   const std::span<const uint32_t>* code;
   std::array<int32_t, 2> constants{};
 
-  auto operator<=>(const Kernel&) const = default;
+  bool operator<(const Kernel& other) const {
+    return std::tie(code, constants) < std::tie(other.code, other.constants);
+  }
 };
 
 /// Every command waits for all before it, whichever thread gave them, and is submitted on its own,
