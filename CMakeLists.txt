@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(gunwale VERSION 0.1.0 LANGUAGES CXX
-        DESCRIPTION "Distances and neighbours at any size, on CPU and CUDA")
+        DESCRIPTION "Distances, neighbours and losses at any size")
 
 set(GUNWALE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if nvcc is found")
 set(GUNWALE_VULKAN AUTO CACHE STRING "Build the Vulkan back end: ON, OFF, or AUTO if glslc is found")

@@ -251,7 +251,10 @@ class Parser {
 
     const auto resource = in_group("Resources");
     resource("--device", "D", "auto (the default), cpu, cuda[:N] or vulkan[:N]",
-             [this](const auto& text) { result_.options.device = parse_device(text); });
+             [this](const auto& text) {
+               result_.options.device = parse_device(text);
+               result_.chooses_device = text == "auto";
+             });
     resource("--memory", "SIZE", "The most to hold, inputs and results included, as 2GiB",
              [this](const auto& text) { result_.options.memory = parse_bytes(text); });
     resource("--max-buffer", "SIZE", "The largest single allocation",

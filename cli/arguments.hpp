@@ -34,6 +34,8 @@ struct Arguments {
   double radius = 0;
   DistanceOptions options;
   io::ReadOptions reading;
+  /// --device is auto.
+  bool chooses_device = true;
   /// --limits or --max-buffer was given.
   bool describes_device = false;
   bool resume = false;

@@ -5,6 +5,7 @@
 #include "commands.hpp"
 #include "gunwale/distance.hpp"
 #include "gunwale/neighbors.hpp"
+#include "gunwale/plan.hpp"
 #include "inputs.hpp"
 #include "progress.hpp"
 #include "report.hpp"
@@ -32,11 +33,16 @@ io::ResumeOptions resume_options(const Arguments& arguments) {
 }
 
 /// Leaves the result in `result`, so that the caller can ask it what a failure left.
-void compute(const Arguments& arguments, const std::string& output,
+void compute(const Arguments& given, const std::string& output,
              std::unique_ptr<io::ResultFile>& result) {
-  const Inputs inputs = open_inputs(arguments.inputs, arguments);
+  const Inputs inputs = open_inputs(given.inputs, given);
   const Rows x = inputs.front();
   const Rows y = inputs.size() == 2 ? Rows(inputs.back()) : Rows();
+  const Arguments arguments = with_able_device(given, [&](const Arguments& tried) {
+    PlanRequest request{.x = Operand::of(x), .k = tried.k, .delivery = Delivery::sink};
+    if (y.defined()) request.y = Operand::of(y);
+    plan(tried.op == "radius" ? "radius_neighbors" : tried.op, request, tried.options);
+  });
   const io::WriteOptions writing{inputs.front(), inputs.back(), stop_requested,
                                  resume_options(arguments)};
 

@@ -46,4 +46,18 @@ Inputs open_inputs(const std::vector<std::string>& names, const Arguments& argum
   return inputs;
 }
 
+Arguments with_able_device(Arguments arguments,
+                           const std::function<void(const Arguments&)>& plan_on) {
+  if (!arguments.chooses_device || arguments.options.device->type != DeviceType::vulkan) {
+    return arguments;
+  }
+  try {
+    plan_on(arguments);
+  } catch (const Unsupported& error) {
+    if (!arguments.quiet) print_message(fmt::format("note: using the CPU ({})", error.what()));
+    arguments.options.device = Device::cpu();
+  }
+  return arguments;
+}
+
 }  // namespace gunwale::cli

@@ -188,9 +188,13 @@ Report loss_report(const Arguments& arguments, const PlanRequest& request) {
 
 }  // namespace
 
-void run_plan(const Arguments& arguments) {
-  const PlanRequest request = describe_inputs(arguments);
-  const Report report = (is_loss(arguments) ? loss_report : distance_report)(arguments, request);
+void run_plan(const Arguments& given) {
+  const PlanRequest request = describe_inputs(given);
+  const auto report_on = [&](const Arguments& tried) {
+    return (is_loss(tried) ? loss_report : distance_report)(tried, request);
+  };
+  const Arguments arguments = with_able_device(given, report_on);
+  const Report report = report_on(arguments);
   if (arguments.json) {
     print_json(as_json(arguments, report));
   } else {

@@ -1,4 +1,4 @@
-"""Distances and neighbours at any size, on CPU and CUDA.
+"""Distances, neighbours and losses at any size, on CPU, CUDA and Vulkan.
 
 >>> import gunwale
 >>> gunwale.cdist([[0.0, 0.0]], [[3.0, 4.0], [6.0, 8.0]])

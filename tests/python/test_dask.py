@@ -219,3 +219,13 @@ def test_each_worker_sees_one_gpu(monkeypatch, tmp_path):
             seen = client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
         assert sorted(seen.values()) == ["5", "7"]
         assert all(address.startswith("tcp://127.0.0.1:") for address in seen)
+
+
+def test_auto_passes_over_a_vulkan_gpu(monkeypatch):
+    parse = gunwale._scalars.device_of
+    monkeypatch.setattr(
+        "gunwale._scalars.device_of", lambda name: parse("vulkan" if name == "auto" else name)
+    )
+    rows = da.from_array(np.array([[0.0], [1.0], [3.0]]), chunks=2)
+    assert gunwale.dask.knn(rows, None, 1).indices.compute().tolist() == [[1], [0], [1]]
+    assert gunwale.dask.cdist(rows, rows).compute()[0].tolist() == [0, 1, 3]

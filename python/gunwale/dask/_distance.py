@@ -14,7 +14,7 @@ from gunwale._arrays import Array
 from gunwale._errors import InvalidArgument
 from gunwale._numpy_arrays import NDArray
 from gunwale._options import Options
-from gunwale.dask._job import Job, describe
+from gunwale.dask._job import Job, describe, on_this_worker
 
 
 def cdist(
@@ -58,7 +58,7 @@ def cdist(
 def _cdist_block(
     x: NDArray, y: NDArray, variances: NDArray | None, metric: str, options: Any
 ) -> NDArray:
-    block: NDArray = _distance.cdist(x, y, metric, V=variances, **options)
+    block: NDArray = _distance.cdist(x, y, metric, V=variances, **on_this_worker(options))
     return block
 
 

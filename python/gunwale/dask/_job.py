@@ -7,7 +7,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from gunwale import _distance, _options
+from gunwale import _distance, _options, _scalars
 from gunwale._arrays import Array
 from gunwale._call import ALL_KEYWORDS
 from gunwale._errors import InvalidArgument, Unsupported
@@ -59,6 +59,14 @@ def describe(op: str, x: Array, y: Array | None, metric: str, given: Mapping[str
     elif metric == "seuclidean" and variances is None:
         inputs, variances = _statistics.with_variances(inputs)
     return Job(inputs[0], inputs[-1], metric, dtype, variances, options)
+
+
+def on_this_worker(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Settles "auto" as CUDA or the CPU: Vulkan lacks the float64 that blocks are merged by."""
+    if options["device"] != "auto":
+        return dict(options)
+    best = _scalars.device_of("auto")
+    return {**options, "device": str(best) if best.is_cuda else "cpu"}
 
 
 def _rows(op: str, name: str, value: Array) -> Array:

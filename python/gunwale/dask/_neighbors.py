@@ -16,7 +16,7 @@ from gunwale._index import Index
 from gunwale._neighbors import Neighbors
 from gunwale._numpy_arrays import NDArray
 from gunwale._options import Options
-from gunwale.dask._job import describe
+from gunwale.dask._job import describe, on_this_worker
 
 _CANDIDATE = np.dtype([("distance", np.float64), ("index", np.int64)])
 # Fills the places that a block of fewer than k rows leaves, and sorts after every row.
@@ -131,7 +131,7 @@ def _search_block(
         available, exclude = available - 1, (np.arange(count + 1), np.arange(count))
     found = min(k, available)
     limits = {name: options.get(name) for name in ("memory", "limits", "threads")}
-    index = Index(base, metric, V=variances, **options)
+    index = Index(base, metric, V=variances, **on_this_worker(options))
     distances, indices = index.knn(queries, found, exclude, dtype=np.float64, **limits)
     candidates = np.full((count, k), _NOBODY)
     candidates["distance"][:, :found] = distances
