@@ -27,7 +27,7 @@ struct Map {
 };
 
 /// Folds the axes of `values` that follow those of `out`.
-struct Reduction {
+struct Folding {
   Fold fold;
   /// Any dtype of the same kind as the values, any strides, no flags.
   Tensor out;
@@ -62,8 +62,8 @@ class ArrayKernels {
   virtual void clear_below_diagonal(Call& call, const Tensor& matrices) const = 0;
 
   /// Scratch is uint8. With less than the bytes asked for, even none, `reduce` is only slower.
-  [[nodiscard]] virtual int64_t reduce_bytes(const Reduction& reduction) const = 0;
-  virtual void reduce(Call& call, const Reduction& reduction, const Tensor& scratch) const = 0;
+  [[nodiscard]] virtual int64_t reduce_bytes(const Folding& reduction) const = 0;
+  virtual void reduce(Call& call, const Folding& reduction, const Tensor& scratch) const = 0;
 
   /// What one worker needs. `select` uses as many as the scratch has room for, at least one.
   [[nodiscard]] virtual int64_t select_bytes(int64_t length, int64_t k) const = 0;

@@ -135,9 +135,9 @@ class Kernels final : public ArrayKernels {
     }
   }
 
-  [[nodiscard]] int64_t reduce_bytes(const Reduction& /*reduction*/) const override { return 0; }
+  [[nodiscard]] int64_t reduce_bytes(const Folding& /*reduction*/) const override { return 0; }
 
-  void reduce(Call& call, const Reduction& reduction, const Tensor& /*scratch*/) const override {
+  void reduce(Call& call, const Folding& reduction, const Tensor& /*scratch*/) const override {
     cpu::reduce(call, reduction);
   }
 

@@ -24,7 +24,7 @@ Dtype total_dtype(Dtype dtype) {
 }
 
 /// The loops for 16-bit floats round some sums to float32, which a float64 result would show.
-Dtype read_dtype(const Reduction& job) {
+Dtype read_dtype(const Folding& job) {
   const bool exact = real_dtype(job.out.dtype()) == Dtype::float64;
   return exact ? work_dtype(job.values.dtype()) : job.values.dtype();
 }
@@ -46,7 +46,7 @@ struct Factor {
 /// Shapes and strides alone decide both, so threads cannot change a result.
 class Reducer {
  public:
-  explicit Reducer(const Reduction& job)
+  explicit Reducer(const Folding& job)
       : divisor_(job.divisor),
         total_(total_dtype(job.values.dtype())),
         total_bytes_(item_size(total_)),
@@ -106,7 +106,7 @@ class Reducer {
   using Totals = double[kTileBytes / sizeof(double)];
 
   /// Whether vectors should hold neighbouring outputs, and not neighbouring terms of one output.
-  [[nodiscard]] bool goes_across(const Reduction& job) const {
+  [[nodiscard]] bool goes_across(const Folding& job) const {
     constexpr int64_t kShort = 16;
     if (outputs_ < kShort) return false;
     if (terms_ < kShort) return true;
@@ -271,7 +271,7 @@ void select_row(const Bits* row, int64_t stride, int64_t length, element::RankKe
 
 }  // namespace
 
-void reduce(Call& call, const Reduction& reduction) { Reducer(reduction).run(call); }
+void reduce(Call& call, const Folding& reduction) { Reducer(reduction).run(call); }
 
 int64_t select_bytes(int64_t length, int64_t k) {
   return multiply_sizes(pool_size(length, k), sizeof(Ranked));

@@ -217,11 +217,11 @@ class Kernels final : public ArrayKernels {
            Walk<1>::of({matrices}, 0, 3), matrices.size(1), matrices.size(2), matrices.numel());
   }
 
-  [[nodiscard]] int64_t reduce_bytes(const Reduction& reduction) const override {
+  [[nodiscard]] int64_t reduce_bytes(const Folding& reduction) const override {
     return cuda::reduce_bytes(reduction);
   }
 
-  void reduce(Call& call, const Reduction& reduction, const Tensor& scratch) const override {
+  void reduce(Call& call, const Folding& reduction, const Tensor& scratch) const override {
     cuda::reduce(Launcher(call), reduction, scratch);
   }
 

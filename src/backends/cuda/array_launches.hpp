@@ -8,7 +8,7 @@ namespace gunwale::detail::cuda {
 
 void map(const Launcher& launch, const Map& map);
 
-int64_t reduce_bytes(const Reduction& reduction);
-void reduce(const Launcher& launch, const Reduction& reduction, const Tensor& scratch);
+int64_t reduce_bytes(const Folding& reduction);
+void reduce(const Launcher& launch, const Folding& reduction, const Tensor& scratch);
 
 }  // namespace gunwale::detail::cuda

@@ -197,7 +197,7 @@ __global__ void __launch_bounds__(kThreads) reduce_kernel(const __grid_constant_
   }
 }
 
-Reading reading_of(const Reduction& reduction, const Job& job) {
+Reading reading_of(const Folding& reduction, const Job& job) {
   const Tensor& values = reduction.values;
   const Dtype dtype = values.dtype();
   if (reduction.factors.defined() || has_flags(values) || job.folded.axes > 1) return Reading::any;
@@ -214,7 +214,7 @@ Reading reading_of(const Reduction& reduction, const Job& job) {
 }
 
 /// Shapes, strides and alignment decide the order of a sum; the GPU's size does not.
-Job describe(const Reduction& reduction, bool may_cut) {
+Job describe(const Folding& reduction, bool may_cut) {
   const Tensor& values = reduction.values;
   const int kept_axes = reduction.out.rank();
   Job job{.out = Parts::of(reduction.out),
@@ -278,13 +278,13 @@ void launch_job(const Launcher& launch, Fold kind, const Job& job) {
 
 }  // namespace
 
-int64_t reduce_bytes(const Reduction& reduction) {
+int64_t reduce_bytes(const Folding& reduction) {
   const Job job = describe(reduction, true);
   const int64_t item = item_size(total_dtype(reduction.values.dtype()));
   return job.parts > 1 ? job.outputs * job.parts * item : 0;
 }
 
-void reduce(const Launcher& launch, const Reduction& reduction, const Tensor& scratch) {
+void reduce(const Launcher& launch, const Folding& reduction, const Tensor& scratch) {
   Job job = describe(reduction, scratch.numel() > 0);
   if (job.parts == 1) return launch_job(launch, reduction.fold, job);
   Shape shape = reduction.out.shape();

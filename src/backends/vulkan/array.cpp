@@ -44,7 +44,7 @@ Tensor axes_of(const Tensor& tensor, int begin, int end) {
   return restrided(tensor, part(tensor.shape()), part(tensor.strides()));
 }
 
-int64_t wanted_splits(const Reduction& reduction) {
+int64_t wanted_splits(const Folding& reduction) {
   const int64_t outputs = reduction.out.numel();
   const int64_t useful = ceil_div(reduction.values.numel() / outputs, 32);
   return std::min({kMostTerms, useful, std::max<int64_t>(32, 65536 / outputs)});
@@ -110,12 +110,12 @@ class VulkanArrays final : public ArrayKernels {
     }
   }
 
-  [[nodiscard]] int64_t reduce_bytes(const Reduction& reduction) const override {
+  [[nodiscard]] int64_t reduce_bytes(const Folding& reduction) const override {
     return kPartialBytes * std::min<int64_t>(65536, multiply_sizes(reduction.out.numel(),
                                                                    wanted_splits(reduction)));
   }
 
-  void reduce(Call& call, const Reduction& reduction, const Tensor& scratch) const override {
+  void reduce(Call& call, const Folding& reduction, const Tensor& scratch) const override {
     const Launcher launch(call);
     const int64_t least = std::min(reduce_bytes(reduction), 1024 * kPartialBytes);
     const Tensor partials =

@@ -247,7 +247,7 @@ void ArrayCall::generate(const Tensor& out, const Sequence& sequence) {
   if (out.numel() > 0) call_.run([&] { kernels_.generate(call_, out, sequence); });
 }
 
-void ArrayCall::reduce(Reduction reduction, const std::vector<bool>& folded) {
+void ArrayCall::reduce(Folding reduction, const std::vector<bool>& folded) {
   if (reduction.out.numel() == 0) return;
   const Tensor values = reduction.values;
   const Tensor factors = reduction.factors.defined() ? reduction.factors : values;

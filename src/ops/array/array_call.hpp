@@ -62,7 +62,7 @@ class ArrayCall {
   void fill(const Tensor& out, const ops::Scalar& value);
   void generate(const Tensor& out, const Sequence& sequence);
   /// Folds the marked axes of `values`. `out` has the others, in order.
-  void reduce(Reduction reduction, const std::vector<bool>& folded);
+  void reduce(Folding reduction, const std::vector<bool>& folded);
   /// Waits for the device.
   ops::Scalar read(const Tensor& one_element);
 
