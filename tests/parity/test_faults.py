@@ -72,7 +72,13 @@ def test_one_wrong_element_in_2_to_the_31(faulty):
 
 def test_an_interrupt_ends_a_hang_and_leaves_no_report(faulty):
     command = [faulty.binary, "parity", "--case", "squareform/int16/to-matrix", "--html", "r.html"]
-    with subprocess.Popen(command, cwd=faulty.folder, stderr=subprocess.PIPE) as process:
+    # A shell starts its background jobs with SIGINT ignored, and the command honours that.
+    with subprocess.Popen(
+        command,
+        cwd=faulty.folder,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         time.sleep(0.5)
         process.send_signal(signal.SIGINT)
         assert process.wait(20) == -signal.SIGINT

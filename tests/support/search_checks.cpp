@@ -253,6 +253,7 @@ Tensor random_targets(const Problem& problem, std::int64_t count) {
   const std::int64_t queries = problem.reference->rows();
   const std::int64_t size = problem.reference->columns();
   std::vector<std::int64_t> rows;
+  rows.reserve(queries * count);
   for (std::int64_t i = 0; i < queries * count; ++i) {
     rows.push_back(problem.is_self() ? (i / count + 1 + below(size - 1)) % size : below(size));
   }

@@ -128,7 +128,7 @@ GUNWALE_LONG_ELEMENT Complex<double> complex_log(Complex<double> z) {
 
 GUNWALE_LONG_ELEMENT Complex<double> complex_exp(Complex<double> z) {
   if (is_infinite(z.real) && !is_finite(z.imag)) {
-    return z.real < 0 ? Complex<double>{0, 0} : Complex<double>{z.real, z.imag - z.imag};
+    return z.real < 0 ? Complex<double>{0, 0} : Complex<double>{z.real, z.imag * 0};
   }
   // e^x may overflow where its product with the sine or the cosine does not.
   const bool halve = z.real > 700;

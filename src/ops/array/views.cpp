@@ -85,6 +85,7 @@ std::vector<Tensor> pieces_of(std::string_view op, const Tensor& input, int axis
   constexpr int64_t kMostPieces = int64_t{1} << 24;
   if (count > kMostPieces) fail(op, "it makes at most {} pieces, not {}", kMostPieces, count);
   std::vector<Tensor> pieces;
+  pieces.reserve(count);
   for (int64_t i = 0; i < count; ++i) {
     pieces.push_back(
         input.slice(axis, i * size, std::min(input.size(axis), add_sizes(i * size, size))));

@@ -11,7 +11,7 @@ constexpr int64_t kPitchStep = 8;
 
 /// A view of `tensor` that MatrixKernels can take, if there is one.
 std::optional<Tensor> as_factor(const Tensor& tensor) {
-  const std::optional<Tensor> matrix = as_matrix(tensor);
+  std::optional<Tensor> matrix = as_matrix(tensor);
   if (!matrix || tensor.is_neg()) return std::nullopt;
   if (matrix->is_contiguous()) return matrix->view(matrix->shape());
   for (const int axis : {0, 1}) {
