@@ -29,6 +29,7 @@ void require_same_order(const Inputs& inputs, const std::vector<std::string>& na
 Inputs open_inputs(const std::vector<std::string>& names, const Arguments& arguments) {
   io::ReadOptions reading = arguments.reading;
   reading.cancelled = stop_requested;
+  reading.threads = arguments.options.context.threads;
   if (!arguments.quiet)
     reading.note = [](const std::string& text) { print_message("note: " + text); };
 

@@ -36,6 +36,8 @@ struct ReadOptions {
   std::function<bool()> cancelled{};
   /// Told of what a person may want to check, such as a skipped title.
   std::function<void(const std::string&)> note{};
+  /// The most threads that parse a table; 0 means one for each core.
+  int threads = 0;
 };
 
 /// A matrix in a file. It holds a few MiB, whatever the file's size.

@@ -1,6 +1,7 @@
 // What the modules share: their state, and their rows of the op table. Whatever can fail is done on
 // new tensors, before any state changes.
 #include <algorithm>
+#include <map>
 
 #include "core/fail.hpp"
 #include "gunwale/nn.hpp"
@@ -164,24 +165,36 @@ struct Needs {
   Names ops;
 };
 
-bool has_cell(const std::vector<OpSupport>& table, std::string_view op, Dtype dtype,
-              DeviceType device) {
-  return std::ranges::any_of(table, [&](const OpSupport& row) {
-    return row.device == device && row.op == op && std::ranges::count(row.dtypes, dtype) > 0;
-  });
-}
+/// The cells of a table, found without reading all of it.
+class Cells {
+ public:
+  explicit Cells(const std::vector<OpSupport>& table) {
+    for (const OpSupport& row : table) {
+      for (const Dtype dtype : row.dtypes) bits_[row.op] |= bit(dtype, row.device);
+    }
+  }
 
-bool has_all(const std::vector<OpSupport>& table, const Names& ops, Dtype dtype,
-             DeviceType device) {
-  return std::ranges::all_of(ops, [&](std::string_view op) {
-    return has_cell(table, op, dtype, device) && has_cell(table, op, work_dtype(dtype), device);
-  });
-}
+  [[nodiscard]] bool has_all(const Names& ops, Dtype dtype, DeviceType device) const {
+    const std::uint64_t needed = bit(dtype, device) | bit(work_dtype(dtype), device);
+    return std::ranges::all_of(ops, [&](std::string_view op) {
+      const auto found = bits_.find(op);
+      return found != bits_.end() && (found->second & needed) == needed;
+    });
+  }
+
+ private:
+  static std::uint64_t bit(Dtype dtype, DeviceType device) {
+    return std::uint64_t{1} << (16 * static_cast<int>(device) + static_cast<int>(dtype));
+  }
+
+  std::map<std::string, std::uint64_t, std::less<>> bits_;
+};
 
 }  // namespace
 
 /// Modules have no kernels, so their rows follow from those of the ops that they call.
 void declare_modules(std::vector<OpSupport>& table) {
+  const Cells cells(table);
   const Names shared{"to", "clone", "reshape", "flatten", "ones", "zeros", "add_", "mul", "mul_"};
   const Names normalizing{"add", "sub",  "sub_", "div",  "div_",   "abs",    "sqrt",
                           "sum", "mean", "amax", "item", "matmul", "permute"};
@@ -202,8 +215,8 @@ void declare_modules(std::vector<OpSupport>& table) {
       OpSupport train{std::string(needs.module), "train", device, {}};
       OpSupport eval{train.op, "eval", device, {}};
       for (const Dtype dtype : all_dtypes()) {
-        if (!has_all(table, shared, dtype, device)) continue;
-        if (!has_all(table, needs.ops, dtype, device)) continue;
+        if (!cells.has_all(shared, dtype, device)) continue;
+        if (!cells.has_all(needs.ops, dtype, device)) continue;
         if (needs.trains(dtype)) train.dtypes.push_back(dtype);
         if (needs.evaluates(dtype)) eval.dtypes.push_back(dtype);
       }

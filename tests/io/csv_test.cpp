@@ -93,6 +93,27 @@ TEST_F(Csv, NumbersOfEveryLengthRoundAsStrtodDoes) {
   }
 }
 
+TEST_F(Csv, ThreadsKeepTheOrderAndTheLineNumbers) {
+  std::string text;
+  Values expected;
+  constexpr int kRows = 150'000;
+  for (int row = 0; row < kRows; ++row) {
+    const std::string cell = std::to_string(row) + ".5";
+    if (row % 49'999 == 0) text += "# a comment\n";
+    text += cell + ',' + (row % 70'001 == 0 ? "\"7\"" : "7") + "\n";
+    expected.insert(expected.end(), {row + 0.5, 7});
+  }
+  for (const int threads : {1, 3}) {
+    EXPECT_TRUE(read_all(*open(text, {.threads = threads})) == expected);
+    try {
+      open(text + "1.5,x\n" + text, {.threads = threads});
+      ADD_FAILURE() << "the bad cell was read";
+    } catch (const IoError& error) {
+      EXPECT_NE(std::string(error.what()).find("line 150005, column 2"), std::string::npos);
+    }
+  }
+}
+
 TEST_F(Csv, HeadersAndCommentsNeedNoNote) {
   for (const char* text : {"a,b\n1.5,-2\n3,4000.25\n", "# a,b\n1.5,-2\n#9,9\n3,4000.25\n",
                            "# he said, \"so\n# a b\n1.5 -2\n# 9 9\n3 4000.25\n",

@@ -67,7 +67,7 @@ class TableParser {
       : bytes_(bytes),
         options_(options),
         layout_(detect_layout(bytes, options)),
-        plain_(layout_),
+        plain_(layout_, options.threads),
         row_(layout_.columns.size()),
         sums_(row_.size()) {}
 

@@ -55,11 +55,15 @@ bool RecordReader::next(Record& record) {
   return false;
 }
 
-std::string_view RecordReader::peek_line() const {
-  const std::string_view rest = std::string_view(buffer_).substr(start_, kMaxLineBytes);
-  const std::size_t length = rest.find('\n');
-  if (length == 0 || length == std::string_view::npos) return {};
-  return rest.substr(0, rest[length - 1] == '\r' ? length - 1 : length);
+void RecordReader::peek_lines(std::size_t most, std::vector<std::string_view>& lines) const {
+  lines.clear();
+  std::string_view rest = std::string_view(buffer_).substr(start_, kMaxLineBytes);
+  while (lines.size() < most) {
+    const std::size_t length = rest.find('\n');
+    if (length == 0 || length == std::string_view::npos || rest.starts_with('\r')) return;
+    lines.push_back(rest.substr(0, rest[length - 1] == '\r' ? length - 1 : length));
+    rest.remove_prefix(length + 1);
+  }
 }
 
 std::int64_t RecordReader::skip_line(std::string_view line) {
@@ -160,7 +164,9 @@ void RecordReader::refill() {
   // Doubling keeps the work linear when a long record is split again after each refill.
   buffer_.erase(0, start_);
   start_ = 0;
-  text_.append_to(buffer_, std::max<std::int64_t>(kBufferBytes, std::ssize(buffer_)));
+  // A long file comes in pieces large enough to share among threads.
+  const std::int64_t piece = ++refills_ > 8 ? 4 * kBufferBytes : kBufferBytes;
+  text_.append_to(buffer_, std::max<std::int64_t>(piece, std::ssize(buffer_)));
 }
 
 }  // namespace gunwale::io::csv

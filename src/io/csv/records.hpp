@@ -37,9 +37,10 @@ class RecordReader {
   /// False at the end. Blank lines are records with nothing filled.
   bool next(Record& record);
 
-  /// The text up to the next LF or CRLF, unsplit; empty if that is not yet in the buffer.
-  [[nodiscard]] std::string_view peek_line() const;
-  /// Passes over what `peek_line` gave, which must be one whole record, and returns its number.
+  /// Up to `most` of the next lines that end in LF or CRLF, unsplit. They stop at an empty one and
+  /// at the end of the buffer, and are valid until `next` is called.
+  void peek_lines(std::size_t most, std::vector<std::string_view>& lines) const;
+  /// Passes over the first of those, which must be one whole record, and returns its number.
   std::int64_t skip_line(std::string_view line);
 
  private:
@@ -60,6 +61,7 @@ class RecordReader {
   char separator_;
   std::string buffer_;
   std::size_t start_ = 0;
+  std::int64_t refills_ = 0;
   std::int64_t line_ = 1;
   /// Of the record being split: its line breaks inside quotes, and its cells with doubled quotes.
   std::int64_t inner_lines_ = 0;
