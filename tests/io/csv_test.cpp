@@ -103,10 +103,11 @@ TEST_F(Csv, ThreadsKeepTheOrderAndTheLineNumbers) {
     text += cell + ',' + (row % 70'001 == 0 ? "\"7\"" : "7") + "\n";
     expected.insert(expected.end(), {row + 0.5, 7});
   }
+  const std::string broken = text + "1.5,x\n" + text;
   for (const int threads : {1, 3}) {
     EXPECT_TRUE(read_all(*open(text, {.threads = threads})) == expected);
     try {
-      open(text + "1.5,x\n" + text, {.threads = threads});
+      open(broken, {.threads = threads});
       ADD_FAILURE() << "the bad cell was read";
     } catch (const IoError& error) {
       EXPECT_NE(std::string(error.what()).find("line 150005, column 2"), std::string::npos);
