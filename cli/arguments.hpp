@@ -42,6 +42,9 @@ struct Arguments {
   bool quiet = false;
   bool json = false;
   ParityArguments parity;
+
+  /// The library's name for `op`.
+  [[nodiscard]] std::string library_op() const { return op == "radius" ? "radius_neighbors" : op; }
 };
 
 Arguments parse_arguments(int argc, const char* const* argv);

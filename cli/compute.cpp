@@ -41,7 +41,7 @@ void compute(const Arguments& given, const std::string& output,
   const Arguments arguments = with_able_device(given, [&](const Arguments& tried) {
     PlanRequest request{.x = Operand::of(x), .k = tried.k, .delivery = Delivery::sink};
     if (y.defined()) request.y = Operand::of(y);
-    plan(tried.op == "radius" ? "radius_neighbors" : tried.op, request, tried.options);
+    plan(tried.library_op(), request, tried.options);
   });
   const io::WriteOptions writing{inputs.front(), inputs.back(), stop_requested,
                                  resume_options(arguments)};

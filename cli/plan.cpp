@@ -167,7 +167,7 @@ std::string as_text(const Arguments& arguments, const PlanRequest& request, cons
 }
 
 Report distance_report(const Arguments& arguments, const PlanRequest& request) {
-  const std::string op = arguments.op == "radius" ? "radius_neighbors" : arguments.op;
+  const std::string op = arguments.library_op();
   Report report;
   report.streamed = report.whole = plan_command(op, request, arguments.options);
   if (const std::optional<Plan> whole = plan_one_array(op, request, arguments.options)) {

@@ -13,6 +13,7 @@ namespace {
 using loss::Pulls;
 using loss::RowTarget;
 using loss::Targets;
+using loss::with_targets;
 
 /// The rows of an outer x inner x classes tensor, or nulls for an undefined one.
 class RowRuns {
@@ -87,12 +88,6 @@ double sum_rows(Call& call, LossTotals& totals, int64_t rows, Term term) {
     totals.partials[task] = sum;
   });
   return std::accumulate(totals.partials, totals.partials + groups, 0.0);
-}
-
-template <class Body>
-void with_targets(const LossRows& rows, Body body) {
-  if (rows.working == Dtype::float64) return body(Targets<double>::of(rows));
-  body(Targets<float>::of(rows));
 }
 
 /// Calls `body(row, its classes)` for every row.

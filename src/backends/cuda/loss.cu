@@ -12,6 +12,7 @@ namespace {
 using loss::Pulls;
 using loss::RowTarget;
 using loss::Targets;
+using loss::with_targets;
 
 constexpr int kThreads = RowTeam::kBlock;
 static_assert(LossTotals::kPartials <= kThreads);
@@ -137,12 +138,6 @@ __global__ void fit_scale_kernel(Targets<T> targets, Pulls pulls, Strided upstre
   }
   largest = RowTeam(kThreads).max(largest);
   if (threadIdx.x == 0) loss::fit_gradient_scale(*pulls.totals, largest);
-}
-
-template <class Body>
-void with_targets(const LossRows& rows, Body body) {
-  if (rows.working == Dtype::float64) return body(Targets<double>::of(rows));
-  body(Targets<float>::of(rows));
 }
 
 class CudaLosses final : public LossKernels {

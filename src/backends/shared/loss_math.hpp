@@ -87,6 +87,13 @@ struct Targets {
   }
 };
 
+/// Calls `body` with the Targets of the rows' working type.
+template <class Body>
+void with_targets(const LossRows& rows, Body body) {
+  if (rows.working == Dtype::float64) return body(Targets<double>::of(rows));
+  body(Targets<float>::of(rows));
+}
+
 /// No term is negative for weights that are not, so nothing cancels. A class with no mass adds
 /// nothing even if its logit is masked.
 GUNWALE_HOST_DEVICE inline double row_loss(const LossRule& rule, const RowTarget& target,
