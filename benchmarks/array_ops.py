@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 import torch
-from harness import Bench
+from harness import Bench, Target
 from torch import Tensor
 
 from gunwale import ops
 
-NEEDED = 0.9
+TARGET = Target(0.9)
 COLUMNS = 4096
 REAL = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 USUAL = [torch.float32, torch.float16, torch.complex64]
@@ -56,7 +56,8 @@ def worst_error(case: Case, x: Tensor, y: Tensor) -> tuple[float, float]:
     return error, 0 if exact else 4 * torch.finfo(got.dtype).eps
 
 
-def run(bench: Bench, device: str) -> None:
+def run(bench: Bench) -> None:
+    device = bench.device
     prefix, rows = ("CA", 4096) if device == "cpu" else ("GA", 16384)
     for op, (case, dtypes) in CASES.items():
         for dtype in dtypes:
@@ -69,4 +70,4 @@ def run(bench: Bench, device: str) -> None:
             error, bound = worst_error(case, x, y)
             ours, peer = partial(case, ops, x, y), partial(case, torch, x, y)
             work = f"{op} {rows:,} x {COLUMNS:,}, {type_name}"
-            bench.compare(name, work, ours, {"torch": peer}, NEEDED, error, bound)
+            bench.compare(name, work, ours, {"torch": peer}, TARGET, error, bound)

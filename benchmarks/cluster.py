@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from checks import knn_error
 from distributed import Client
-from harness import Bench, Row, Work, show
+from harness import Bench, Row, Target, Work, show
 
 import gunwale
 import gunwale.dask
@@ -32,7 +32,7 @@ def whole_job(bench: Bench) -> None:
     error = knn_error((distances, indices), torch.from_numpy(x), torch.from_numpy(y))
     peers: dict[str, Work] = {"one process": partial(gunwale.knn, x, y, 10)}
     work = "knn of C3 on one Dask worker, in 8 blocks"
-    bench.compare("CD1", work, partial(search, *blocks), peers, 0, error)
+    bench.compare("CD1", work, partial(search, *blocks), peers, Target(0), error)
 
 
 def overhead(bench: Bench) -> None:

@@ -4,6 +4,8 @@ from functools import partial
 from typing import Any
 
 import faiss
+import floors
+import joblib
 import numpy as np
 import scipy.spatial.distance
 import sklearn.metrics
@@ -11,7 +13,7 @@ import sklearn.neighbors
 import threadpoolctl
 import torch
 from checks import cdist_error, knn_error, sampled_rows, uniform
-from harness import Bench, Work
+from harness import Bench, Target, Work
 from numpy.typing import NDArray
 
 import gunwale
@@ -37,21 +39,19 @@ def minkowski(bench: Bench) -> None:
             "torch": partial(torch.cdist, x, y),
             "FAISS (squared)": partial(faiss.pairwise_distances, a, b),
             "scikit-learn": partial(sklearn.metrics.euclidean_distances, a, b),
-            "the product alone": partial(np.matmul, a, b.T),
         }
         error = cdist_error(gunwale.cdist(x, y), x, y)
-        bench.compare(
-            "C1", "cdist 4,096 x 4,096 x 100", partial(gunwale.cdist, a, b), peers, 2, error
-        )
+        ours, target = partial(gunwale.cdist, a, b), Target(2, 1.25, "FAISS (squared)")
+        work = "cdist 4,096 x 4,096 x 100"
+        bench.compare("C1", work, ours, peers, target, error, floor=floors.cdist(x, y, 2))
     if bench.wants("C2"):
         peers = {
             "FAISS": partial(faiss.pairwise_distances, a, b, faiss.METRIC_L1),
             "torch": partial(torch.cdist, x, y, p=1),
         }
         error = cdist_error(gunwale.cdist(x, y, "cityblock"), x, y, 1)
-        bench.compare(
-            "C2", "the same, p = 1", partial(gunwale.cdist, a, b, "cityblock"), peers, 4, error
-        )
+        ours, floor = partial(gunwale.cdist, a, b, "cityblock"), floors.cdist(x, y, 1)
+        bench.compare("C2", "the same, p = 1", ours, peers, Target(4, 8), error, floor=floor)
 
 
 def nearest(bench: Bench) -> None:
@@ -64,7 +64,18 @@ def nearest(bench: Bench) -> None:
     }
     error = knn_error(gunwale.knn(x, y, 10), x, y)
     work = "knn 4,096 x 200,000 x 100, k = 10"
-    bench.compare("C3", work, partial(gunwale.knn, a, b, 10), peers, 1, error)
+    ours = partial(gunwale.knn, a, b, 10)
+    bench.compare("C3", work, ours, peers, Target(1, 2), error, floor=floors.knn(x, y))
+
+
+def across_cores(bench: Bench) -> None:
+    """The goal is three quarters of one thread's time over the physical cores."""
+    x, y = uniform(4096, 100), uniform(200_000, 100)
+    cores = joblib.cpu_count(only_physical_cores=True)
+    ours = partial(gunwale.knn, x, y, 10)
+    peers: dict[str, Work] = {"Gunwale on one thread": partial(ours, threads=1)}
+    work = f"C3 on {cores} physical cores"
+    bench.compare("C5", work, ours, peers, Target(0, 0.75 * cores), knn_error(ours(), x, y))
 
 
 def scipy_cdist(a: NDArray[Any], b: NDArray[Any], metric: str, **options: Any) -> NDArray[Any]:
@@ -98,15 +109,16 @@ def one_metric(bench: Bench, metric: str, dtype: str) -> None:
     has_peer = metric != "inner_product"
     peer = "SciPy" if has_peer else "NumPy in float64"
     peers: dict[str, Work] = {peer: partial(scipy_cdist, a, b, metric, **options)}
-    bench.compare(
-        "C6", f"C1's shape, {metric}, {dtype}", ours, peers, 3 if has_peer else 0, error, bound
-    )
+    target = Target(3, 8) if has_peer else Target(0)
+    bench.compare("C6", f"C1's shape, {metric}, {dtype}", ours, peers, target, error, bound)
 
 
 def run(bench: Bench) -> None:
     minkowski(bench)
     if bench.wants("C3"):
         nearest(bench)
+    if bench.wants("C5"):
+        across_cores(bench)
     for metric in gunwale.METRICS:
         for dtype in ("float32", "float64"):
             if bench.wants("C6") or bench.wants(f"C6-{metric}"):

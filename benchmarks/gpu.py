@@ -3,10 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import floors
+import rivals
 import torch
 from checks import cdist_error, clustered, gradient_error, knn_error, uniform
-from harness import Bench, Row, Work, show
+from harness import Bench, Row, Target, Work, show
 from torch import Tensor
 
 import gunwale
@@ -24,17 +27,18 @@ def size(x: Tensor, y: Tensor) -> str:
 
 
 def cdist(
-    bench: Bench, name: str, x: Tensor, y: Tensor, needed: float, p: float = 2, note: str = ""
+    bench: Bench, name: str, x: Tensor, y: Tensor, target: Target, p: float = 2, note: str = ""
 ) -> None:
     ours = partial(gunwale.cdist, x, y, "minkowski", p=p)
-    result = ours()
-    error = cdist_error(result, x, y, p)
+    error = cdist_error(ours(), x, y, p)
     peers: dict[str, Work] = {"torch": partial(torch.cdist, x, y, p=p)}
     if note:
         exact = "donot_use_mm_for_euclid_dist"
         peers = {"torch's exact mode": partial(torch.cdist, x, y, compute_mode=exact)}
-    peers["filling the result"] = partial(result.fill_, 1.0)
-    bench.compare(name, f"cdist {size(x, y)}, p = {p:g}{note}", ours, peers, needed, error)
+    else:
+        peers |= rivals.cdist(bench, x, y, p)
+    work = f"cdist {size(x, y)}, p = {p:g}{note}"
+    bench.compare(name, work, ours, peers, target, error, floor=floors.cdist(x, y, p))
 
 
 def chunked_knn(x: Tensor, y: Tensor, k: int) -> object:
@@ -43,10 +47,11 @@ def chunked_knn(x: Tensor, y: Tensor, k: int) -> object:
     return [torch.cdist(chunk, y).topk(k, largest=False) for chunk in chunks]
 
 
-def knn(bench: Bench, name: str, x: Tensor, y: Tensor, k: int, needed: float) -> None:
+def knn(bench: Bench, name: str, x: Tensor, y: Tensor, k: int, target: Target) -> None:
     ours = partial(gunwale.knn, x, y, k)
-    peers: dict[str, Work] = {"torch": partial(chunked_knn, x, y, k)}
-    bench.compare(name, f"knn {size(x, y)}, k = {k}", ours, peers, needed, knn_error(ours(), x, y))
+    peers: dict[str, Work] = {"torch": partial(chunked_knn, x, y, k), **rivals.knn(bench, x, y, k)}
+    work, error = f"knn {size(x, y)}, k = {k}", knn_error(ours(), x, y)
+    bench.compare(name, work, ours, peers, target, error, floor=floors.knn(x, y))
 
 
 def clustered_knn(bench: Bench, centres: Tensor) -> None:
@@ -56,14 +61,15 @@ def clustered_knn(bench: Bench, centres: Tensor) -> None:
         "Gunwale on G8": partial(gunwale.knn, on_gpu(100_000, 100), on_gpu(200_000, 100), 10)
     }
     work = f"knn {size(x, y)}, k = 10, ten clusters"
-    bench.compare("G15", work, ours, peers, 1 / 5, knn_error(ours(), x, y))
+    error = knn_error(ours(), x, y)
+    bench.compare("G15", work, ours, peers, Target(1 / 5, 1 / 2), error, floor=floors.knn(x, y))
 
 
 def small_call(bench: Bench) -> None:
     x, y = on_gpu(256, 100), on_gpu(256, 100)
     peers: dict[str, Work] = {"torch": partial(torch.cdist, x, y)}
     ours = partial(gunwale.cdist, x, y)
-    bench.compare("G6", f"cdist {size(x, y)}", ours, peers, 1, cdist_error(ours(), x, y))
+    bench.compare("G6", f"cdist {size(x, y)}", ours, peers, Target(1, 4), cdist_error(ours(), x, y))
 
 
 def forward_and_backward(function: Callable[..., Tensor], x: Tensor, y: Tensor, p: float) -> Tensor:
@@ -73,12 +79,12 @@ def forward_and_backward(function: Callable[..., Tensor], x: Tensor, y: Tensor, 
 
 def gradients(bench: Bench) -> None:
     x, y = on_gpu(4096, 100).requires_grad_(), on_gpu(4096, 100).requires_grad_()
-    for p, needed in ((2, 1), (1, 10)):
+    for p, target in ((2, Target(1, 2)), (1, Target(10, 30))):
         ours = partial(forward_and_backward, gunwale.torch.cdist, x, y, p)
         peers: dict[str, Work] = {"torch": partial(forward_and_backward, torch.cdist, x, y, p)}
         error = gradient_error(ours(), x, y, p)
         work = f"cdist forward and backward {size(x, y)}, p = {p}"
-        bench.compare("G7", work, ours, peers, needed, error)
+        bench.compare("G7", work, ours, peers, target, error, floor=3 * floors.cdist(x, y, p))
     held = peak_bytes(ours)
     bench.add(Row("G7", "the same, peak", f"{held / 1e9:.2f} GB", "0.3 GB", 0.3e9 / held, 1))
 
@@ -124,27 +130,22 @@ def scaling(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     centres = 100 * on_gpu(10, 100)
+
+    def square(name: str, draw: Callable[[], Tensor], target: Target, **options: Any) -> Work:
+        return lambda: cdist(bench, name, draw(), draw(), target, **options)
+
+    near_centres = partial(clustered, 8192, centres)
     cases: list[tuple[str, Work]] = [
-        ("G1", lambda: cdist(bench, "G1", on_gpu(21_475, 100), on_gpu(200_000, 100), 2.5)),
-        ("G2", lambda: cdist(bench, "G2", normal(16_384, 768), normal(16_384, 768), 1.5)),
-        ("G3", lambda: cdist(bench, "G3", on_gpu(16_384, 3), on_gpu(16_384, 3), 3)),
-        ("G4", lambda: cdist(bench, "G4", on_gpu(8192, 100), on_gpu(8192, 100), 30, p=1)),
-        ("G4", lambda: cdist(bench, "G4", on_gpu(8192, 100), on_gpu(8192, 100), 30, p=math.inf)),
-        (
-            "G5",
-            lambda: cdist(
-                bench,
-                "G5",
-                clustered(8192, centres),
-                clustered(8192, centres),
-                20,
-                note=", ten clusters",
-            ),
-        ),
+        ("G1", lambda: cdist(bench, "G1", on_gpu(21_475, 100), on_gpu(200_000, 100), Target(2.5, 5))),
+        ("G2", square("G2", partial(normal, 16_384, 768), Target(1.5, 3))),
+        ("G3", square("G3", partial(on_gpu, 16_384, 3), Target(3, 5))),
+        ("G4", square("G4", partial(on_gpu, 8192, 100), Target(30, 100), p=1)),
+        ("G4", square("G4", partial(on_gpu, 8192, 100), Target(30, 100), p=math.inf)),
+        ("G5", square("G5", near_centres, Target(20, 60), note=", ten clusters")),
         ("G6", lambda: small_call(bench)),
         ("G7", lambda: gradients(bench)),
-        ("G8", lambda: knn(bench, "G8", on_gpu(100_000, 100), on_gpu(200_000, 100), 10, 4)),
-        ("G9", lambda: knn(bench, "G9", normal(10_000, 128), normal(1_000_000, 128), 100, 2.5)),
+        ("G8", lambda: knn(bench, "G8", on_gpu(100_000, 100), on_gpu(200_000, 100), 10, Target(4, 12))),
+        ("G9", lambda: knn(bench, "G9", normal(10_000, 128), normal(1_000_000, 128), 100, Target(2.5, 7))),
         ("G15", lambda: clustered_knn(bench, centres)),
         ("GM1", lambda: memory(bench)),
         ("GM3", lambda: scaling(bench)),

@@ -5,9 +5,20 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
 
 Work = Callable[[], object]
 MIB = 2**20
+
+
+class Target(NamedTuple):
+    """`needed` is a ratio to the first peer, and `goal` a higher aim against any one of them."""
+
+    needed: float
+    goal: float | None = None
+    goal_peer: str | None = None
 
 
 @dataclass
@@ -22,6 +33,11 @@ class Row:
     needed: float
     error: float | None = None
     bound: float = 1e-5
+    times: dict[str, float] = field(default_factory=dict)
+    """In milliseconds: ours first, then each peer's."""
+    floor: float | None = None
+    goal: float | None = None
+    """The time that reaches the goal."""
 
     @property
     def right(self) -> bool:
@@ -34,28 +50,42 @@ class Row:
     def line(self) -> str:
         error = "" if self.error is None else f"{self.error:.1e}"
         verdict = "ok" if self.passes else ("short" if self.right else "WRONG")
-        cells = [self.name, self.work, self.ours, self.reference, f"{self.ratio:.3g}"]
-        return "| " + " | ".join([*cells, f"{self.needed:g}", error, verdict]) + " |"
+        floor = "" if self.floor is None else show(self.floor)
+        goal = "" if self.goal is None else show(self.goal)
+        if self.goal is not None and self.passes and self.times["Gunwale"] <= self.goal:
+            verdict = "goal"
+        cells = [self.name, self.work, self.ours, floor, self.reference, f"{self.ratio:.3g}"]
+        return "| " + " | ".join([*cells, f"{self.needed:.3g}", goal, error, verdict]) + " |"
 
 
-HEADER = "| id | work | Gunwale | against | ratio | target | worst error | |\n" + "|---" * 8 + "|"
+HEADER = (
+    "| id | work | Gunwale | floor | against | ratio | target | goal | worst error | |\n"
+    + "|---" * 10
+    + "|"
+)
 
 
 @dataclass
 class Bench:
-    """Collects rows. `wait` blocks until the device has finished."""
+    """Collects the rows of one device."""
 
     patterns: list[str]
-    wait: Callable[[], None] = lambda: None
+    device: str
+    with_rivals: bool
     rows: list[Row] = field(default_factory=list)
+
+    def wait(self) -> None:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
 
     def wants(self, name: str) -> bool:
         return any(fnmatch.fnmatch(name, pattern) for pattern in self.patterns)
 
     def milliseconds(self, work: Work) -> float:
         """The median wall time after a warm-up: 3 to 25 runs, for about a second."""
-        # The last library's threads spin for a while, on the cores that this one needs.
-        time.sleep(0.5)
+        if self.device == "cpu":
+            # The last library's threads spin for a while, on the cores that this one needs.
+            time.sleep(0.5)
         times: list[float] = []
         while len(times) < 4 or (len(times) < 26 and sum(times[1:]) < 1):
             self.wait()
@@ -84,16 +114,21 @@ class Bench:
         work: str,
         ours: Work,
         peers: dict[str, Work],
-        needed: float,
+        target: Target,
         error: float,
         bound: float = 1e-5,
+        floor: float | None = None,
     ) -> float:
         """Adds a row whose ratio is to the first of `peers`, and returns our time."""
         mine = self.milliseconds(ours)
         times = {peer: self.milliseconds(call) for peer, call in peers.items()}
+        first = next(iter(times))
         reference = "; ".join(f"{peer} {show(taken)}" for peer, taken in times.items())
-        ratio = next(iter(times.values())) / mine
-        self.add(Row(name, work, show(mine), reference, ratio, needed, error, bound))
+        row = Row(name, work, show(mine), reference, times[first] / mine, target.needed, error, bound)
+        row.times, row.floor = {"Gunwale": mine, **times}, floor
+        if target.goal is not None:
+            row.goal = times[target.goal_peer or first] / target.goal
+        self.add(row)
         return mine
 
 

@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 
+import floors
+import rivals
 import torch
 import torch.nn.functional as F
 from checks import sampled_rows
 from gpu import peak_bytes
-from harness import Bench, Row, Work, show
+from harness import Bench, Row, Target, Work, show
 from torch import Tensor
 
 import gunwale.torch
 
 Results = tuple[Tensor, ...]
+COPY, PRODUCTS = "copying the logits", "its three products"
 
 
 def forward_and_backward(
@@ -42,19 +45,23 @@ def cross_entropy_error(results: Results, logits: Tensor, target: Tensor) -> flo
 
 
 def cross_entropy(
-    bench: Bench, name: str, shape: tuple[int, int], dtype: torch.dtype, device: str, needed: float
+    bench: Bench, name: str, shape: tuple[int, int], dtype: torch.dtype, aim: Target
 ) -> None:
-    logits = torch.randn(shape, dtype=dtype, device=device, requires_grad=True)
-    target = torch.randint(shape[1], shape[:1], device=device)
+    logits = torch.randn(shape, dtype=dtype, device=bench.device, requires_grad=True)
+    target = torch.randint(shape[1], shape[:1], device=bench.device)
     ours = partial(forward_and_backward, gunwale.torch.cross_entropy, target, logits)
     peers: dict[str, Work] = {
         "torch": partial(forward_and_backward, F.cross_entropy, target, logits),
-        "copying the logits": logits.detach().clone,
+        COPY: logits.detach().clone,
     }
+    # Liger writes the gradient over its logits, so the rivals get their own.
+    spare = logits.detach().clone().requires_grad_()
+    peers |= rivals.cross_entropy(bench, lambda loss: forward_and_backward(loss, target, spare))
     kind = str(dtype).removeprefix("torch.")
     work = f"cross-entropy forward and backward {shape[0]:,} x {shape[1]:,}, {kind}"
     error = cross_entropy_error(ours(), logits, target)
-    bench.compare(name, work, ours, peers, needed, error, max(1e-5, torch.finfo(dtype).eps))
+    bound = max(1e-5, torch.finfo(dtype).eps)
+    bench.compare(name, work, ours, peers, aim, error, bound, floors.cross_entropy(logits))
 
 
 def linear_error(results: Results, hidden: Tensor, head: Tensor, target: Tensor) -> float:
@@ -97,18 +104,24 @@ def linear_cross_entropy(
 
     peers: dict[str, Work] = {
         "torch": partial(forward_and_backward, unfused, *inputs),
-        "its three products": products,
+        PRODUCTS: products,
     }
     work = f"linear cross-entropy forward and backward {rows:,} x {features:,} x {classes:,}"
-    for memory, needed, room in [(None, 1.1, 4.0), ("256MiB", 0, 1.4)]:
+    others = rivals.linear_cross_entropy(
+        bench, unfused, lambda loss: forward_and_backward(loss, *inputs)
+    )
+    for memory, aim, room in [
+        (None, Target(1.1, 1 / 1.15, PRODUCTS), 4.0),
+        ("256MiB", Target(0, 1 / 1.5, PRODUCTS), 1.4),
+    ]:
         function = partial(gunwale.torch.linear_cross_entropy, memory=memory)
         ours = partial(forward_and_backward, function, *inputs)
         # One unit in the last place, and the rounding of the logits' gradient.
         error, bound = linear_error(ours(), hidden, head, target), 1.5 * torch.finfo(head.dtype).eps
         described = f"{work}, bfloat16" if memory is None else f"the same in {memory}"
-        bench.compare("G13", described, ours, peers, needed, error, bound)
+        bench.compare("G13", described, ours, peers if memory else peers | others, aim, error, bound)
         held = peak_bytes(ours) / 1e9
-        peak = (f"{held:.2f} GB", f"{room} GB", room / held, 1 if needed else 0)
+        peak = (f"{held:.2f} GB", f"{room} GB", room / held, 1 if aim.needed else 0)
         bench.add(Row("G13", "the same, peak", *peak))
 
 
@@ -128,19 +141,23 @@ def small_call(bench: Bench) -> None:
 def run_on_cpu(bench: Bench) -> None:
     if bench.wants("C4"):
         for dtype in (torch.float32, torch.float16):
-            cross_entropy(bench, "C4", (2048, 50_257), dtype, "cpu", 1.5)
+            cross_entropy(bench, "C4", (2048, 50_257), dtype, Target(1.5, 3))
         small_call(bench)
 
 
 def run_on_gpu(bench: Bench) -> None:
-    for name, shape, needed in [
-        ("G10", (8192, 128_256), 2.2),
-        ("G11", (16_384, 50_257), 1.5),
-        ("G12", (65_536, 1000), 1),
+    for name, shape, aim in [
+        ("G10", (8192, 128_256), Target(2.2, 1 / 1.65, COPY)),
+        ("G11", (16_384, 50_257), Target(1.5, 1 / 1.7, COPY)),
+        ("G12", (65_536, 1000), Target(1, 2)),
     ]:
         if bench.wants(name):
-            cross_entropy(bench, name, shape, torch.float16, "cuda", needed)
+            cross_entropy(bench, name, shape, torch.float16, aim)
             torch.cuda.empty_cache()
     if bench.wants("G13"):
         linear_cross_entropy(bench, 8192, 4096, 128_256)
         torch.cuda.empty_cache()
+
+
+def run(bench: Bench) -> None:
+    (run_on_cpu if bench.device == "cpu" else run_on_gpu)(bench)

@@ -1,64 +1,77 @@
-"""Times Gunwale beside its peers, checks the results against float64, and prints a table.
+"""Times Gunwale beside its peers and the floor, checks the results, and writes a table and a chart.
 
 The exit status is 1 if a result is wrong or a target is missed. docs/benchmarks.md has the method.
 """
 
 import argparse
+import importlib
 import sys
+from pathlib import Path
 
-from harness import HEADER, Bench
+# Each has a `run(bench)`. They are imported late: the processes that measure memory import this
+# file again, and a machine with a GPU need not have the CPU's peers.
+MODULES = {
+    "cpu": ("cpu", "losses", "array_ops", "host_memory", "text_tables", "cluster"),
+    "cuda": ("gpu", "losses", "vulkan", "array_ops"),
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", default=["*"], help="ids or patterns: G8 'C*' C6-cosine")
+    parser.add_argument("--output", type=Path, default=Path("build/bench"), metavar="FOLDER")
+    parser.add_argument("--no-rivals", action="store_true", help="leave out the peers that compile")
+    parser.add_argument(
+        "--embeddings",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="NPY",
+        help="real vectors for the sweep",
+    )
+    return parser.parse_args()
+
+
+def run_on(device: str, title: str, arguments: argparse.Namespace) -> list[bool]:
+    """Whether each row passes."""
+    import chart
+    import sweep
+    from harness import HEADER, Bench
+
+    print(f"\n{title}\n\n{HEADER}")
+    bench = Bench(arguments.rows, device, not arguments.no_rivals)
+    for name in MODULES[device]:
+        importlib.import_module(name).run(bench)
+    sweep.run(bench, arguments.embeddings)
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    lines = [title, "", HEADER, *(row.line() for row in bench.rows)]
+    (arguments.output / f"{device}.md").write_text("\n".join(lines) + "\n")
+    chart.draw(bench.rows, title.partition(";")[0], arguments.output / f"{device}.png")
+    return [row.passes for row in bench.rows]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", default=["*"], help="ids or patterns: G8 'C*' C6-cosine")
-    patterns = parser.parse_args().rows
-
-    # Imported late, since the processes that measure memory import this file again.
-    import array_ops
+    arguments = parse_arguments()
     import torch
 
     import gunwale
 
     torch.manual_seed(0)
-    devices = gunwale.devices()
-    print("; ".join(f"{d.name} ({d.architecture}, {d.processors} processors)" for d in devices))
-    print(f"Gunwale {gunwale.__version__}, PyTorch {torch.__version__}")
-    rows = []
-    if any(pattern[0] in "C*" for pattern in patterns):
-        import cluster
+    devices = {info.device: info for info in gunwale.devices()}
+    versions = f"Gunwale {gunwale.__version__}, PyTorch {torch.__version__}"
+    passes = []
+    if any(pattern[0] in "C*" for pattern in arguments.rows):
         import cpu
-        import host_memory
-        import losses
-        import text_tables
 
-        print(cpu.describe_peers(), HEADER, sep="\n\n")
-        bench = Bench(patterns)
-        cpu.run(bench)
-        losses.run_on_cpu(bench)
-        array_ops.run(bench, "cpu")
-        host_memory.run(bench)
-        text_tables.run(bench)
-        cluster.run(bench)
-        rows += bench.rows
-    if "cuda:0" not in map(str, devices) or not torch.cuda.is_available():
+        host = devices["cpu"]
+        title = f"{host.name}, {host.processors} cores, {host.architecture}; {versions}"
+        passes += run_on("cpu", f"{title}, {cpu.describe_peers()}", arguments)
+    if "cuda:0" not in devices or not torch.cuda.is_available():
         print("\nThe G rows are skipped: they need a GPU that both Gunwale and PyTorch can use.")
-    elif any(pattern[0] in "G*" for pattern in patterns):
-        import gpu
-        import losses
-        import vulkan
-
-        print("", HEADER, sep="\n")
-        bench = Bench(patterns, torch.cuda.synchronize)
-        gpu.run(bench)
-        vulkan.run(bench)
-        losses.run_on_gpu(bench)
-        array_ops.run(bench, "cuda")
-        rows += bench.rows
-    print(
-        f"\n{sum(row.passes for row in rows)} of {len(rows)} rows are right and reach their target."
-    )
-    return 0 if rows and all(row.passes for row in rows) else 1
+    elif any(pattern[0] in "G*" for pattern in arguments.rows):
+        passes += run_on("cuda", f"{devices['cuda:0'].name}; {versions}", arguments)
+    print(f"\n{sum(passes)} of {len(passes)} rows are right and reach their target.")
+    return 0 if passes and all(passes) else 1
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import Bench
+from harness import Bench, Target
 
 # An id, the number format, the separator and the decimal mark.
 STYLES = [
@@ -48,7 +48,7 @@ def one_style(bench: Bench, folder: Path, name: str, form: str, separator: str, 
         f"read {ROWS:,} x {FEATURES} as `{form}{separator}`, {table.stat().st_size / 1e6:.0f} MB",
         partial(gunwale, "plan", "pdist", table),
         {"pandas": partial(pd.read_csv, table, sep=separator, decimal=mark, header=None)},
-        1,
+        Target(1),
         error,
         0,
     )

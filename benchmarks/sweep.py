@@ -1,0 +1,106 @@
+"""Looks for cliffs: shapes, dtypes and data far from the headline rows, against PyTorch."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from checks import cdist_error, knn_error
+from harness import Bench, Target, Work
+from torch import Tensor
+
+import gunwale
+
+Draw = Callable[[], tuple[Tensor, Tensor]]
+"""Makes the queries and the base."""
+Case = tuple[str, Draw, int | None]
+"""A label, the rows, and k; None for cdist."""
+
+OTHER_DTYPES = (torch.float16, torch.bfloat16, torch.float64)
+
+
+def bound_of(dtype: torch.dtype) -> float:
+    return 1e-12 if dtype == torch.float64 else 1e-5 + torch.finfo(dtype).eps / 2
+
+
+def best_torch(x: Tensor, y: Tensor) -> tuple[str, Callable[[Tensor], Tensor]]:
+    """PyTorch's fastest way to distances from `y` that keeps our bound on a sample of `x`."""
+
+    def distances(mode: str, rows: Tensor) -> Tensor:
+        if y.itemsize > 2:
+            return torch.cdist(rows, y, compute_mode=mode)
+        return torch.cdist(rows.float(), y.float(), compute_mode=mode).to(y.dtype)
+
+    fast = partial(distances, "use_mm_for_euclid_dist")
+    if cdist_error(fast(x[:64]), x[:64], y) <= bound_of(x.dtype):
+        return "torch", fast
+    return "torch's exact mode", partial(distances, "donot_use_mm_for_euclid_dist")
+
+
+def compare(bench: Bench, name: str, x: Tensor, y: Tensor, k: int | None) -> None:
+    peer, distances = best_torch(x, y)
+    work = f"{len(x):,} x {len(y):,} x {x.shape[1]:,}, {str(x.dtype).removeprefix('torch.')}"
+    if k is None:
+        ours: Work = partial(gunwale.cdist, x, y)
+        theirs: Work = partial(distances, x)
+        error = cdist_error(gunwale.cdist(x, y), x, y)
+    else:
+        chunks = torch.split(x, (10**9 if x.is_cuda else 10**8) // len(y))
+        ours, work = partial(gunwale.knn, x, y, k), f"{work}, k = {k:,}"
+        error = knn_error(gunwale.knn(x, y, k), x, y)
+
+        def theirs() -> object:
+            return [distances(chunk).topk(k, largest=False) for chunk in chunks]
+
+    bench.compare(name, work, ours, {peer: theirs}, Target(1), error, bound_of(x.dtype))
+
+
+def cases(device: str, embeddings: Sequence[Path]) -> Iterator[Case]:
+    side, queries, base = (8192, 4096, 100_000) if device == "cuda" else (2048, 512, 20_000)
+
+    def uniform(rows: int, others: int, features: int, dtype: torch.dtype = torch.float32) -> Draw:
+        draw = partial(torch.rand, device=device, dtype=dtype)
+        return lambda: (draw(rows, features), draw(others, features))
+
+    def sorted_rows() -> tuple[Tensor, Tensor]:
+        """Each row of the base is nearer to the queries than the last."""
+        x, y = uniform(queries, base, 100)()
+        return x, y + torch.linspace(10, 0, base, device=device)[:, None]
+
+    def duplicates() -> tuple[Tensor, Tensor]:
+        x, y = uniform(queries, 100, 100)()
+        return x, y[torch.randint(100, (base,), device=device)]
+
+    def loaded(path: Path, rows: int) -> tuple[Tensor, Tensor]:
+        vectors = torch.from_numpy(np.load(path)).to(device, torch.float32)
+        return vectors[:rows], vectors[rows:]
+
+    for features in (2, 5, 8, 9, 16, 64, 128, 384, 1024, 4096):
+        yield f"cdist-features-{features}", uniform(side, side, features), None
+        yield f"knn-features-{features}", uniform(queries, base, features), 10
+    for rows in (1, 16, 256):
+        yield f"cdist-queries-{rows}", uniform(rows, 2 * base, 100), None
+        yield f"knn-queries-{rows}", uniform(rows, 2 * base, 100), 10
+    yield "knn-queries-100000", uniform(100_000, 1000, 100), 10
+    for k in (1, 100, 512, 2048):
+        yield f"knn-k-{k}", uniform(queries, base, 100), k
+    yield "cdist-odd", uniform(side - 1, side + 1, 101), None
+    yield "knn-odd", uniform(queries - 1, base + 1, 101), 7
+    for dtype in OTHER_DTYPES:
+        name = str(dtype).removeprefix("torch.")
+        for features in (100, 768):
+            yield f"cdist-{name}-{features}", uniform(side, side, features, dtype), None
+        yield f"knn-{name}", uniform(queries, base, 100, dtype), 10
+    yield "knn-sorted", sorted_rows, 10
+    yield "knn-duplicates", duplicates, 10
+    for path in embeddings:
+        yield f"cdist-{path.stem}", partial(loaded, path, queries), None
+        yield f"knn-{path.stem}", partial(loaded, path, queries), 10
+
+
+def run(bench: Bench, embeddings: Sequence[Path]) -> None:
+    for label, draw, k in cases(bench.device, embeddings):
+        name = f"{'GS' if bench.device == 'cuda' else 'CS'}-{label}"
+        if bench.wants(name):
+            compare(bench, name, *draw(), k)
