@@ -148,8 +148,8 @@ VkPipeline Gpu::pipeline(const Kernel& kernel) {
   auto code = blank<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
   code.codeSize = kernel.code->size_bytes();
   code.pCode = kernel.code->data();
-  const std::array<VkSpecializationMapEntry, 2> entries = {{{0, 0, 4}, {1, 4, 4}}};
-  const VkSpecializationInfo constants{2, entries.data(), 8, kernel.constants.data()};
+  const std::array<VkSpecializationMapEntry, 3> entries = {{{0, 0, 4}, {1, 4, 4}, {2, 8, 4}}};
+  const VkSpecializationInfo constants{3, entries.data(), 12, kernel.constants.data()};
   auto info = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
   info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
   info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;

@@ -12,6 +12,14 @@ namespace {
 static_assert(sizeof(RowSummary) == kSummaryBytes && sizeof(Totals) == 48);
 static_assert(sizeof(Totals) + (kTallyKinds + kTallyGroups) * sizeof(Tally) <= sizeof(LossTotals));
 
+/// Whether shaders can read the rows in fours; see loss_fours.glsl.
+bool is_plain(const LossRows& rows) {
+  const Tensor& logits = rows.logits;
+  return rows.rule.normalises && rows.rule.smoothing == 0 && rows.rule.cap == 0 &&
+         rows.indices.defined() && rows.working == Dtype::float32 && logits.defined() &&
+         logits.size(2) >= 64 && logits.stride(2) == 1 && !logits.is_neg();
+}
+
 /// One run of rows, as the shaders see it.
 class LossRun {
  public:
@@ -19,7 +27,8 @@ class LossRun {
       : launch_(call),
         rows_(rows.count),
         columns_(rows.logits.defined() ? rows.logits.size(2) : 0),
-        wide_(rows.working == Dtype::float64 ? 1 : 0) {
+        wide_(rows.working == Dtype::float64 ? 1 : 0),
+        plain_(is_plain(rows) ? static_cast<int32_t>(rows.logits.dtype()) : 0) {
     const LossRule& rule = rows.rule;
     args.logits = launch_.view(rows.logits);
     args.probabilities = launch_.view(rows.probabilities);
@@ -54,6 +63,20 @@ class LossRun {
     args.summaries = launch_.address(pulls.summaries);
   }
 
+  /// Fours are written only where they lie as those of the logits do.
+  void write_classes_to(const Tensor& out) {
+    args.result = launch_.view(out);
+    const View& from = args.logits;
+    const View& to = args.result;
+    const int64_t four = 4 * int64_t{from.element.bytes};
+    const bool alike = to.element.dtype == from.element.dtype && to.element.negated == 0 &&
+                       to.strides[2] == from.strides[2] && (to.address - from.address) % four == 0;
+    const auto steps_alike = [&](int axis) {
+      return out.size(axis) == 1 || (to.strides[axis] - from.strides[axis]) % four == 0;
+    };
+    if (!alike || !steps_alike(0) || !steps_alike(1)) plain_ = 0;
+  }
+
   /// Narrows the run to some rows, whose summaries then start at `summaries`.
   void choose_rows(int64_t first, int64_t count, const Tensor& summaries) {
     args.row = first;
@@ -68,9 +91,10 @@ class LossRun {
     for (args.column = 0; args.column < columns_; args.column += segment) {
       args.columns = static_cast<int32_t>(std::min(segment, columns_ - args.column));
       args.lanes =
-          std::min<int32_t>(kGroupSize, std::bit_ceil<uint32_t>(ceil_div(args.columns, 16)));
-      const int64_t rows_at_once = (wide_ != 0 ? 1 << 24 : 1 << 28) / (args.columns + 64);
-      launch_.run_items({&shader, {step, wide_}}, args, rows_ * args.lanes,
+          std::min<int32_t>(kGroupSize, std::bit_ceil<uint32_t>(ceil_div(args.columns, plain_ != 0 ? 32 : 16)));
+      const int work = wide_ != 0 ? 24 : (plain_ != 0 ? 30 : 28);
+      const int64_t rows_at_once = (int64_t{1} << work) / (args.columns + 64);
+      launch_.run_items({&shader, {step, wide_, plain_}}, args, rows_ * args.lanes,
                         rows_at_once * args.lanes);
     }
   }
@@ -101,6 +125,7 @@ class LossRun {
   int64_t rows_;
   int64_t columns_;
   int32_t wide_;
+  int32_t plain_;
 };
 
 /// A softmax, or with `upstream` its backward pass: sums for each row, then a value for each class.
@@ -165,7 +190,7 @@ class VulkanLosses final : public LossKernels {
                 const Tensor& out) const override {
     LossRun run(call, rows);
     run.add(pulls);
-    run.args.result = run.launch().view(out);
+    run.write_classes_to(out);
     run.over_classes(shaders::loss_classes, rows.rule.normalises ? kGradient : kNllGradient);
   }
 

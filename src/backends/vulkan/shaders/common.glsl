@@ -87,8 +87,10 @@ void atomic_min(WordAt word, uint value) {
 float from_float16(uint bits) {
   const uint size = bits & 0x7fff;
   const uint normal = (size << 13) + (size >= 0x7c00 ? 0x70000000 : 0x38000000);
-  const uint subnormal = floatBitsToUint(float(size) * (1.0 / 16777216.0));
-  return uintBitsToFloat((size < 0x400 ? subnormal : normal) | (bits & 0x8000) << 16);
+  // Beside 0.5, a float32's last place is that of a subnormal float16.
+  precise float subnormal = uintBitsToFloat(0x3f000000 | size) - 0.5;
+  return uintBitsToFloat((size < 0x400 ? floatBitsToUint(subnormal) : normal) |
+                         (bits & 0x8000) << 16);
 }
 
 uint shift_to_even(uint value, uint shift) {
@@ -98,8 +100,8 @@ uint shift_to_even(uint value, uint shift) {
 uint to_float16(uint single) {
   const uint size = single & 0x7fffffff;
   const uint normal = min(shift_to_even(size - 0x38000000, 13), 0x7c00);
-  const uint subnormal =
-      shift_to_even(size & 0x7fffff | 0x800000, uint(clamp(126 - int(size >> 23), 1, 25)));
+  precise float beside_half = uintBitsToFloat(size) + 0.5;
+  const uint subnormal = floatBitsToUint(beside_half) - 0x3f000000;
   return (size > 0x7f800000   ? 0x7e00
           : size < 0x38800000 ? subnormal
                               : normal) |

@@ -154,6 +154,30 @@ void main() {
     }
   }
 
+  // Most tiles of a float32 result are whole, and need none of conclude's questions.
+  if (args.task == kDistances && args.self_rule == 0 && args.features == args.pitch &&
+      args.values.element.dtype == kFloat32 && args.values.element.negated == 0 &&
+      first_row + kSide <= args.rows && first_column + kSide <= args.columns) {
+    const int64_t row = args.row + first_row + lane / 16;
+    const int64_t column = args.column + first_column + lane % 16;
+    const uint64_t corner = address_in(args.values, args.element + element, row, column);
+    float y_floors[4];
+    [[unroll]] for (int j = 0; j < kHeld; ++j) {
+      y_floors[j] = mark_at(args.y, args.element + element, column + 16 * j).value.floor;
+    }
+    bool settled = true;
+    [[unroll]] for (int i = 0; i < kHeld; ++i) {
+      const float x_floor = mark_at(args.x, args.element + element, row + 16 * i).value.floor;
+      [[unroll]] for (int j = 0; j < kHeld; ++j) {
+        const float value = finish(totals[4 * i + j], x_floor + y_floors[j]);
+        FloatAt(corner + 16 * (i * args.values.strides[1] + j * args.values.strides[2])).value =
+            value;
+        settled = settled && !isnan(value);
+      }
+    }
+    if (settled) return;
+  }
+
   // The totals are picked by comparisons, since an index would move them out of their registers.
   const int rows = (min(kSide, args.rows - first_row) - lane / 16 + 15) / 16;
   const int columns = (min(kSide, args.columns - first_column) - lane % 16 + 15) / 16;

@@ -4,9 +4,25 @@
 #include "float_math.glsl"
 #include "wide.glsl"
 #include "loss_math.glsl"
+#include "loss_fours.glsl"
 
 void write_class(Share share, int column, float value) {
   store_float(share.result + column * args.result.strides[2], args.result.element, value);
+}
+
+/// Writes lift * exp(-drop) to the fours from `begin` to `end`, but for the one at `skipped`.
+void write_fours(Share share, int begin, int end, int skipped, float top, float lift) {
+  [[dont_unroll]] for (int first = begin + share.lane; first < end; first += kDepth * args.lanes) {
+    uvec4 words[kDepth];
+    [[unroll]] for (int d = 0; d < kDepth; ++d) {
+      words[d] = load_four(share, min(first + d * args.lanes, end - 1));
+    }
+    [[unroll]] for (int d = 0; d < kDepth; ++d) {
+      const int four = first + d * args.lanes;
+      const vec4 values = lift * shares_of(decoded(words[d]), top) * args.scale;
+      if (four < end && four != skipped) store_four(share, four, values);
+    }
+  }
 }
 
 void write_gradient(Share share) {
@@ -17,7 +33,20 @@ void write_gradient(Share share) {
   const float pull = row.pull * TotalsAt(args.totals).value.gradient_scale;
   const float top_probability = exponential(-row.rest);
   const float lift = pull * (target.hard + row.spread) * top_probability;
-  [[dont_unroll]] for (int j = share.lane; j < share.columns; j += args.lanes) {
+  // Of a plain row, only three fours are left to go one by one: the first, the last, the target's.
+  const bool by_fours = kPlain != 0 && !target.ignored;
+  const int last = fours_of(share, share.columns) - 1;
+  const bool has_target = target_column >= 0 && target_column < share.columns;
+  const int targets = has_target ? (int(target_column) + lead_of(share)) / 4 : 0;
+  if (by_fours) write_fours(share, 1, last, targets, row.top.value, lift);
+  [[dont_unroll]] for (int i = share.lane; i < (by_fours ? 12 : share.columns); i += args.lanes) {
+    int j = i;
+    if (by_fours) {
+      const int four = i < 4 ? 0 : i < 8 ? last : targets;
+      j = 4 * four + i % 4 - lead_of(share);
+      const bool repeats = (i >= 4 && four == 0) || (i >= 8 && four == last);
+      if (repeats || j < 0 || j >= share.columns) continue;
+    }
     float value = target.bad ? NAN : j == target_column ? -pull * target.hard : 0;
     if (kStep == kGradient) {
       const Score score = score_of(logit_at(share, j));
