@@ -13,6 +13,7 @@ target_sources(gunwale PRIVATE
   linalg.cpp
   load.cu
   loss.cu
+  loss_plain.cu
   loss_rows.cu
   matrix.cpp
   nearest.cu

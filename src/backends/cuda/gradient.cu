@@ -1,5 +1,8 @@
-// A block sums the pulls on 128 rows x 32 features. With few such tiles the other rows are split
-// among blocks, whose partial sums a second kernel adds in a fixed order.
+// A block sums the pulls on a tile of rows by features, whose shape follows the rows' length. With
+// few such tiles the other rows are split among blocks, whose partial sums a second kernel adds in
+// a fixed order.
+#include <cuda_pipeline.h>
+
 #include "backends/cuda/elements.cuh"
 #include "backends/cuda/gradient.hpp"
 #include "backends/cuda/runtime.hpp"
@@ -10,15 +13,19 @@ namespace gunwale::detail::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kRows = 128;
-constexpr int kFeatures = 32;
-/// Enough tiles to fill a large GPU several times over.
-constexpr int64_t kWantedTiles = 1024;
+/// The most threads across a tile's features, and down its rows, of which each takes four.
+constexpr int kMostAcross = 16;
+constexpr int kMostDown = 28;
+constexpr int64_t kMostPartials = int64_t{1} << 22;
 
 template <class T>
 struct alignas(16) Four {
   T values[4];
 };
+
+/// Groups of four features that a thread holds for each of its rows.
+template <class T>
+constexpr int kHeld = 8 / sizeof(T);
 
 template <class T>
 struct PassView {
@@ -41,9 +48,17 @@ struct PassView {
   Parts distances;
   scalar::PairIndex upstream_index;
   scalar::PairIndex distances_index;
+  /// Both can be read as matrices of T.
+  bool plain;
+  int across;
+  int down;
 
+  [[nodiscard]] constexpr int64_t tiles_across() const {
+    return ceil_div(pitch, 4 * kHeld<T> * across);
+  }
+  [[nodiscard]] constexpr int64_t tiles_down() const { return ceil_div(count, 4 * down); }
   [[nodiscard]] constexpr int64_t tiles() const {
-    return side_by_side * ceil_div(count, kRows) * ceil_div(pitch, kFeatures);
+    return side_by_side * tiles_down() * tiles_across();
   }
 };
 
@@ -53,116 +68,201 @@ constexpr int kStage = 128 / sizeof(T);
 
 template <class T>
 struct Stage {
-  Four<T> others[kStage<T>][kFeatures / 4];
+  Four<T> others[kStage<T>][kHeld<T> * kMostAcross];
   /// The spare group spreads a column over the banks.
-  Four<T> weights[kStage<T>][kRows / 4 + 1];
-  Four<T> seconds[kStage<T>][kRows / 4 + 1];
+  Four<T> weights[kStage<T>][kMostDown + 1];
+  Four<T> seconds[kStage<T>][kMostDown + 1];
 };
 
+template <class T>
+using Held = Four<T>[4][kHeld<T>];
+
+template <class T, class Visit>
+__device__ __forceinline__ void for_each_held(Visit visit) {
+#pragma unroll
+  for (int at = 0; at < 4 * kHeld<T>; ++at) visit(at / kHeld<T>, at % kHeld<T>);
+}
+
+template <class T>
+constexpr T kLeastNormal = std::numeric_limits<T>::min();
+
+template <class T>
+struct PairValues {
+  T upstream;
+  T distance;
+};
+
+/// In any dtype and layout; zeros where there is no pair.
+template <class T>
+__device__ __noinline__ PairValues<T> read_pair(const PassView<T>& pass, bool with_distance,
+                                                int64_t element, int64_t i, int64_t j) {
+  if (i >= pass.count || j >= pass.columns || !pass.upstream_index.has(i, j)) return {};
+  return {pass.upstream.template read<T>(pass.upstream_index.at(element, i, j), 0),
+          with_distance ? pass.distances.template read<T>(pass.distances_index.at(element, i, j), 0)
+                        : 0};
+}
+
+/// Returns whether this thread stored a `second` that the Euclidean slope cannot leave out.
 template <class T, Slope kSlope, bool kPairs>
-__device__ __forceinline__ void fill_stage(Stage<T>& stage, const PassView<T>& pass,
+__device__ __forceinline__ bool fill_stage(Stage<T>& stage, const PassView<T>& pass,
                                            int64_t element, int64_t row, int64_t column,
                                            int64_t feature) {
-  if (const int j = threadIdx.x / 8; j < kStage<T>) {
-    const int64_t k = min(feature + threadIdx.x % 8 * 4, pass.pitch - 4);
-    stage.others[j][threadIdx.x % 8] =
-        *reinterpret_cast<const Four<T>*>(pass.others + element * pass.others_stride +
-                                          min(column + j, pass.columns - 1) * pass.pitch + k);
+  constexpr int kLine = kHeld<T> * kMostAcross;
+  const int64_t k = min(feature + threadIdx.x % kLine * 4, pass.pitch - 4);
+#pragma unroll
+  for (int first = 0; first < kStage<T>; first += kThreads / kLine) {
+    const int c = first + threadIdx.x / kLine;
+    const T* from = pass.others + element * pass.others_stride +
+                    min(column + c, pass.columns - 1) * pass.pitch + k;
+#pragma unroll
+    for (int i = 0; i < 4; i += 16 / sizeof(T)) {
+      __pipeline_memcpy_async(stage.others[c][threadIdx.x % kLine].values + i, from + i, 16);
+    }
   }
+  __pipeline_commit();
+
   constexpr bool kReads = reads_distances(kSlope);
   // Neighbouring threads take whichever axis is contiguous.
-  const bool down = (kReads ? pass.distances_index : pass.upstream_index).row_stride == 1;
-  const auto read = [](const Parts& parts, int64_t at) {
-    const T value = parts.dtype == dtype_of<T> ? __ldg(parts.as<T>() + at) : parts.stored<T>(at);
-    return parts.negate_real ? -value : value;
+  const bool by_rows = (kReads ? pass.distances_index : pass.upstream_index).row_stride == 1;
+  const bool inside =
+      pass.plain && row + 4 * pass.down <= pass.count && column + kStage<T> <= pass.columns;
+  const auto origin = [&](const Parts& parts, const scalar::PairIndex& index) {
+    return parts.as<T>() + element * index.batch_stride + row * index.row_stride +
+           column * index.column_stride;
   };
-#pragma unroll 4
-  for (int pair = threadIdx.x; pair < kRows * kStage<T>; pair += kThreads) {
-    const int r = down ? pair % kRows : pair / kStage<T>;
-    const int c = down ? pair / kRows : pair % kStage<T>;
-    const int64_t i = row + r;
-    const int64_t j = column + c;
-    scalar::Coefficients<T> found{};
-    if (i < pass.count && j < pass.columns && pass.upstream_index.has(i, j)) {
-      const T upstream = read(pass.upstream, pass.upstream_index.at(element, i, j));
-      const T distance = kReads ? read(pass.distances, pass.distances_index.at(element, i, j)) : 0;
-      found = scalar::coefficients_of(kSlope, kPairs, pass.factor * upstream, distance);
-    }
-    stage.weights[c][r / 4].values[r % 4] = found.weight;
-    if (kReads) stage.seconds[c][r / 4].values[r % 4] = found.second;
-  }
-}
-
-template <class T, Slope kSlope, bool kPairs>
-__device__ __forceinline__ void add_stage(const Stage<T>& stage, int columns, const Four<T> (&a)[4],
-                                          T p_less_one, Four<T> (&totals)[4]) {
-  Four<T> sums[4] = {};
-#pragma unroll(kSlope == Slope::powers || kPairs ? 1 : 4)
-  for (int c = 0; c < columns; ++c) {
-    const Four<T> b = stage.others[c][threadIdx.x % 8];
-    const Four<T> weights = stage.weights[c][threadIdx.x / 8];
-    const Four<T> seconds = stage.seconds[c][threadIdx.x / 8];
+  const T* upstream = origin(pass.upstream, pass.upstream_index);
+  const T* distances = origin(pass.distances, pass.distances_index);
+  bool needs_seconds = false;
+#pragma unroll 1
+  for (int at = threadIdx.x; at < pass.down * kStage<T>; at += kThreads) {
+    const int group = by_rows ? at / (2 * kStage<T>) * 2 + at % 2 : at / kStage<T>;
+    const int c = (by_rows ? at / 2 : at) % kStage<T>;
+    const auto read = [&](const T* values, const scalar::PairIndex& index, int r) {
+      return __ldg(values + (4 * group + r) * index.row_stride + c * index.column_stride);
+    };
+    PairValues<T> pairs[4];
+    if (inside) {
 #pragma unroll
-    for (int at = 0; at < 16; ++at) {
-      const int r = at / 4;
-      const int k = at % 4;
-      T size = scalar::magnitude(a[r].values[k] - b.values[k]);
-      if constexpr (kPairs) {
-        size = scalar::modulus(a[r].values[k & 2] - b.values[k & 2],
-                               a[r].values[k | 1] - b.values[k | 1]);
+      for (int r = 0; r < 4; ++r) {
+        pairs[r] = {read(upstream, pass.upstream_index, r),
+                    kReads ? read(distances, pass.distances_index, r) : 0};
       }
-      sums[r].values[k] =
-          scalar::add_slope<kSlope, kPairs>(sums[r].values[k], a[r].values[k], b.values[k], size,
-                                            weights.values[r], seconds.values[r], p_less_one);
-    }
-  }
+    } else {
 #pragma unroll
-  for (int at = 0; at < 16; ++at) totals[at / 4].values[at % 4] += sums[at / 4].values[at % 4];
-}
-
-template <class T, Slope kSlope, bool kPairs>
-__global__ void __launch_bounds__(kThreads) pull_kernel(const __grid_constant__ PassView<T> pass) {
-  __shared__ Stage<T> stage;
-  const int64_t across = ceil_div(pass.pitch, kFeatures);
-  const int64_t down = ceil_div(pass.count, kRows);
-  const int64_t stages = ceil_div(pass.columns, kStage<T>);
-  for (int64_t unit = blockIdx.x; unit < pass.tiles() * pass.splits; unit += gridDim.x) {
-    const int64_t feature = unit % across * kFeatures;
-    const int64_t row = unit / across % down * kRows;
-    const int64_t own = unit / across / down % pass.side_by_side;
-    const int64_t split = unit / pass.tiles();
-    const int64_t my_row = row + threadIdx.x / 8 * 4;
-    const int64_t k = feature + threadIdx.x % 8 * 4;
-    Four<T> a[4];
-    Four<T> totals[4] = {};
+      for (int r = 0; r < 4; ++r) {
+        pairs[r] = read_pair(pass, kReads, element, row + 4 * group + r, column + c);
+      }
+    }
+    Four<T> weights;
+    Four<T> seconds;
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
-      a[r] = *reinterpret_cast<const Four<T>*>(pass.rows + own * pass.rows_stride +
-                                               min(my_row + r, pass.count - 1) * pass.pitch +
-                                               min(k, pass.pitch - 4));
+      auto [weight, second] = scalar::coefficients_of(
+          kSlope, kPairs, pass.factor * pairs[r].upstream, pairs[r].distance);
+      if constexpr (kSlope == Slope::euclidean) {
+        // One coefficient does for two, unless their product overflows or underflows.
+        const T both = weight * second;
+        const bool safe = isfinite(both) && (weight == 0 || fabs(both) >= kLeastNormal<T>);
+        if (safe) weight = both, second = 1;
+        needs_seconds |= !safe;
+      }
+      weights.values[r] = weight;
+      seconds.values[r] = second;
     }
+    stage.weights[c][group] = weights;
+    if (kReads) stage.seconds[c][group] = seconds;
+  }
+  __pipeline_wait_prior(0);
+  return needs_seconds;
+}
+
+/// `group` and `lane` are the thread's place down and across the tile.
+template <class T, Slope kSlope, bool kPairs>
+__device__ __forceinline__ void add_stage(const Stage<T>& stage, const PassView<T>& pass,
+                                          int columns, int group, int lane, const Held<T>& a,
+                                          Held<T>& totals) {
+  Held<T> sums = {};
+#pragma unroll(kSlope == Slope::squares || kSlope == Slope::products ? 2 : 1)
+  for (int c = 0; c < columns; ++c) {
+    const Four<T> weights = stage.weights[c][group];
+    const Four<T> seconds = stage.seconds[c][group];
+#pragma unroll
+    for (int h = 0; h < kHeld<T>; ++h) {
+      const Four<T> others = stage.others[c][h * pass.across + lane];
+      const T(&b)[4] = others.values;
+#pragma unroll
+      for (int at = 0; at < 16; ++at) {
+        const int r = at / 4;
+        const int k = at % 4;
+        const T(&own)[4] = a[r][h].values;
+        T& sum = sums[r][h].values[k];
+        if constexpr (kSlope == Slope::absolute && sizeof(T) == 4) {
+          // The gap lends its sign bit, which takes half the comparisons of add_slope.
+          const float gap = own[k] - b[k];
+          const unsigned sign = __float_as_uint(gap) & 0x80000000U;
+          if (gap != 0) sum += __uint_as_float(__float_as_uint(weights.values[r]) ^ sign);
+          continue;
+        }
+        T size = scalar::magnitude(own[k] - b[k]);
+        if constexpr (kPairs) size = scalar::modulus(own[k & 2] - b[k & 2], own[k | 1] - b[k | 1]);
+        sum = scalar::add_slope<kSlope, kPairs>(sum, own[k], b[k], size, weights.values[r],
+                                                seconds.values[r], pass.p_less_one);
+      }
+    }
+  }
+  for_each_held<T>([&](int r, int h) {
+#pragma unroll
+    for (int k = 0; k < 4; ++k) totals[r][h].values[k] += sums[r][h].values[k];
+  });
+}
+
+template <class T, Slope kSlope, bool kPairs>
+__global__ void __launch_bounds__(kThreads, 2)
+    pull_kernel(const __grid_constant__ PassView<T> pass) {
+  __shared__ Stage<T> stage;
+  const int64_t stages = ceil_div(pass.columns, kStage<T>);
+  const int group = threadIdx.x / pass.across;
+  const int lane = threadIdx.x % pass.across;
+  for (int64_t unit = blockIdx.x; unit < pass.tiles() * pass.splits; unit += gridDim.x) {
+    const int64_t feature = unit % pass.tiles_across() * pass.across * 4 * kHeld<T>;
+    const int64_t row = unit / pass.tiles_across() % pass.tiles_down() * 4 * pass.down;
+    const int64_t own = unit / pass.tiles_across() / pass.tiles_down() % pass.side_by_side;
+    const int64_t split = unit / pass.tiles();
+    const auto row_of = [&](int r) { return row + 4 * group + r; };
+    const auto feature_of = [&](int h) { return feature + 4 * (h * pass.across + lane); };
+    Held<T> a;
+    Held<T> totals = {};
+    for_each_held<T>([&](int r, int h) {
+      a[r][h] = *reinterpret_cast<const Four<T>*>(pass.rows + own * pass.rows_stride +
+                                                  min(row_of(r), pass.count - 1) * pass.pitch +
+                                                  min(feature_of(h), pass.pitch - 4));
+    });
     for (int64_t at = split; at < pass.merged * stages; at += pass.splits) {
       const int64_t element = pass.merged > 1 ? at / stages : 0;
       const int64_t column = (at - element * stages) * kStage<T>;
       __syncthreads();
-      fill_stage<T, kSlope, kPairs>(stage, pass, own + element, row, column, feature);
-      __syncthreads();
-      add_stage<T, kSlope, kPairs>(stage, min(int64_t{kStage<T>}, pass.columns - column), a,
-                                   pass.p_less_one, totals);
-    }
-#pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      if (my_row + r >= pass.count || k >= pass.pitch) continue;
-      const int64_t within = (my_row + r) * pass.pitch + k;
-      if (pass.splits > 1) {
-        const int64_t matrix = (split * pass.side_by_side + own) * pass.count * pass.pitch;
-        *reinterpret_cast<Four<T>*>(pass.partials + matrix + within) = totals[r];
+      const bool needs_seconds = __syncthreads_or(
+          fill_stage<T, kSlope, kPairs>(stage, pass, own + element, row, column, feature));
+      const int columns = group < pass.down ? min(int64_t{kStage<T>}, pass.columns - column) : 0;
+      if (kSlope == Slope::euclidean && !needs_seconds) {
+        add_stage<T, Slope::squares, false>(stage, pass, columns, group, lane, a, totals);
       } else {
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-          pass.sums[own * pass.rows_stride + within + i] += totals[r].values[i];
+        add_stage<T, kSlope, kPairs>(stage, pass, columns, group, lane, a, totals);
       }
     }
+    for_each_held<T>([&](int r, int h) {
+      if (group >= pass.down || row_of(r) >= pass.count || feature_of(h) >= pass.pitch) return;
+      const int64_t within = row_of(r) * pass.pitch + feature_of(h);
+      if (pass.splits > 1) {
+        const int64_t matrix = (split * pass.side_by_side + own) * pass.count * pass.pitch;
+        *reinterpret_cast<Four<T>*>(pass.partials + matrix + within) = totals[r][h];
+        return;
+      }
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        pass.sums[own * pass.rows_stride + within + k] += totals[r][h].values[k];
+      }
+    });
   }
 }
 
@@ -213,8 +313,19 @@ void add_as(const Launcher& launch, const GradientPass& pass, const Tensor& scra
                    Parts::of(pass.distances),
                    scalar::PairIndex::of(pass.upstream, count),
                    scalar::PairIndex::of(pass.distances, count)};
+  const auto is_plain = [](const Tensor& values) {
+    return values.rank() == 3 && values.dtype() == dtype_of<T> && !values.is_neg();
+  };
+  view.plain =
+      is_plain(pass.upstream) && (is_plain(pass.distances) || !reads_distances(pass.slope));
+  const int64_t lanes = view.pitch / (4 * kHeld<T>);
+  view.across = static_cast<int>(ceil_div(lanes, ceil_div(lanes, kMostAcross)));
+  // An even number, since fill_stage takes groups of rows in twos.
+  view.down = std::min(kMostDown, kThreads / view.across / 2 * 2);
+  // Two blocks run on a multiprocessor at once.
+  const int64_t wanted = 4 * launch.gpu().multiprocessors;
   view.splits = std::max<int64_t>(
-      1, std::min({kWantedTiles / view.tiles(), view.merged * ceil_div(view.columns, 2 * kStage<T>),
+      1, std::min({wanted / view.tiles(), view.merged * ceil_div(view.columns, 2 * kStage<T>),
                    scratch.numel() / (view.side_by_side * count * view.pitch)}));
   scalar::visit_slope(pass.slope, [&]<Slope kSlope>(std::integral_constant<Slope, kSlope>) {
     auto* kernel = pull_kernel<T, kSlope, false>;
@@ -238,7 +349,7 @@ void unit_rows_as(Call& call, const Tensor& rows, const Tensor& sums, const Tens
 class Kernels final : public GradientKernels {
  public:
   [[nodiscard]] int64_t scratch_elements(int64_t rows, int64_t pitch) const override {
-    return std::min(kWantedTiles * kRows * kFeatures, multiply_sizes(rows * pitch, 256));
+    return std::min(kMostPartials, multiply_sizes(rows * pitch, 256));
   }
 
   void add(Call& call, const GradientPass& pass, const Tensor& scratch) const override {

@@ -19,4 +19,10 @@ void softmax_rows(const Launcher& launch, const Tensor& out, const Tensor& x, bo
 void softmax_backward_rows(const Launcher& launch, const Tensor& out, const Tensor& upstream,
                            const Tensor& output, bool logarithm);
 
+// The same for the rows that language models have, in loss_plain.cu. They return false, and do
+// nothing, for any others.
+bool summarise_plain_rows(const Launcher& launch, const LossRows& rows, const Tensor& summaries);
+bool gradient_plain_rows(const Launcher& launch, const LossRows& rows, const RowPulls& pulls,
+                         const Tensor& out);
+
 }  // namespace gunwale::detail::cuda

@@ -1,6 +1,4 @@
 // The passes over logits. A team of threads takes a row, and each member every size-th pack of it.
-#include <bit>
-
 #include "backends/cuda/loss.hpp"
 #include "backends/cuda/row_packs.cuh"
 #include "backends/shared/loss_math.hpp"
@@ -44,21 +42,23 @@ struct Row {
 
   template <class Visit>
   __device__ __forceinline__ void for_packs(const RowTeam& team, Visit visit) const {
-    constexpr int kCount = Pack<T>::kCount;
+    constexpr int kCount = Classes<T>::kCount;
 #pragma unroll 1
     for (int64_t first = logits.first_pack() + team.lane() * kCount; first < logits.count;
          first += team.size() * kCount) {
+      // These kernels hold too many registers for their loads alone to keep the memory busy.
+      logits.prefetch(first + 4 * team.size() * kCount);
       visit(first);
     }
   }
 
   /// Zero outside the row.
-  __device__ __forceinline__ Pack<T> soft_masses(int64_t first) const {
-    Pack<T> masses{};
+  __device__ __forceinline__ Classes<T> soft_masses(int64_t first) const {
+    Classes<T> masses{};
     if (probabilities.data != nullptr) masses = probabilities.load(first, T(0));
     const auto keep = static_cast<T>(1 - rule.smoothing);
 #pragma unroll
-    for (int i = 0; i < Pack<T>::kCount; ++i) {
+    for (int i = 0; i < Classes<T>::kCount; ++i) {
       const int64_t j = first + i;
       masses[i] = logits.holds(j) ? keep * masses[i] + floor : 0;
       if (weights.data != nullptr && logits.holds(j)) {
@@ -69,29 +69,29 @@ struct Row {
   }
 
   /// Each class's score less that of `max`.
-  __device__ __forceinline__ Pack<T> falls(Pack<T> pack, T max) const {
+  __device__ __forceinline__ Classes<T> falls(Classes<T> pack, T max) const {
     if (rule.cap > 0) {
       const auto cap = static_cast<T>(rule.cap);
       const T bend = static_cast<T>(rule.scale) / cap;
       const T top = cap * std::tanh(bend * max);
 #pragma unroll
-      for (int i = 0; i < Pack<T>::kCount; ++i) pack[i] = cap * std::tanh(bend * pack[i]) - top;
+      for (int i = 0; i < Classes<T>::kCount; ++i) pack[i] = cap * std::tanh(bend * pack[i]) - top;
     } else {
       const auto scale = static_cast<T>(rule.scale);
 #pragma unroll
-      for (int i = 0; i < Pack<T>::kCount; ++i) pack[i] = (pack[i] - max) * scale;
+      for (int i = 0; i < Classes<T>::kCount; ++i) pack[i] = (pack[i] - max) * scale;
     }
     return pack;
   }
 
   /// The fast exponential is within 7e-6, which only half-precision results can spare.
-  __device__ __forceinline__ Pack<T> exponentials(Pack<T> pack) const {
+  __device__ __forceinline__ Classes<T> exponentials(Classes<T> pack) const {
     if (sizeof(T) == 4 && logits.item == 2) {
 #pragma unroll
-      for (int i = 0; i < Pack<T>::kCount; ++i) pack[i] = __expf(static_cast<float>(pack[i]));
+      for (int i = 0; i < Classes<T>::kCount; ++i) pack[i] = __expf(static_cast<float>(pack[i]));
     } else {
 #pragma unroll
-      for (int i = 0; i < Pack<T>::kCount; ++i) pack[i] = std::exp(pack[i]);
+      for (int i = 0; i < Classes<T>::kCount; ++i) pack[i] = std::exp(pack[i]);
     }
     return pack;
   }
@@ -101,10 +101,10 @@ struct Row {
 template <class T>
 __device__ __forceinline__ void summarise(const RowTeam& team, const Row<T>& row,
                                           RowSummary& summary) {
-  constexpr int kCount = Pack<T>::kCount;
+  constexpr int kCount = Classes<T>::kCount;
   auto max = static_cast<T>(summary.max);
   row.for_packs(team, [&](int64_t first) {
-    Pack<T> logits = row.logits.load(first, T(loss::kLowest));
+    Classes<T> logits = row.logits.load(first, T(loss::kLowest));
     T largest = max;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) largest = std::fmax(largest, logits[i]);
@@ -119,8 +119,8 @@ __device__ __forceinline__ void summarise(const RowTeam& team, const Row<T>& row
         --ties;
       }
     }
-    const Pack<T> falls = row.falls(logits, max);
-    const Pack<T> shares = row.exponentials(falls);
+    const Classes<T> falls = row.falls(logits, max);
+    const Classes<T> shares = row.exponentials(falls);
     T below = 0;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -130,7 +130,7 @@ __device__ __forceinline__ void summarise(const RowTeam& team, const Row<T>& row
     if (ties != 0) summary.ties += ties;
     summary.below += below;
     if (!row.soft) return;
-    const Pack<T> masses = row.soft_masses(first);
+    const Classes<T> masses = row.soft_masses(first);
     T mass = 0;
     T gap = 0;
 #pragma unroll
@@ -180,7 +180,7 @@ template <class T>
 __global__ void __launch_bounds__(RowTeam::kBlock)
     gradient_kernel(const __grid_constant__ RowsView<T> view, Pulls pulls, Strided upstream,
                     StridedRows results) {
-  constexpr int kCount = Pack<T>::kCount;
+  constexpr int kCount = Classes<T>::kCount;
   const RowTeam team(view.team);
   const LossRule& rule = view.targets.rule;
   for (int64_t at = team.first_row(); at < view.count; at += team.row_step()) {
@@ -198,9 +198,9 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
     const int64_t column = target.index - view.first_class;
     const bool has_target = row.logits.holds(column);
     row.for_packs(team, [&](int64_t first) {
-      Pack<T> logits{};
-      Pack<T> masses{};
-      Pack<T> result;
+      Classes<T> logits{};
+      Classes<T> masses{};
+      Classes<T> result;
       if (target.ignored || !rule.normalises) {
 #pragma unroll
         for (int i = 0; i < kCount; ++i) result[i] = plain;
@@ -258,10 +258,10 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
     const auto rest = static_cast<T>(loss::log_rest(rule, summary));
     const T lift = std::exp(-rest);
     row.for_packs(team, [&](int64_t first) {
-      Pack<T> result = row.falls(row.logits.load(first, T(0)), static_cast<T>(summary.max));
+      Classes<T> result = row.falls(row.logits.load(first, T(0)), static_cast<T>(summary.max));
       if (!logarithm) result = row.exponentials(result);
 #pragma unroll
-      for (int i = 0; i < Pack<T>::kCount; ++i) {
+      for (int i = 0; i < Classes<T>::kCount; ++i) {
         result[i] = logarithm ? result[i] - rest : result[i] * lift;
       }
       out.store(first, result);
@@ -285,17 +285,17 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
     for (int pass = 0; pass < 2; ++pass) {
       const auto shared = static_cast<T>(total);
       row.for_packs(team, [&](int64_t first) {
-        const Pack<T> pulls = upstream.load(first, T(0));
-        Pack<T> values = row.logits.load(first, T(0));
+        const Classes<T> pulls = upstream.load(first, T(0));
+        Classes<T> values = row.logits.load(first, T(0));
         if (pass == 0) {
           T sum = 0;
 #pragma unroll
-          for (int i = 0; i < Pack<T>::kCount; ++i) sum += pulls[i] * (logarithm ? 1 : values[i]);
+          for (int i = 0; i < Classes<T>::kCount; ++i) sum += pulls[i] * (logarithm ? 1 : values[i]);
           total += sum;
           return;
         }
 #pragma unroll
-        for (int i = 0; i < Pack<T>::kCount; ++i) {
+        for (int i = 0; i < Classes<T>::kCount; ++i) {
           values[i] =
               logarithm ? pulls[i] - std::exp(values[i]) * shared : values[i] * (pulls[i] - shared);
         }
@@ -304,20 +304,6 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
       if (pass == 0) total = team.sum(total);
     }
   }
-}
-
-/// Where neighbouring rows are neighbours in memory, as in an image, a thread takes a whole row.
-/// Otherwise a team grows until each member has about two packs.
-int team_for(const Tensor& rows) {
-  const int64_t classes = rows.size(2);
-  if (rows.stride(1) == 1 && rows.size(1) >= 32 && rows.size(0) * rows.size(1) >= classes) return 1;
-  if (classes > 4096) return RowTeam::kBlock;
-  const auto members = static_cast<unsigned>(ceil_div(classes, 32));
-  return static_cast<int>(std::min(32U, std::bit_ceil(members)));
-}
-
-Launcher::Grid grid_for(int64_t rows, int team) {
-  return {ceil_div(rows, RowTeam::kBlock / team), RowTeam::kBlock};
 }
 
 template <class T>
@@ -330,7 +316,7 @@ RowsView<T> view_of(const LossRows& rows) {
           weights,
           rows.first_class,
           rows.count,
-          team_for(rows.logits)};
+          RowTeam::size_for(rows.logits)};
 }
 
 template <class Body>
@@ -342,17 +328,19 @@ void with_view(const LossRows& rows, Body body) {
 }  // namespace
 
 void summarise_rows(const Launcher& launch, const LossRows& rows, const Tensor& summaries) {
+  if (summarise_plain_rows(launch, rows, summaries)) return;
   with_view(rows, [&]<class T>(RowsView<T> view) {
     if (!rows.rule.normalises) view.team = 1;
-    launch(summarise_kernel<T>, grid_for(view.count, view.team), view,
+    launch(summarise_kernel<T>, RowTeam::grid(view.count, view.team), view,
            address_of<RowSummary>(summaries));
   });
 }
 
 void gradient_rows(const Launcher& launch, const LossRows& rows, const RowPulls& pulls,
                    const Tensor& out) {
+  if (gradient_plain_rows(launch, rows, pulls, out)) return;
   with_view(rows, [&]<class T>(RowsView<T> view) {
-    launch(gradient_kernel<T>, grid_for(view.count, view.team), view, Pulls::of(rows, pulls),
+    launch(gradient_kernel<T>, RowTeam::grid(view.count, view.team), view, Pulls::of(rows, pulls),
            Strided::of(pulls.upstream), StridedRows::of(out));
   });
 }
@@ -360,17 +348,17 @@ void gradient_rows(const Launcher& launch, const LossRows& rows, const RowPulls&
 void softmax_rows(const Launcher& launch, const Tensor& out, const Tensor& x, bool logarithm) {
   const int64_t count = x.size(0) * x.size(1);
   launch(out.dtype() == Dtype::float64 ? softmax_kernel<double> : softmax_kernel<float>,
-         grid_for(count, team_for(x)), StridedRows::of(out), StridedRows::of(x), count, team_for(x),
+         RowTeam::grid(count, RowTeam::size_for(x)), StridedRows::of(out), StridedRows::of(x), count, RowTeam::size_for(x),
          logarithm);
 }
 
 void softmax_backward_rows(const Launcher& launch, const Tensor& out, const Tensor& upstream,
                            const Tensor& output, bool logarithm) {
   const int64_t count = out.size(0) * out.size(1);
-  const int team = team_for(output);
+  const int team = RowTeam::size_for(output);
   launch(out.dtype() == Dtype::float64 ? softmax_backward_kernel<double>
                                        : softmax_backward_kernel<float>,
-         grid_for(count, team), StridedRows::of(out), StridedRows::of(upstream),
+         RowTeam::grid(count, team), StridedRows::of(out), StridedRows::of(upstream),
          StridedRows::of(output), count, team, logarithm);
 }
 

@@ -1,52 +1,23 @@
 // Rows of a floating tensor whose dtype is known only at run time, read and written in packs.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
+#include <bit>
 #include <cstring>
 
-#include "backends/cuda/threads.cuh"
-#include "gunwale/tensor.hpp"
+#include "backends/cuda/runtime.hpp"
+#include "backends/cuda/strided.cuh"
 
 namespace gunwale::detail::cuda {
 
 /// Consecutive classes in one thread's registers: 32 bytes or more, to keep enough loads in flight.
 template <class T>
-struct Pack {
+struct Classes {
   static constexpr int kCount = sizeof(T) == 4 ? 16 : 4;
   T values[kCount];
 
   __device__ T& operator[](int i) { return values[i]; }
   __device__ const T& operator[](int i) const { return values[i]; }
 };
-
-/// All threads take the same branch.
-template <class Visitor>
-__device__ __forceinline__ void visit_floating(Dtype dtype, Visitor visitor) {
-  if (dtype == Dtype::float16) return visitor(__half{});
-  if (dtype == Dtype::bfloat16) return visitor(__nv_bfloat16{});
-  if (dtype == Dtype::float32) return visitor(float{});
-  visitor(double{});
-}
-
-template <class T, class Stored>
-__device__ __forceinline__ T widened(Stored value) {
-  if constexpr (sizeof(Stored) == 2) {
-    return static_cast<float>(value);
-  } else {
-    return static_cast<T>(value);
-  }
-}
-
-template <class Stored, class T>
-__device__ __forceinline__ Stored narrowed(T value) {
-  if constexpr (sizeof(Stored) == 2) {
-    return static_cast<Stored>(static_cast<float>(value));
-  } else {
-    return static_cast<Stored>(value);
-  }
-}
 
 /// Evenly spaced elements, or with null data nothing.
 struct Strided {
@@ -78,55 +49,55 @@ struct Strided {
   __device__ double read(int64_t j) const {
     double value = 0;
     visit_floating(dtype, [&]<class Stored>(Stored) {
-      value = widened<double>(static_cast<const Stored*>(data)[j * stride]);
+      value = static_cast<double>(unpacked(static_cast<const Stored*>(data)[j * stride]));
     });
     return neg ? -value : value;
   }
 
   __device__ void write(int64_t j, double value) const {
     visit_floating(dtype, [&]<class Stored>(Stored) {
-      static_cast<Stored*>(data)[j * stride] = narrowed<Stored>(neg ? -value : value);
+      static_cast<Stored*>(data)[j * stride] = rounded_to<Stored>(neg ? -value : value);
     });
   }
 
   /// Elements from `first` on, with `fill` for those outside the run.
   template <class T>
-  __device__ __forceinline__ Pack<T> load(int64_t first, T fill) const {
-    Pack<T> pack;
+  __device__ __forceinline__ Classes<T> load(int64_t first, T fill) const {
+    Classes<T> pack;
     visit_floating(dtype, [&]<class Stored>(Stored) {
       const Stored* from = static_cast<const Stored*>(data) + first * stride;
-      if constexpr (kWords < T, Stored >> 0) {
+      if constexpr (kWords<T, Stored> != 0) {
         if (moves_whole<T>(from, first)) {
           uint4 words[kWords<T, Stored>];
-          Stored stored[Pack<T>::kCount];
+          Stored stored[Classes<T>::kCount];
 #pragma unroll
           for (int i = 0; i < kWords<T, Stored>; ++i) {
             words[i] = reinterpret_cast<const uint4*>(from)[i];
           }
           memcpy(stored, words, sizeof(words));
 #pragma unroll
-          for (int i = 0; i < Pack<T>::kCount; ++i) pack[i] = widened<T>(stored[i]);
+          for (int i = 0; i < Classes<T>::kCount; ++i) pack[i] = static_cast<T>(unpacked(stored[i]));
           return;
         }
       }
 #pragma unroll
-      for (int i = 0; i < Pack<T>::kCount; ++i) {
-        pack[i] = holds(first + i) ? widened<T>(from[i * stride]) * (neg ? T(-1) : T(1)) : fill;
+      for (int i = 0; i < Classes<T>::kCount; ++i) {
+        pack[i] = holds(first + i) ? static_cast<T>(unpacked(from[i * stride])) * (neg ? T(-1) : T(1)) : fill;
       }
     });
     return pack;
   }
 
   template <class T>
-  __device__ __forceinline__ void store(int64_t first, const Pack<T>& pack) const {
+  __device__ __forceinline__ void store(int64_t first, const Classes<T>& pack) const {
     visit_floating(dtype, [&]<class Stored>(Stored) {
       Stored* to = static_cast<Stored*>(data) + first * stride;
-      if constexpr (kWords < T, Stored >> 0) {
+      if constexpr (kWords<T, Stored> != 0) {
         if (moves_whole<T>(to, first)) {
           uint4 words[kWords<T, Stored>];
-          Stored stored[Pack<T>::kCount];
+          Stored stored[Classes<T>::kCount];
 #pragma unroll
-          for (int i = 0; i < Pack<T>::kCount; ++i) stored[i] = narrowed<Stored>(pack[i]);
+          for (int i = 0; i < Classes<T>::kCount; ++i) stored[i] = rounded_to<Stored>(pack[i]);
           memcpy(words, stored, sizeof(words));
 #pragma unroll
           for (int i = 0; i < kWords<T, Stored>; ++i) reinterpret_cast<uint4*>(to)[i] = words[i];
@@ -134,10 +105,16 @@ struct Strided {
         }
       }
 #pragma unroll
-      for (int i = 0; i < Pack<T>::kCount; ++i) {
-        if (holds(first + i)) to[i * stride] = narrowed<Stored>(neg ? -pack[i] : pack[i]);
+      for (int i = 0; i < Classes<T>::kCount; ++i) {
+        if (holds(first + i)) to[i * stride] = rounded_to<Stored>(neg ? -pack[i] : pack[i]);
       }
     });
+  }
+
+  /// Asks the L2 cache for an element that will soon be loaded.
+  __device__ void prefetch(int64_t j) const {
+    if (j >= count) return;
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<char*>(data) + j * stride * item));
   }
 
   __device__ bool holds(int64_t j) const { return j >= 0 && j < count; }
@@ -145,12 +122,12 @@ struct Strided {
  private:
   /// The 16-byte words of a pack, or 0 where it does not move in words.
   template <class T, class Stored>
-  static constexpr int kWords = sizeof(Stored) <= sizeof(T) ? Pack<T>::kCount * sizeof(Stored) / 16
+  static constexpr int kWords = sizeof(Stored) <= sizeof(T) ? Classes<T>::kCount * sizeof(Stored) / 16
                                                             : 0;
 
   template <class T>
   __device__ bool moves_whole(const void* address, int64_t first) const {
-    return stride == 1 && !neg && first >= 0 && first + Pack<T>::kCount <= count &&
+    return stride == 1 && !neg && first >= 0 && first + Classes<T>::kCount <= count &&
            reinterpret_cast<std::uintptr_t>(address) % 16 == 0;
   }
 };
@@ -183,6 +160,21 @@ class RowTeam {
   static constexpr int kBlock = 256;
 
   __device__ explicit RowTeam(int size) : size_(size) {}
+
+  /// Where neighbouring rows are neighbours in memory, as in an image, a thread takes a whole row.
+  /// Otherwise a team grows until each member has about 32 classes.
+  static int size_for(const Tensor& rows) {
+    const int64_t classes = rows.size(2);
+    const bool rows_adjoin = rows.stride(1) == 1 && rows.size(1) >= 32;
+    if (rows_adjoin && rows.size(0) * rows.size(1) >= classes) return 1;
+    if (classes > 4096) return kBlock;
+    const auto members = static_cast<unsigned>(ceil_div(classes, 32));
+    return static_cast<int>(std::min(32U, std::bit_ceil(members)));
+  }
+
+  static Launcher::Grid grid(int64_t rows, int size) {
+    return {ceil_div(rows, kBlock / size), kBlock};
+  }
 
   __device__ int lane() const { return threadIdx.x & (size_ - 1); }
   __device__ int size() const { return size_; }

@@ -135,9 +135,10 @@ __device__ __forceinline__ T rounded_to(Value value) {
   }
 }
 
-/// Calls `visitor` with a value of a real floating dtype.
+/// Calls `visitor` with a value of a real floating dtype, on the host or in a kernel.
+#pragma nv_exec_check_disable
 template <class Visitor>
-void visit_floating(Dtype dtype, const Visitor& visitor) {
+__host__ __device__ __forceinline__ void visit_floating(Dtype dtype, const Visitor& visitor) {
   if (dtype == Dtype::float16) return visitor(__half{});
   if (dtype == Dtype::bfloat16) return visitor(__nv_bfloat16{});
   return dtype == Dtype::float32 ? visitor(float{}) : visitor(double{});
