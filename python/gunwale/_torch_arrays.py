@@ -1,6 +1,5 @@
 """PyTorch's tensors, streams and memory. Imported only once a caller has passed a tensor."""
 
-import contextlib
 import functools
 
 import torch
@@ -93,30 +92,31 @@ class Blocks:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
+        self._gpu = device.index if device.type == "cuda" else None
 
     def allocate(self, size: int, stream: int) -> tuple[int, torch.Tensor] | None:
         try:
-            with self._on_stream(stream):
-                block = torch.empty(max(size, 1), dtype=torch.uint8, device=self._device)
+            if self._gpu is None or stream == current_stream(self._gpu):
+                block = torch.empty(size or 1, dtype=torch.uint8, device=self._device)
+            else:
+                # PyTorch reuses a block in the order of the stream on which it was made.
+                with torch.cuda.stream(self._stream(stream)):
+                    block = torch.empty(size or 1, dtype=torch.uint8, device=self._device)
         except torch.OutOfMemoryError:
             return None
         return block.data_ptr(), block
 
     def cached_bytes(self) -> int:
-        if self._device.type != "cuda":
+        if self._gpu is None:
             return 0
         stats = torch.cuda.memory_stats_as_nested_dict(self._device)
         reserved, active = stats["reserved_bytes"], stats["active_bytes"]
         return int(reserved["all"]["current"] - active["all"]["current"])
 
-    def _on_stream(self, stream: int) -> contextlib.AbstractContextManager[object]:
-        """PyTorch reuses a block in the order of the stream that was current when it was made."""
-        device = self._device
-        if device.type != "cuda" or stream == current_stream(device.index):
-            return contextlib.nullcontext()
-        if stream == 0:
-            return torch.cuda.stream(torch.cuda.default_stream(device))
-        return torch.cuda.stream(torch.cuda.get_stream_from_external(stream, device))
+    def _stream(self, handle: int) -> torch.cuda.Stream:
+        if handle == 0:
+            return torch.cuda.default_stream(self._device)
+        return torch.cuda.get_stream_from_external(handle, self._device)
 
 
 @functools.cache

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from gunwale.torch import _loss_formulas, _native_losses, _targets, _tiled_losses, _tiled_softmax
 from gunwale.torch._budget import working_dtype
-from gunwale.torch._loss_registration import is_traced, register
+from gunwale.torch._loss_registration import register
 from gunwale.torch._ops import Gradients
-from gunwale.torch._registration import LIBRARY, Kernel
+from gunwale.torch._registration import LIBRARY, Kernel, is_traced
 from gunwale.torch._settings import LossSettings, SoftmaxSettings
 
 _PLAIN = "Tensor logits, Tensor target, Tensor? weight"

@@ -1,21 +1,13 @@
-"""Makes a custom op out of a native and a tiled kernel, and a shorter way to them for eager mode.
+"""What `_registration` does for the distances, for ops whose settings are one of `SCHEMAS`."""
 
-Dispatching an op that is written in Python takes longer than a small loss does. So the op serves
-what must see one (the compiler, fake tensors, dispatch modes), and other calls go to the kernel.
-"""
-
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gunwale.torch._registration import LIBRARY, Kernel
+from gunwale.torch._registration import LIBRARY, Kernel, function_of, is_traced
 from gunwale.torch._settings import SCHEMAS
-
-# What most arguments are. Asking whether anything else is a tensor is slow.
-_PLAIN = frozenset((Tensor, torch.nn.Parameter, type(None), *SCHEMAS))
 
 
 def register(
@@ -93,11 +85,7 @@ def register(
         return (*gradients, *[None] * (ctx.argument_count - len(gradients)))
 
     torch.library.register_autograd(op, padded_backward, setup_context=setup_context, lib=LIBRARY)
-    apply: Callable[..., Any] = type(  # type: ignore[attr-defined]
-        f"Gunwale{name.title().replace('_', '')}",
-        (torch.autograd.Function,),
-        {"forward": staticmethod(forward), "backward": staticmethod(padded_backward)},
-    ).apply
+    apply = function_of(name, forward=staticmethod(forward), backward=staticmethod(padded_backward))
 
     def differentiable_call(*arguments: Any) -> Any:
         if _needs_op(arguments):
@@ -112,18 +100,6 @@ def _needs_op(arguments: tuple[Any, ...]) -> bool:
     if is_traced(arguments):
         return True
     return bool(arguments[-1].native and torch._C._len_torch_dispatch_stack())
-
-
-def is_traced(arguments: tuple[Any, ...]) -> bool:
-    """Whether a graph is being made, or some of the tensors have no plain memory."""
-    if torch.compiler.is_compiling():
-        return True
-    for value in arguments:
-        if type(value) not in _PLAIN and isinstance(value, Tensor):
-            return True
-    if arguments[0].is_meta:
-        return True
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
 def _first(results: Any) -> Any:

@@ -1,17 +1,24 @@
-"""Makes a custom op out of a native and a tiled kernel."""
+"""Makes a custom op out of a native and a tiled kernel, and a shorter way to them for eager mode.
+
+Dispatching an op that is written in Python takes longer than a small call does. So the op serves
+what must see one (the compiler, fake tensors, dispatch modes), and other calls go to the kernel.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
+from torch import Tensor
 from torch.autograd import forward_ad
 
-from gunwale.torch._settings import SETTINGS_SCHEMA, Settings
+from gunwale.torch._settings import SCHEMAS, SETTINGS_SCHEMA, Settings
 
 Kernel: TypeAlias = Callable[..., Any]
 
 LIBRARY = torch.library.Library("gunwale", "DEF")  # type: ignore[no-untyped-call]
 SETTINGS_COUNT = len(Settings._fields)
+# What most arguments are. Asking whether anything else is a tensor is slow.
+_PLAIN = frozenset((Tensor, torch.nn.Parameter, type(None), bool, float, str, list, *SCHEMAS))
 
 
 def register(
@@ -51,7 +58,7 @@ def register(
         ctx.argument_count = len(inputs)
         save(ctx, inputs[:-SETTINGS_COUNT], output)
 
-    def padded_backward(ctx: Any, *upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def padded_backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         gradients = backward(ctx, *upstream)
         return (*gradients, *[None] * (ctx.argument_count - len(gradients)))
 
@@ -64,26 +71,58 @@ def register(
         is_opaque = _under_torch_func() or arguments[0].is_meta
         return op(*arguments) if is_opaque else kernel(*arguments)
 
-    function: Any = type(
-        f"Gunwale{name.title().replace('_', '')}",
-        (torch.autograd.Function,),
-        {
-            "forward": staticmethod(forward),
-            "setup_context": staticmethod(setup_context),
-            "backward": staticmethod(padded_backward),
-            "generate_vmap_rule": True,
-        },
+    twin = function_of(
+        name,
+        forward=staticmethod(forward),
+        setup_context=staticmethod(setup_context),
+        backward=staticmethod(padded_backward),
+        generate_vmap_rule=True,
+    )
+
+    # With a setup_context, each call would bind its arguments to a signature.
+    def short_forward(ctx: Any, *arguments: Any) -> Any:
+        results = kernel(*arguments)
+        setup_context(ctx, arguments, results)
+        return results
+
+    short = function_of(
+        name, forward=staticmethod(short_forward), backward=staticmethod(padded_backward)
     )
 
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling():
             return op(*arguments)
         is_native = arguments[-1]
-        if is_native and not _under_torch_func() and forward_ad._current_level < 0:
+        if not is_native or _under_torch_func() or forward_ad._current_level >= 0:
+            return twin(*arguments)
+        if is_traced(arguments) or torch._C._len_torch_dispatch_stack():
             return op(*arguments)
-        return function.apply(*arguments)
+        return short(*arguments) if torch.is_grad_enabled() else kernel(*arguments)
 
     return call
+
+
+def function_of(name: str, **members: object) -> Kernel:
+    """The `apply` of a new `torch.autograd.Function`."""
+    title = f"Gunwale{name.title().replace('_', '')}"
+    function: Any = type(title, (torch.autograd.Function,), members)
+    apply: Kernel = function.apply
+    return apply
+
+
+def is_traced(arguments: tuple[Any, ...]) -> bool:
+    """Whether a graph is being made, or some of the tensors have no plain memory."""
+    if torch.compiler.is_compiling():
+        return True
+    for value in arguments:
+        if type(value) is Tensor:
+            if not torch._C._has_storage(value) or value._is_zerotensor():
+                return True
+        elif type(value) not in _PLAIN and isinstance(value, Tensor):
+            return True
+    if arguments[0].is_meta or torch._C._is_tracing():
+        return True
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
 def _under_torch_func() -> bool:
