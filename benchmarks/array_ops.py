@@ -1,5 +1,6 @@
 """Element-wise ops, copies and reductions on large contiguous tensors, against PyTorch."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -58,8 +59,9 @@ def worst_error(case: Case, x: Tensor, y: Tensor) -> tuple[float, float]:
 
 def run(bench: Bench) -> None:
     device = bench.device
-    prefix, rows = ("CA", 4096) if device == "cpu" else ("GA", 16384)
-    for op, (case, dtypes) in CASES.items():
+    # At a GPU's smaller size an op takes 0.05 to 0.5 ms, so the call's fixed cost shows.
+    sizes = {"CA": 4096} if device == "cpu" else {"GA": 16_384, "GB": 65_536}
+    for (prefix, rows), (op, (case, dtypes)) in itertools.product(sizes.items(), CASES.items()):
         for dtype in dtypes:
             type_name = str(dtype).removeprefix("torch.")
             name = f"{prefix}-{op}-{type_name}"

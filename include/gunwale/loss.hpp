@@ -119,6 +119,11 @@ LossWithGradients linear_cross_entropy_with_gradients(const LinearLogits& logits
                                                       const Tensor& target, LinearNeeds needs = {},
                                                       const LossOptions& options = {});
 
+/// One of those gradients times a scalar `upstream` of its dtype and device, rounded once to
+/// `dtype`.
+Tensor scale_gradient(const Tensor& gradient, const Tensor& upstream, Dtype dtype,
+                      const Context& context = {});
+
 /// The cost of one call named above that is a cross-entropy. `request.x` is the logits, or the
 /// hidden rows with the weight as `request.y`. It assumes contiguous inputs, int64 targets, no
 /// bias, and every gradient.

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "gunwale/device.hpp"
+#include "gunwale/dtype.hpp"
 #include "gunwale/stream.hpp"
 
 namespace gunwale {
@@ -18,6 +20,11 @@ class Allocator {
   /// The block is released while kernels queued on `stream` may still use it, so it must only be
   /// reused in that stream's order.
   virtual std::shared_ptr<void> allocate(std::int64_t bytes, const Stream& stream) = 0;
+
+  /// The same for an array that the call may return, so that a framework can make it one of its
+  /// own. By default it asks `allocate` for its bytes.
+  virtual std::shared_ptr<void> allocate_array(const std::vector<std::int64_t>& shape, Dtype dtype,
+                                               const Stream& stream);
 
   /// Bytes that the allocator could hand out although the device does not count them as free.
   virtual std::int64_t cached_bytes(Device /*device*/) { return 0; }

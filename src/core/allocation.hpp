@@ -26,6 +26,9 @@ std::shared_ptr<void> counted(std::shared_ptr<void> block, int64_t bytes, Device
 /// Throws OutOfMemory rather than return null.
 std::shared_ptr<void> allocate(std::string_view op, int64_t bytes, Device device,
                                const Context& context);
+/// The same for an array that the call may return.
+std::shared_ptr<void> allocate_array(std::string_view op, const std::vector<int64_t>& shape,
+                                     Dtype dtype, Device device, const Context& context);
 
 /// A request that a limit refuses.
 struct Refusal {

@@ -46,9 +46,9 @@ Call::Call(std::string_view op, Device device, Context context)
 }
 
 Tensor Call::allocate(Shape shape, Dtype dtype, Device where) const {
-  const int64_t bytes = multiply_sizes(product_of(shape), item_size(dtype));
-  std::shared_ptr<void> block = where == device() ? detail::allocate(op_, bytes, where, context_)
-                                                  : detail::allocate(op_, bytes, where, {});
+  std::shared_ptr<void> block = where == device()
+                                    ? allocate_array(op_, shape, dtype, where, context_)
+                                    : allocate_array(op_, shape, dtype, where, {});
   void* data = block.get();
   return Tensor::wrap(data, std::move(shape), dtype, where, {}, std::move(block));
 }

@@ -13,7 +13,7 @@ constexpr bool reads_distances(Slope slope) {
   return slope == Slope::euclidean || slope == Slope::largest || slope == Slope::powers;
 }
 
-/// Rows are padded with zeros to a multiple of this.
+/// Rows are padded with zeros to a multiple of this, unless a back end needs less.
 inline constexpr int64_t kGradientPack = 8;
 
 /// Adds to each row of `sums` the pull of every row of `others` on that row of `rows`. Both
@@ -39,6 +39,8 @@ class GradientKernels {
  public:
   virtual ~GradientKernels() = default;
 
+  /// Rows are padded to a multiple of this many elements, and aligned to as many.
+  [[nodiscard]] virtual int64_t pack() const { return kGradientPack; }
   /// The elements of `scratch`, in the rows' dtype, that any pass may use.
   [[nodiscard]] virtual int64_t scratch_elements(int64_t rows, int64_t pitch) const = 0;
   virtual void add(Call& call, const GradientPass& pass, const Tensor& scratch) const = 0;

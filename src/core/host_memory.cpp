@@ -39,19 +39,26 @@ void* take_kept(int64_t bytes) {
   return nullptr;
 }
 
+/// They cut the faults on a fresh result, which otherwise cost as much as computing it.
+void ask_for_huge_pages([[maybe_unused]] void* block, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  if (bytes < 2 * kHugePage) return;
+  const auto gap = static_cast<int64_t>(-reinterpret_cast<std::uintptr_t>(block) % kHugePage);
+  madvise(static_cast<char*>(block) + gap, (bytes - gap) / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+}
+
 }  // namespace
 
 std::shared_ptr<void> allocate_host(int64_t bytes) {
-  // Huge pages cut the faults on a fresh result, which otherwise cost as much as computing it.
-  const bool huge = bytes >= 2 * kHugePage;
   const bool keeps = bytes >= kLeastKept && bytes <= kMostKept;
   void* block = bytes >= kLeastKept ? take_kept(bytes) : nullptr;
   if (block == nullptr) {
+    // The C library recycles no block that is aligned to a huge page.
+    const int64_t alignment = bytes >= kLeastKept ? kHugePage : 64;
     const int64_t reserved = keeps ? round_up(bytes, kHugePage) : bytes;
-    if (posix_memalign(&block, huge ? kHugePage : 64, reserved) != 0) return nullptr;
-#ifdef MADV_HUGEPAGE
-    if (huge) madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
+    if (posix_memalign(&block, alignment, reserved) != 0) return nullptr;
+    ask_for_huge_pages(block, bytes);
   }
   if (keeps) return {block, [bytes](void* held) { keep(held, bytes); }};
   return {block, [](void* held) { std::free(held); }};

@@ -61,6 +61,31 @@ std::string describe_limit(Limit limit, int64_t value) {
   }
 }
 
+int64_t bytes_of(const std::vector<int64_t>& shape, Dtype dtype) {
+  return multiply_sizes(product_of(shape), item_size(dtype));
+}
+
+/// `ask_allocator(stream)` is called if the context has one.
+template <class Ask>
+std::shared_ptr<void> allocate_by(std::string_view op, int64_t bytes, Device device,
+                                  const Context& context, Ask ask_allocator) {
+  const Stream stream = stream_on(device, context);
+  if (bytes == 0) return nullptr;
+  const bool overcommits = device.is_cpu() && bytes > kAskAboveBytes;
+  std::shared_ptr<void> block;
+  if (bytes < kUnlimited && (!overcommits || bytes <= available_memory(device, context))) {
+    block = context.allocator ? ask_allocator(stream) : stream.device_queue()->allocate(bytes);
+  }
+  if (!block) {
+    if (const int64_t most = within_device({}, device).max_buffer; bytes > most) {
+      refuse({op, device, bytes, "one allocation", Limit::max_buffer, most});
+    }
+    refuse(
+        {op, device, bytes, "one allocation", Limit::available, available_memory(device, context)});
+  }
+  return counted(std::move(block), bytes, device);
+}
+
 }  // namespace
 
 Stream stream_on(Device device, const Context& context) {
@@ -80,22 +105,16 @@ std::shared_ptr<void> counted(std::shared_ptr<void> block, int64_t bytes, Device
 
 std::shared_ptr<void> allocate(std::string_view op, int64_t bytes, Device device,
                                const Context& context) {
-  const Stream stream = stream_on(device, context);
-  if (bytes == 0) return nullptr;
-  const bool overcommits = device.is_cpu() && bytes > kAskAboveBytes;
-  std::shared_ptr<void> block;
-  if (bytes < kUnlimited && (!overcommits || bytes <= available_memory(device, context))) {
-    block = context.allocator ? context.allocator->allocate(bytes, stream)
-                              : stream.device_queue()->allocate(bytes);
-  }
-  if (!block) {
-    if (const int64_t most = within_device({}, device).max_buffer; bytes > most) {
-      refuse({op, device, bytes, "one allocation", Limit::max_buffer, most});
-    }
-    refuse(
-        {op, device, bytes, "one allocation", Limit::available, available_memory(device, context)});
-  }
-  return counted(std::move(block), bytes, device);
+  return allocate_by(op, bytes, device, context, [&](const Stream& stream) {
+    return context.allocator->allocate(bytes, stream);
+  });
+}
+
+std::shared_ptr<void> allocate_array(std::string_view op, const std::vector<int64_t>& shape,
+                                     Dtype dtype, Device device, const Context& context) {
+  return allocate_by(op, bytes_of(shape, dtype), device, context, [&](const Stream& stream) {
+    return context.allocator->allocate_array(shape, dtype, stream);
+  });
 }
 
 void refuse(const Refusal& refusal) {
@@ -110,6 +129,11 @@ void refuse(const Refusal& refusal) {
 }
 
 }  // namespace detail
+
+std::shared_ptr<void> Allocator::allocate_array(const std::vector<std::int64_t>& shape, Dtype dtype,
+                                                const Stream& stream) {
+  return allocate(detail::bytes_of(shape, dtype), stream);
+}
 
 MemoryStats memory_stats(Device device) {
   const detail::Account& account = detail::account_of(device);

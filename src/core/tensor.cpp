@@ -30,7 +30,7 @@ Tensor Tensor::empty(Shape shape, Dtype dtype, Device device, const Context& con
   check(elements, Limit::max_elements, context.limits.max_elements);
   check(bytes, Limit::max_buffer, context.limits.max_buffer);
   check(bytes, Limit::available, context.limits.available);
-  std::shared_ptr<void> block = detail::allocate("empty", bytes, device, context);
+  std::shared_ptr<void> block = detail::allocate_array("empty", shape, dtype, device, context);
   void* data = block.get();
   return wrap(data, std::move(shape), dtype, device, {}, std::move(block));
 }

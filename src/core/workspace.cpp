@@ -12,7 +12,10 @@ Tensor Workspace::take(Dtype dtype, std::initializer_list<int64_t> extents) {
   footprint_.device_bytes = add_sizes(footprint_.device_bytes, bytes);
   footprint_.largest_buffer = std::max(footprint_.largest_buffer, bytes);
   footprint_.most_elements = std::max(footprint_.most_elements, elements);
-  return call_ != nullptr ? call_->allocate({elements}, dtype, device_) : Tensor();
+  if (call_ == nullptr) return {};
+  std::shared_ptr<void> block = allocate(call_->op(), bytes, device_, call_->context());
+  void* data = block.get();
+  return Tensor::wrap(data, {elements}, dtype, device_, {}, std::move(block));
 }
 
 Tensor Workspace::take_host(Dtype dtype, std::initializer_list<int64_t> extents) {

@@ -33,17 +33,25 @@ GradientPass pass_for(const MetricRecipe& recipe) {
   return pass;
 }
 
-/// One input in the working type, with its padded rows and the sums of its gradient.
+/// One input in the working type, with its padded rows and the sums of its gradient. Rows that need
+/// no change are read where they are, and their sums are the result.
 class Input {
  public:
-  Input(Workspace& workspace, const Job& job, const Tensor& given, bool needed)
+  Input(Workspace& workspace, const Job& job, const GradientKernels& kernels, const Tensor& given,
+        bool needed)
       : given_(given),
         complex_(job.metric.recipe.complex),
         count_(product_of(Shape(given.shape().begin(), given.shape().end() - 1))),
-        pitch_(round_up(job.problem.pitch(), kGradientPack)),
-        rows_(workspace.take(job.problem.working_dtype(), {count_, pitch_})) {
-    if (needed) sums_ = workspace.take(job.problem.working_dtype(), {count_, pitch_});
-    if (job.metric.recipe.is_angular()) lengths_ = workspace.take(Dtype::float64, {count_});
+        pitch_(round_up(job.problem.pitch(), kernels.pack())) {
+    const Dtype working = job.problem.working_dtype();
+    const bool angular = job.metric.recipe.is_angular();
+    const auto address = reinterpret_cast<std::uintptr_t>(given.raw_data());
+    as_given_ = given.dtype() == working && !complex_ && !angular && given.size(-1) == pitch_ &&
+                given.is_contiguous() && !given.is_neg() &&
+                address % (kernels.pack() * item_size(working)) == 0;
+    rows_ = as_given_ ? given : workspace.take(working, {count_, pitch_});
+    if (needed && !as_given_) sums_ = workspace.take(working, {count_, pitch_});
+    if (angular) lengths_ = workspace.take(Dtype::float64, {count_});
   }
 
   [[nodiscard]] int64_t scratch_elements(const GradientKernels& kernels) const {
@@ -53,13 +61,19 @@ class Input {
   [[nodiscard]] Tensor sums() const { return padded(sums_); }
 
   void load(Call& call, const GradientKernels& kernels) const {
+    if (as_given_) return;
     call.queue().clear(rows_);
-    if (sums_.defined()) call.queue().clear(sums_);
     features_of(rows_).copy_from(given_, call.context());
     if (lengths_.defined()) kernels.normalize(call, rows_.view({count_, pitch_}), lengths_);
   }
 
+  void start_sums(Call& call) {
+    if (as_given_) sums_ = call.allocate(given_.shape(), given_.dtype(), call.device());
+    if (sums_.numel() > 0) call.queue().clear(sums_);
+  }
+
   Tensor gradient(Call& call, const GradientKernels& kernels) const {
+    if (as_given_) return sums_;
     if (lengths_.defined()) kernels.project(call, sums_, rows_.view({count_, pitch_}), lengths_);
     Tensor result = call.allocate(given_.shape(), given_.dtype(), call.device());
     result.copy_from(features_of(sums_), call.context());
@@ -80,6 +94,7 @@ class Input {
 
   Tensor given_;
   bool complex_;
+  bool as_given_;
   int64_t count_;
   int64_t pitch_;
   Tensor rows_;
@@ -90,8 +105,8 @@ class Input {
 struct Buffers {
   Buffers(Workspace& workspace, const Job& job, const GradientKernels& kernels, const Tensor& first,
           const Tensor& second, Needs needs)
-      : x(workspace, job, first, needs.x) {
-    if (second.defined()) y.emplace(workspace, job, second, needs.y);
+      : x(workspace, job, kernels, first, needs.x) {
+    if (second.defined()) y.emplace(workspace, job, kernels, second, needs.y);
     scratch = workspace.take(
         job.problem.working_dtype(),
         {std::max(x.scratch_elements(kernels), y ? y->scratch_elements(kernels) : 0)});
@@ -179,11 +194,12 @@ CdistGradients backward(std::string_view op, const Tensor& upstream, const Tenso
     }
 
     Workspace workspace(call);
-    const Buffers buffers(workspace, job, kernels, x, y, needs);
+    Buffers buffers(workspace, job, kernels, x, y, needs);
     buffers.x.load(call, kernels);
     if (buffers.y) buffers.y->load(call, kernels);
     const bool has_slope = !job.has_no_pairs() && job.metric.recipe.formula != Formula::mismatches;
-    const auto gradient = [&](const Input& own, const Input& other) {
+    const auto gradient = [&](Input& own, const Input& other) {
+      own.start_sums(call);
       if (has_slope) add_pulls(call, job, kernels, pass, own, other, buffers.scratch);
       return own.gradient(call, kernels);
     };

@@ -9,6 +9,8 @@ namespace {
 
 /// A multiple of every alignment that a device needs.
 constexpr int64_t kGuardBytes = 512;
+/// Blocks of up to this many bytes go to and from a GPU whole, since each transfer waits for it.
+constexpr int64_t kSmallBlock = 1 << 18;
 constexpr char kUnwritten = '\xff';
 /// Unlike kUnwritten, so that copying too far from an input to an output is seen.
 constexpr char kOutputGuard = '\xa5';
@@ -37,6 +39,12 @@ std::string read(const Tensor& bytes, int64_t begin, int64_t count) {
 GuardedMemory::Block& GuardedMemory::add_block(int64_t bytes, char guard) {
   const int64_t size = std::min(bytes, kUnlimited - 2 * kGuardBytes) + 2 * kGuardBytes;
   const Tensor whole = Tensor::empty({size}, Dtype::uint8, device_);
+  if (size <= kSmallBlock) {
+    const std::string edge(kGuardBytes, guard);
+    std::string start = edge + std::string(bytes, kUnwritten) + edge;
+    whole.copy_from(on_host(start));
+    return blocks_.emplace_back(Block{whole, guard});
+  }
   fill(whole, kUnwritten);
   if (guard != kUnwritten) {
     fill(whole.slice(0, 0, kGuardBytes), guard);
@@ -106,11 +114,14 @@ std::string GuardedMemory::find_overrun() const {
       return block.name.empty() ? detail::message("an allocation of {} bytes", bytes)
                                 : "the input " + block.name;
     };
-    const std::string after = read(block.whole, kGuardBytes + bytes, kGuardBytes);
+    const bool small = block.whole.numel() <= kSmallBlock;
+    const std::string head = read(
+        block.whole, 0, small ? block.whole.numel() : kGuardBytes + std::ssize(block.contents));
+    const std::string after = small ? head.substr(kGuardBytes + bytes)
+                                    : read(block.whole, kGuardBytes + bytes, kGuardBytes);
     if (const auto last = after.find_last_not_of(block.guard); last != std::string::npos) {
       return detail::message("it wrote up to {} bytes past the end of {}", last + 1, what());
     }
-    const std::string head = read(block.whole, 0, kGuardBytes + std::ssize(block.contents));
     if (const auto first = head.find_first_not_of(block.guard); first < kGuardBytes) {
       return detail::message("it wrote up to {} bytes before {}", kGuardBytes - first, what());
     }

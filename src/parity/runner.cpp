@@ -300,7 +300,9 @@ class Lane {
 
 void run_on(const Place& place, const Settings& settings, Run& run) {
   std::vector<Job> jobs = jobs_for(place, settings);
-  const int wanted = settings.jobs > 0 ? settings.jobs : std::min(detail::usable_cores(), 4);
+  // A GPU gives each process a slice of time in turn, so two workers are slower than one.
+  const int usual = place.device == "cpu" ? std::min(detail::usable_cores(), 4) : 1;
+  const int wanted = settings.jobs > 0 ? settings.jobs : usual;
   std::atomic<std::size_t> next = 0;
   std::mutex mutex;
   std::exception_ptr failure;

@@ -168,6 +168,20 @@ TEST_P(Large, SearchesInHalfAGibibyte) {
   }
 }
 
+// A GPU takes so many queries in groups, each of which must find its own rows and scales.
+TEST_P(Large, EachOfManyRowsSkipsOnlyItself) {
+  constexpr std::int64_t kRows = 60'000;
+  const Tensor x = random_rows(kRows, 12);
+  const std::vector<std::int64_t> sampled = {0, below(kRows), below(kRows), kRows - 1};
+  for (const Metric metric : {Metric::euclidean, Metric::inner_product, Metric::cityblock}) {
+    const Neighbors found = knn(put(x), {}, 5, options({metric}));
+    DistanceOptions without_self = options({metric});
+    without_self.exclude = {indices({0, 1, 2, 3, 4}), indices(sampled)};
+    EXPECT_TRUE(is_knn({take_rows(found.distances, sampled), take_rows(found.indices, sampled)},
+                       make_problem(take_rows(x, sampled), x, without_self), 5));
+  }
+}
+
 TEST_P(Large, ANeighbourPastRowTwoToTheThirtyOne) {
   constexpr std::int64_t kLast = (std::int64_t{1} << 31) + 4;
   const Tensor base = Tensor::empty({kLast + 1, 1}, Dtype::uint8);

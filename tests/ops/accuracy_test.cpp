@@ -213,6 +213,19 @@ TEST_P(MatrixProduct, ShapesAroundTileWidths) {
   }
 }
 
+TEST_P(MatrixProduct, Float64) {
+  for (const Metric metric : {Metric::euclidean, Metric::sqeuclidean, Metric::cosine}) {
+    for (const Data data : kHardData) {
+      EXPECT_TRUE(cdist_is_right(problem({{metric}, 131, 163, 37, Dtype::float64, data})));
+    }
+    const Problem own = problem({{metric}, 290, kSelf, 12, Dtype::float64});
+    EXPECT_TRUE(is_pdist(pdist(own.x, own.options), own));
+  }
+  for (const double scale : {1e-300, 1e-140, 1e150, 1e300}) {
+    EXPECT_TRUE(cdist_is_right(problem({{}, 40, 33, 700, Dtype::float64, Data::uniform, scale})));
+  }
+}
+
 TEST_P(MatrixProduct, MagnitudesDtypesAndWeights) {
   for (const Metric metric : {Metric::euclidean, Metric::cosine, Metric::inner_product}) {
     Recipe recipe{{metric}, 257, 255, 65};

@@ -111,6 +111,14 @@ TEST_P(ArrayOps, SumsAreAccurateAndIgnoreTheThreads) {
   EXPECT_NEAR(values_of(ops::mean(tenths, {0}))[15], 0.1, 1e-14);
 }
 
+TEST_P(ArrayOps, AHalfSumMayOverflowFloat32OnTheWay) {
+  std::vector<double> values(64 * 64, 0x1p127);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] *= (i / 32 + i / 2048) % 2 == 0 ? 1 : -1;
+  const Tensor x = tensor(values, {64, 64}).to(Dtype::bfloat16);
+  for (const int64_t dim : {0, 1}) EXPECT_EQ(values_of(ops::sum(x, {dim})), Values(64, 0));
+}
+
 TEST_P(ArrayOps, RandomStreamsAreFixed) {
   // Philox4x32-10's published answer for a zero key and counter is 6627e8d5 e169c58d bc57ac4c
   // 9b00dbd8.

@@ -254,7 +254,7 @@ TEST_P(Contexts, ACallPlansAgainWhenMemoryShrinks) {
     }
   };
   survives("cdist", [&](const auto& options) { return cdist(p.x, p.y, options); });
-  survives("pdist", [&](const auto& options) { return pdist(p.y.slice(0, 0, 200), options); });
+  survives("pdist", [&](const auto& options) { return pdist(p.y.slice(0, 0, 520), options); });
   survives("knn", [&](const auto& options) { return knn(p.x, p.y, 5, options); });
   survives("rank", [&](const auto& options) { return rank(p.x, p.y, targets, options); });
   survives("radius_neighbors",

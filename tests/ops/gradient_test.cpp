@@ -101,10 +101,12 @@ TEST_P(Gradient, NarrowTypesMatchFloat64OnTheCpuAcrossTiles) {
          {std::pair{Dtype::float32, 1e-5}, {Dtype::bfloat16, 0x1p-8}}) {
       SCOPED_TRACE(to_string(measure) + " " + to_string(dtype));
       // Multiples of 2^-8 subtract exactly, so both types see the same ties for the largest gap.
-      const auto rows = [](std::int64_t count) {
-        std::vector<double> values = drawn({count, 37}).to_vector<double>();
+      // Rows of whole packs are read in place, and long ones take several tiles.
+      const std::int64_t features = dtype == Dtype::float32 && below(2) == 0 ? 136 : 37;
+      const auto rows = [features](std::int64_t count) {
+        std::vector<double> values = drawn({count, features}).to_vector<double>();
         for (double& value : values) value = std::floor(value * 256) / 256;
-        return tensor(values, {count, 37}, Dtype::float64);
+        return tensor(values, {count, features}, Dtype::float64);
       };
       const Tensor x = rows(131);
       const Tensor y = rows(261);

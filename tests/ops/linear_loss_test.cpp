@@ -96,6 +96,21 @@ TEST_P(LinearLoss, ABudgetTooSmallForAllSumsOfHiddenRows) {
   EXPECT_TRUE(two_calls_are_right(layer, drawn));
 }
 
+TEST_P(LinearLoss, ATileOfSeveralStripsOfLogits) {
+  const LinearLogits layer = random_layer({1100}, 8, 70, Dtype::bfloat16, device());
+  LossCase drawn(0, {1100, 70}, 1, Dtype::bfloat16, device());
+  drawn.options.reduction = Reduction::mean;
+  EXPECT_TRUE(one_call_is_right(layer, drawn));
+}
+
+TEST_P(LinearLoss, AGradientIsScaledBeforeItIsRounded) {
+  const Tensor tiny = put(filled(0x1p-30, {3, 7}));
+  const Tensor scaled = scale_gradient(tiny, put(filled(0x3p20, {})), Dtype::float16);
+  EXPECT_TRUE(same_bits(scaled, filled(0x3p-10, {3, 7}, Dtype::float16)));
+  EXPECT_ERROR(InvalidArgument, "a scalar of its dtype",
+               scale_gradient(tiny, tiny, Dtype::float16));
+}
+
 TEST_P(LinearLoss, Float16KeepsGradientsBelowItsLeastNumber) {
   // Each row's slope by class 1 is 2e-9 / 4096, and the bias's gradient their sum times 2^16.
   const LinearLogits layer{put(filled(0, {4096, 1}, Dtype::float16)),

@@ -43,6 +43,26 @@ TEST_P(LossValues, ClassCountsAroundChunksAndPacks) {
   }
 }
 
+// Rows with no further option have kernels of their own, which read aligned packs.
+TEST_P(LossValues, PlainRowsWithTheTargetAtEachPlaceInAPack) {
+  for (const std::int64_t classes : {64, 67, 4101}) {
+    std::vector<std::int64_t> aims{-100};
+    for (std::int64_t i = 0; i < 10; ++i) aims.insert(aims.end(), {i, classes - 1 - i});
+    const Tensor target = put(indices(aims));
+    const Tensor upstream = put(random_values({std::ssize(aims)}, Dtype::float32));
+    for (const Dtype dtype : floating_dtypes(device())) {
+      const Tensor logits = put(random_values({std::ssize(aims), classes}, dtype, 4));
+      LossOptions options{.reduction = Reduction::none};
+      ASSERT_TRUE(is_right(logits, target, upstream, options));
+      const Tensor state = cross_entropy(logits, target, options).state;
+      const Tensor apart = cross_entropy_backward(upstream, logits, target, state, options);
+      options.overwrite = true;
+      ASSERT_TRUE(
+          same_bits(cross_entropy_backward(upstream, logits, target, state, options), apart));
+    }
+  }
+}
+
 TEST_P(LossValues, OffsetsMasksAndConfidentRows) {
   constexpr std::int64_t kClasses = 1500;
   for (const Dtype dtype : floating_dtypes(device())) {

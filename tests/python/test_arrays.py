@@ -222,17 +222,30 @@ def test_results_are_not_copied_and_are_freed(make):
     assert gunwale.memory_stats().current_bytes == before
 
 
-def test_a_result_from_pytorchs_allocator_owns_its_storage():
-    allocator = _core.PythonAllocator(_torch_arrays.Blocks(torch.device("cpu")))
+@pytest.mark.parametrize("has_c_functions", [True, False])
+def test_a_result_from_pytorchs_allocator_owns_its_storage(has_c_functions, monkeypatch):
+    if not has_c_functions:
+        bridge = _core.Torch(torch.Tensor, _torch_arrays.Blocks(), None)
+        monkeypatch.setattr(_torch_arrays, "BRIDGE", bridge)
+    points = torch.tensor([[0.0, 0.0], [3.0, 4.0]])
+    assert (_torch_arrays.BRIDGE.read(points) is not None) == has_c_functions
+    x = _torch_arrays.read("cdist", "x", points)
     options = _core.Options("euclidean", 2)
-    options.set_allocator(allocator)
-    x = _torch_arrays.read("cdist", "x", torch.tensor([[0.0, 0.0], [3.0, 4.0]]))
+    _torch_arrays.BRIDGE.join(options, x.device)
     array = _core.cdist(x, x, options)
-    found = _torch_arrays.export(array, allocator)
-    assert found.data_ptr() == array.address
+    whole, again = _torch_arrays.export(array), _torch_arrays.export(array)
+    assert whole is not again and whole.data_ptr() == again.data_ptr() == array.address
     del array
-    assert found.tolist() == [[0, 5], [5, 0]]
-    assert found.untyped_storage().resizable() and found._base is None
+    for found in (whole, again):
+        assert found.tolist() == [[0, 5], [5, 0]]
+        assert found.untyped_storage().resizable() and found._base is None
+
+
+def test_an_upstream_gradient_with_no_memory_counts_as_zeros(device):
+    x = torch.rand(3, 4, device=device, requires_grad=True)
+    for result in (gunwale.torch.cdist(x, x + 1), gunwale.torch.log_softmax(x, 1)):
+        (found,) = torch.autograd.grad(result.sgn().sum(), x)
+        assert torch.equal(found, torch.zeros_like(x))
 
 
 def test_tiles_stay_valid_and_cover_the_matrix(device):

@@ -16,11 +16,13 @@ target_sources(gunwale PRIVATE
   loss_plain.cu
   loss_rows.cu
   matrix.cpp
+  matrix_form.cu
   nearest.cu
   pack.cu
   product_distances.cu
   product_filter.cu
   runtime.cpp
+  seeds.cu
   squareform.cu
   tally.cu
   worker.cpp)

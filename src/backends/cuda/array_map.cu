@@ -85,6 +85,13 @@ __device__ __forceinline__ auto to_stored(Result result) {
   }
 }
 
+template <class To, class From>
+__device__ __forceinline__ To same_bits(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
 constexpr bool rounds(MapOp op) { return op == MapOp::div_trunc || op == MapOp::div_floor; }
 
 /// Whole packs of operands that are all packed and of one dtype.
@@ -94,16 +101,26 @@ __global__ void __launch_bounds__(kThreads)
   constexpr int kCount = 16 / sizeof(Stored);
   using Pack = Packed<Stored, kCount>;
   using Work = decltype(to_work(Stored{}));
-  const Pack* left = job.a.as<const Pack>();
-  const Pack* right = job.b.as<const Pack>();
+  // An integer stands in as a pack of itself, which saves a choice at each small element.
+  constexpr bool kNumbersFit = std::is_integral_v<Stored>;
+  const auto repeated = [](const Number& number) {
+    Pack pack{};
+    if constexpr (kNumbersFit) {
+      for (Stored& value : pack.at) value = element::from_number<Stored>(number);
+    }
+    return same_bits<uint4>(pack);
+  };
+  const auto* left = job.a.as<const uint4>();
+  const auto* right = job.b.as<const uint4>();
   for (int64_t first = int64_t{blockIdx.x} * kDepth * kThreads + threadIdx.x; first < packs;
        first += kDepth * grid_threads()) {
-    Pack a[kDepth] = {};
-    Pack b[kDepth] = {};
+    uint4 left_words[kDepth];
+    uint4 right_words[kDepth];
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
-      if (left != nullptr && first + d * kThreads < packs) a[d] = left[first + d * kThreads];
-      if (right != nullptr && first + d * kThreads < packs) b[d] = right[first + d * kThreads];
+      const int64_t at = min(first + d * kThreads, packs - 1);
+      left_words[d] = left != nullptr ? left[at] : repeated(job.a_number);
+      right_words[d] = right != nullptr ? right[at] : repeated(job.b_number);
     }
     element::visit_op<Work>(job.op, [&](auto known) {
       constexpr MapOp kOp = decltype(known)::value;
@@ -114,14 +131,17 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
         for (int d = 0; d < kDepth; ++d) {
           if (first + d * kThreads >= packs) break;
+          const auto a = same_bits<Pack>(left_words[d]);
+          const auto b = same_bits<Pack>(right_words[d]);
           Results results;
 #pragma unroll
           for (int i = 0; i < kCount; ++i) {
-            const Work x = !is_binary(kOp) || left != nullptr
-                               ? to_work(a[d].at[i])
+            const Work x = !is_binary(kOp) || kNumbersFit || left != nullptr
+                               ? to_work(a.at[i])
                                : element::from_number<Work>(job.a_number);
-            const Work y =
-                right != nullptr ? to_work(b[d].at[i]) : element::from_number<Work>(job.b_number);
+            const Work y = kNumbersFit || right != nullptr
+                               ? to_work(b.at[i])
+                               : element::from_number<Work>(job.b_number);
             results.at[i] = to_stored<Stored>(element::apply<kOp>(x, y, alpha));
           }
           job.out.as<Results>()[first + d * kThreads] = results;
@@ -129,6 +149,41 @@ __global__ void __launch_bounds__(kThreads)
       }
     });
   }
+}
+
+/// Whole packs of float32 times one float32 on the device, as the result's type.
+template <class Result>
+__global__ void scale_packs_kernel(Result* out, const float* values, const float* factor,
+                                   int64_t packs) {
+  const float scale = *factor;
+  for (int64_t at = grid_thread(); at < packs; at += grid_threads()) {
+    const auto given = reinterpret_cast<const Packed<float, 8>*>(values)[at];
+    Packed<Result, 8> results;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) results.at[i] = rounded_to<Result>(given.at[i] * scale);
+    reinterpret_cast<Packed<Result, 8>*>(out)[at] = results;
+  }
+}
+
+/// Runs scale_packs_kernel if it applies, and returns how many elements it took.
+int64_t scale_packs(const Launcher& launch, const Map& job) {
+  const Tensor& values = job.a.tensor;
+  const Tensor& factor = job.b.tensor;
+  const auto is_float = [](const Tensor& tensor) {
+    return tensor.defined() && tensor.dtype() == Dtype::float32 && !has_flags(tensor);
+  };
+  if (job.op != MapOp::mul || job.work != Dtype::float32 || !is_float(values) ||
+      !is_float(factor) || !is_floating(job.out.dtype()) || !is_packed(values) ||
+      !is_packed(job.out) || std::ranges::count(factor.strides(), 0) != factor.rank()) {
+    return 0;
+  }
+  const int64_t packs = values.numel() / 8;
+  visit_floating(job.out.dtype(), [&]<class Result>(Result) {
+    launch(scale_packs_kernel<Result>, {ceil_div(packs, kThreads), kThreads},
+           address_of<Result>(job.out), address_of<float>(values), address_of<float>(factor),
+           packs);
+  });
+  return 8 * packs;
 }
 
 template <class Visitor>
@@ -169,7 +224,7 @@ void map(const Launcher& launch, const Map& job) {
            packs);
   });
 
-  const int64_t first = packs * (16 / item_size(stored));
+  const int64_t first = packs > 0 ? packs * (16 / item_size(stored)) : scale_packs(launch, job);
   const int64_t count = job.out.numel();
   if (first == count) return;
   const auto walk = Walk<3>::of({job.out, job.a.tensor, job.b.tensor}, 0, job.out.rank());

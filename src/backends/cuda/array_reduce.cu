@@ -12,13 +12,14 @@ namespace gunwale::detail::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-/// Outputs in a pack, when packs lie across them.
+/// Numbers in a pack, when packs lie across the outputs.
 constexpr int kAcross = 4;
 
 enum class Reading : std::uint8_t {
   any,     ///< an element at a time
   along,   ///< packs of one output's adjacent terms
   across,  ///< packs of adjacent outputs
+  dot,     ///< packs of the terms and of the factors of a single output
 };
 
 struct Job {
@@ -32,6 +33,8 @@ struct Job {
   int64_t outputs;
   int64_t terms;
   double divisor;
+  /// The result is too narrow to show that a few 16-bit floats were first added as float32.
+  bool adds_fours;
 
   /// Threads take groups of outputs and steps of terms: packs or single ones, after the reading.
   int64_t groups;
@@ -59,6 +62,19 @@ __device__ __forceinline__ void fold(Total& total, Total value) {
 
 template <class T>
 using TotalOf = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+
+template <class T>
+constexpr bool kIsShortFloat = sizeof(T) == 2 && !std::is_integral_v<T>;
+
+/// Widening is the slow step, so four 16-bit floats take it together, unless their sum overflows.
+template <Fold kFold, class Total, class T>
+__device__ __forceinline__ void fold_four(const Job& job, Total& total, T a, T b, T c, T d) {
+  if constexpr (kIsShortFloat<T> && kFold == Fold::sum) {
+    const float sum = (unpacked(a) + unpacked(b)) + (unpacked(c) + unpacked(d));
+    if (job.adds_fours && isfinite(sum)) return fold<kFold, Total>(total, sum);
+  }
+  for (const T value : {a, b, c, d}) fold<kFold, Total>(total, unpacked(value));
+}
 
 // A reader folds a thread's share into kTotals totals: an output's two parts, or several outputs.
 
@@ -106,8 +122,18 @@ struct AlongReader {
 #pragma unroll 4
     for (int64_t step = share.first; step < end; step += share.stride) {
       const auto pack = reinterpret_cast<const Packed<T, kCount>*>(row + head)[step];
+      if constexpr (kFold == Fold::max) {
+        auto largest = unpacked(pack.at[0]);
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) fold<kFold, Total>(totals[i % 2], unpacked(pack.at[i]));
+        for (int i = 1; i < kCount; ++i) largest = element::maximum(largest, unpacked(pack.at[i]));
+        fold<kFold, Total>(totals[0], largest);
+      } else if constexpr (kIsShortFloat<T>) {
+        fold_four<kFold>(job, totals[0], pack.at[0], pack.at[2], pack.at[4], pack.at[6]);
+        fold_four<kFold>(job, totals[1], pack.at[1], pack.at[3], pack.at[5], pack.at[7]);
+      } else {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) fold<kFold, Total>(totals[i % 2], unpacked(pack.at[i]));
+      }
     }
     if (share.first == 0) {
       const int64_t loose = length - packs * kCount;
@@ -122,17 +148,61 @@ struct AlongReader {
 };
 
 template <class T>
+struct DotReader {
+  using Total = double;
+  static constexpr int kTotals = 2;
+  static constexpr int kCount = 16 / sizeof(T);
+
+  template <Fold kFold>
+  static __device__ void read(const Job& job, int64_t /*group*/, Share share, Total* totals) {
+    using Pack = Packed<T, kCount>;
+    const auto add = [&](T value, T factor) {
+      totals[0] += static_cast<double>(unpacked(value)) * unpacked(factor);
+    };
+    const int64_t packs = job.terms / kCount;
+#pragma unroll 4
+    for (int64_t step = share.first; step < min(share.end, packs); step += share.stride) {
+      const Pack values = job.values.as<Pack>()[step];
+      const Pack factors = job.factors.as<Pack>()[step];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) add(values.at[i], factors.at[i]);
+    }
+    for (int64_t at = packs * kCount; at < job.terms && share.first == 0; ++at) {
+      add(job.values.as<T>()[at], job.factors.as<T>()[at]);
+    }
+  }
+};
+
+template <class T>
 struct AcrossReader {
   using Total = double;
   static constexpr int kTotals = kAcross;
 
   template <Fold kFold>
   static __device__ void read(const Job& job, int64_t group, Share share, Total* totals) {
-    const T* column = job.values.as<T>() + job.kept(group * kAcross).of[0];
-    const int64_t pitch = job.folded.strides[0][0];
-#pragma unroll 4
-    for (int64_t step = share.first; step < share.end; step += share.stride) {
-      const auto pack = *reinterpret_cast<const Packed<T, kAcross>*>(column + step * pitch);
+    const int parts = job.values.parts;
+    const T* column = job.values.as<T>() + job.kept(group * kAcross / parts).of[0] * parts;
+    const int64_t pitch = job.folded.strides[0][0] * parts;
+    const auto pack_at = [&](int64_t step) {
+      return *reinterpret_cast<const Packed<T, kAcross>*>(column + step * pitch);
+    };
+    constexpr int kDepth = sizeof(T) == 2 ? 8 : 4;
+    int64_t step = share.first;
+    for (; step + (kDepth - 1) * share.stride < share.end; step += kDepth * share.stride) {
+      Packed<T, kAcross> packs[kDepth];
+#pragma unroll
+      for (int d = 0; d < kDepth; ++d) packs[d] = pack_at(step + d * share.stride);
+#pragma unroll
+      for (int at = 0; at < kAcross * kDepth / 4; ++at) {
+        const auto* four = packs + at / kAcross * 4;
+        const int i = at % kAcross;
+        fold_four<kFold>(job, totals[i], four[0].at[i], four[1].at[i], four[2].at[i],
+                         four[3].at[i]);
+      }
+    }
+#pragma unroll 1
+    for (; step < share.end; step += share.stride) {
+      const auto pack = pack_at(step);
 #pragma unroll
       for (int i = 0; i < kAcross; ++i) fold<kFold, Total>(totals[i], unpacked(pack.at[i]));
     }
@@ -187,8 +257,10 @@ __global__ void __launch_bounds__(kThreads) reduce_kernel(const __grid_constant_
     }
     if (level == 0 && group < job.groups) {
       if constexpr (kTotals == kAcross) {
-        for (int i = 0; i < kAcross; ++i)
-          finish(job, group * kAcross + i, part, totals[i], Total{0});
+        for (int i = 0; i < kAcross; ++i) {
+          if (job.values.parts == 2 && i % 2 == 1) continue;
+          finish(job, (group * kAcross + i) / job.values.parts, part, totals[i], totals[i | 1]);
+        }
       } else {
         finish(job, group, part, totals[0], totals[1]);
       }
@@ -200,16 +272,22 @@ __global__ void __launch_bounds__(kThreads) reduce_kernel(const __grid_constant_
 Reading reading_of(const Folding& reduction, const Job& job) {
   const Tensor& values = reduction.values;
   const Dtype dtype = values.dtype();
-  if (reduction.factors.defined() || has_flags(values) || job.folded.axes > 1) return Reading::any;
+  if (has_flags(values) || job.folded.axes > 1) return Reading::any;
+  if (reduction.factors.defined()) {
+    const bool packed =
+        job.outputs == 1 && is_floating(dtype) && is_packed(values) && is_packed(reduction.factors);
+    return packed ? Reading::dot : Reading::any;
+  }
   const int64_t pitch = job.folded.strides[0][0];
   if (pitch == 1 && job.terms >= 64 && dtype != Dtype::boolean &&
       is_aligned(values, item_size(dtype))) {
     return Reading::along;
   }
   const int last = job.kept.axes - 1;
-  bool across = is_floating(dtype) && is_aligned(values) && pitch % kAcross == 0 &&
-                job.kept.strides[0][last] == 1 && job.kept.shape[last] % kAcross == 0;
-  for (int axis = 0; axis < last; ++axis) across &= job.kept.strides[0][axis] % kAcross == 0;
+  const int held = kAcross / job.values.parts;
+  bool across = is_floating(real_dtype(dtype)) && is_aligned(values) && pitch % held == 0 &&
+                job.kept.strides[0][last] == 1 && job.kept.shape[last] % held == 0;
+  for (int axis = 0; axis < last; ++axis) across &= job.kept.strides[0][axis] % held == 0;
   return across ? Reading::across : Reading::any;
 }
 
@@ -224,14 +302,16 @@ Job describe(const Folding& reduction, bool may_cut) {
           .folded = Walk<2>::of({values, reduction.factors}, kept_axes, values.rank()),
           .outputs = reduction.out.numel(),
           .terms = values.numel() / reduction.out.numel(),
-          .divisor = reduction.divisor};
+          .divisor = reduction.divisor,
+          .adds_fours = real_dtype(reduction.out.dtype()) != Dtype::float64};
   job.reading = reading_of(reduction, job);
-  job.groups = job.reading == Reading::across ? job.outputs / kAcross : job.outputs;
-  job.steps = job.reading == Reading::along ? ceil_div(job.terms, 16 / item_size(values.dtype()))
-                                            : job.terms;
+  const bool terms_in_packs = job.reading == Reading::along || job.reading == Reading::dot;
+  job.groups =
+      job.reading == Reading::across ? job.outputs * job.values.parts / kAcross : job.outputs;
+  job.steps = terms_in_packs ? ceil_div(job.terms, 16 / item_size(values.dtype())) : job.terms;
   job.groups_are_adjacent =
-      job.reading != Reading::along && std::abs(job.kept.strides[0][job.kept.axes - 1]) <
-                                           std::abs(job.folded.strides[0][job.folded.axes - 1]);
+      !terms_in_packs && std::abs(job.kept.strides[0][job.kept.axes - 1]) <
+                             std::abs(job.folded.strides[0][job.folded.axes - 1]);
 
   const auto threads_for = [](int64_t items, int64_t most) {
     return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::min(items, most))));
@@ -240,8 +320,13 @@ Job describe(const Folding& reduction, bool may_cut) {
   constexpr int64_t kLeastSteps = 8;
   const int room = job.groups_are_adjacent ? kThreads / threads_for(job.groups, 32) : kThreads;
   job.deep = threads_for(ceil_div(job.steps, job.groups_are_adjacent ? kLeastSteps : 4), room);
-  job.wide = kThreads / job.deep;
+  // With outputs to spare, a thread's loads should outweigh the folding of its total.
   constexpr int64_t kEnoughBlocks = 2048;
+  while (!job.groups_are_adjacent && job.deep > 32 && job.steps < 32 * job.deep &&
+         job.groups * job.deep >= 2 * kEnoughBlocks * kThreads) {
+    job.deep /= 2;
+  }
+  job.wide = kThreads / job.deep;
   const int64_t wanted = kEnoughBlocks / ceil_div(job.groups, job.wide);
   job.parts =
       std::max<int64_t>(1, may_cut ? std::min(wanted, job.steps / (job.deep * kLeastSteps)) : 1);
@@ -268,7 +353,8 @@ void launch_job(const Launcher& launch, Fold kind, const Job& job) {
   if (is_floating(part)) {
     return visit_floating(part, [&]<class T>(T) {
       if (job.reading == Reading::along) return launch_with<AlongReader<T>>(launch, kind, job);
-      launch_with<AcrossReader<T>>(launch, kind, job);
+      if (job.reading == Reading::across) return launch_with<AcrossReader<T>>(launch, kind, job);
+      launch(reduce_kernel<DotReader<T>, Fold::sum>, {job.parts, kThreads}, job);
     });
   }
   element::visit_work(part, [&]<class T>(T) {

@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kDirectThreads, sizeof(T) * F::kSums == 16 ? 1
     const int64_t my_column = column + Tile::thread_column();
     if (proposes) {
       store_proposals<Tile, F>(job, my_row, my_column, across, values);
-    } else {
+    } else if (my_row < job.x.count) {
       store_values<Tile, F>(job, outer.quotient, my_row, my_column,
                             wanted_pairs<Tile>(job, my_row, my_column), values);
     }
@@ -124,7 +124,7 @@ void Direct<T>::repair(const Launcher& launch, const MetricView& metric, const R
                       flags,
                       ceil_div(x.count, DirectTile<T, scalar::Squares>::kRows),
                       ceil_div(y.count, kDirectColumns)};
-  // Only whitened rows are doubles here, and they have no weights.
+  // Rows of doubles come here only with plain squares.
   auto* kernel = repair_kernel<T, scalar::Squares>;
   if constexpr (sizeof(T) == 4) {
     if (metric.recipe.formula == Formula::products) kernel = repair_kernel<T, scalar::Products>;

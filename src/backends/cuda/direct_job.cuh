@@ -32,11 +32,12 @@ __device__ unsigned wanted_pairs(const DirectJob& job, int64_t row, int64_t colu
     return kAll;
   }
   unsigned wanted = 0;
+  const auto before = [&](int64_t end) {
+    return (1U << max(int64_t{0}, min(int64_t{4}, end - column))) - 1;
+  };
 #pragma unroll 1
-  for (int pair = 0; pair < 4 * Tile::kThreadRows; ++pair) {
-    const int64_t i = row + pair / 4;
-    const int64_t j = column + pair % 4;
-    if (i < job.x.count && j < job.y.count && j >= job.out.first_wanted(i)) wanted |= 1U << pair;
+  for (int r = 0; r < Tile::kThreadRows && row + r < job.x.count; ++r) {
+    wanted |= (before(job.y.count) & ~before(job.out.first_wanted(row + r))) << 4 * r;
   }
   return wanted;
 }

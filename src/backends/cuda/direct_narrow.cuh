@@ -41,21 +41,29 @@ __global__ void __launch_bounds__(kDirectThreads, 3)
     const bool plain = out.dtype == Dtype::float32 && !out.upper_only && out.column_stride == 1 &&
                        out.row_stride % 4 == 0 && reinterpret_cast<std::uintptr_t>(to) % 16 == 0 &&
                        column + 4 <= job.y.count;
-    for (int r = 0; r < count; ++r, to += out.row_stride) {
+    const auto compute_row = [&](int r, float(&four)[4]) {
       const float4 a = __ldg(rows + r);
       const float a_floor = __ldg(floors + r);
-      float values[1][4];
-      float(&four)[4] = values[0];
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
         four[c] = tile.compute_packs({a.x, a.y, a.z, a.w}, b[c], weights, a_floor + b_floors[c]);
       }
-      if (plain && !isnan(four[0] + four[1] + four[2] + four[3])) {
-        __stcs(reinterpret_cast<float4*>(to), {four[0], four[1], four[2], four[3]});
-      } else {
-        store_values<NarrowTile, F>(job, element, top + r, column,
-                                    wanted_pairs<NarrowTile>(job, top + r, column), values);
-      }
+    };
+    // A NaN in the sum of all values sends every row through the second loop.
+    float all = plain ? 0 : kNaN;
+#pragma unroll 2
+    for (int r = 0; r < (plain ? count : 0); ++r, to += out.row_stride) {
+      float four[4];
+      compute_row(r, four);
+      all += (four[0] + four[1]) + (four[2] + four[3]);
+      __stcs(reinterpret_cast<float4*>(to), {four[0], four[1], four[2], four[3]});
+    }
+#pragma unroll 1
+    for (int r = 0; r < count && isnan(all); ++r) {
+      float values[1][4];
+      compute_row(r, values[0]);
+      store_values<NarrowTile, F>(job, element, top + r, column,
+                                  wanted_pairs<NarrowTile>(job, top + r, column), values);
     }
   }
 }

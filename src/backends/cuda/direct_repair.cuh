@@ -1,4 +1,4 @@
-// Recomputes the pairs that the split form could not vouch for.
+// Recomputes the pairs that the split or the matrix form could not vouch for.
 #pragma once
 
 #include "backends/cuda/direct_job.cuh"
@@ -29,11 +29,13 @@ __device__ __forceinline__ void repair_tile(const DirectJob& job, int64_t row, i
       const bool suspect = (flagged >> r & 1) != 0 && (wanted >> (4 * r + c) & 1) != 0;
       const int64_t at =
           job.out.row_offset(0, my_row + r) + (my_column + c) * job.out.column_stride;
-      broken |= isnan(suspect ? read(at) : 0.0F) ? 1U << (4 * r + c) : 0;
+      broken |= isnan(suspect ? read(at) : 0) ? 1U << (4 * r + c) : 0;
     });
   };
   if (stored.dtype == Dtype::float32) {
     find_broken([&](int64_t at) { return stored.as<float>()[at]; });
+  } else if (sizeof(T) == 8 && stored.dtype == Dtype::float64) {
+    find_broken([&](int64_t at) { return stored.as<double>()[at]; });
   } else {
     // Both half types' NaNs are stored as 0x7fff.
     find_broken([&](int64_t at) {

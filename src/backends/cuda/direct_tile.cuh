@@ -28,13 +28,14 @@ class DirectTile {
   __device__ static int thread_row() { return threadIdx.x / 16 * kThreadRows; }
   __device__ static int thread_column() { return threadIdx.x % 16 * 4; }
 
-  /// The distances of the tile at (row, column), with NaN where they cannot be trusted. Rows past
-  /// the end repeat the last. The whole block must call it.
+  /// The distances of the tile at (row, column), with NaN where they cannot be trusted. Values past
+  /// the end mean nothing. The whole block must call it.
   __device__ __forceinline__ void compute(int64_t element, int64_t row, int64_t column,
                                           T (&values)[kThreadRows][4]) const {
     __shared__ Slice slices[2];
     Sums totals[kThreadRows][4] = {};
     const int packs = metric_.pitch / Pack<T>::kCount;
+    const bool has_rows = row + thread_row() < x_.count;
     __syncthreads();
     fetch(slices[0], element, row, column, 0, packs);
     for (int block = 0; block < packs; block += kBlockPacks) {
@@ -44,7 +45,7 @@ class DirectTile {
         __pipeline_wait_prior(0);
         __syncthreads();
         fetch(slices[turn ^ 1], element, row, column, first + kSlicePacks, packs);
-        add_slice(slices[turn], min(kSlicePacks, packs - first), sums);
+        if (has_rows) add_slice(slices[turn], min(kSlicePacks, packs - first), sums);
       }
       for_each_pair([&](int r, int c) { totals[r][c] = merge_sums<F>(totals[r][c], sums[r][c]); });
     }
@@ -137,7 +138,9 @@ class DirectTile {
     };
 #pragma unroll
     for (int r = 0; r < kRows; r += kDirectColumns) {
-      if (r + line < kRows) copy(slice.x[r + line][pack], x_, row + r + line);
+      // A thread reads all of its rows if it has any.
+      const bool is_read = r + line < kRows && row + r + line < x_.count + kThreadRows;
+      if (is_read) copy(slice.x[r + line][pack], x_, row + r + line);
     }
     copy(slice.y[line % 4 * 16 + line / 4][pack], y_, column + line);
     __pipeline_commit();

@@ -48,7 +48,7 @@ struct PassView {
   Parts distances;
   scalar::PairIndex upstream_index;
   scalar::PairIndex distances_index;
-  /// Both can be read as matrices of T.
+  /// Both are matrices of T, in which the offsets within a tile fit in 32 bits.
   bool plain;
   int across;
   int down;
@@ -124,8 +124,9 @@ __device__ __forceinline__ bool fill_stage(Stage<T>& stage, const PassView<T>& p
   constexpr bool kReads = reads_distances(kSlope);
   // Neighbouring threads take whichever axis is contiguous.
   const bool by_rows = (kReads ? pass.distances_index : pass.upstream_index).row_stride == 1;
-  const bool inside =
-      pass.plain && row + 4 * pass.down <= pass.count && column + kStage<T> <= pass.columns;
+  // Pairs past an edge repeat those on it; no sum that is kept takes them.
+  const int last_row = min(pass.count - row, int64_t{4 * kMostDown}) - 1;
+  const int last_column = min(pass.columns - column, int64_t{kStage<T>}) - 1;
   const auto origin = [&](const Parts& parts, const scalar::PairIndex& index) {
     return parts.as<T>() + element * index.batch_stride + row * index.row_stride +
            column * index.column_stride;
@@ -135,13 +136,14 @@ __device__ __forceinline__ bool fill_stage(Stage<T>& stage, const PassView<T>& p
   bool needs_seconds = false;
 #pragma unroll 1
   for (int at = threadIdx.x; at < pass.down * kStage<T>; at += kThreads) {
-    const int group = by_rows ? at / (2 * kStage<T>) * 2 + at % 2 : at / kStage<T>;
+    const int group = by_rows ? at / (2 * kStage<T>)*2 + at % 2 : at / kStage<T>;
     const int c = (by_rows ? at / 2 : at) % kStage<T>;
     const auto read = [&](const T* values, const scalar::PairIndex& index, int r) {
-      return __ldg(values + (4 * group + r) * index.row_stride + c * index.column_stride);
+      return __ldg(values + (min(4 * group + r, last_row) * static_cast<int>(index.row_stride) +
+                             min(c, last_column) * static_cast<int>(index.column_stride)));
     };
     PairValues<T> pairs[4];
-    if (inside) {
+    if (pass.plain) {
 #pragma unroll
       for (int r = 0; r < 4; ++r) {
         pairs[r] = {read(upstream, pass.upstream_index, r),
@@ -314,11 +316,12 @@ void add_as(const Launcher& launch, const GradientPass& pass, const Tensor& scra
                    scalar::PairIndex::of(pass.upstream, count),
                    scalar::PairIndex::of(pass.distances, count)};
   const auto is_plain = [](const Tensor& values) {
-    return values.rank() == 3 && values.dtype() == dtype_of<T> && !values.is_neg();
+    return values.rank() == 3 && values.dtype() == dtype_of<T> && !values.is_neg() &&
+           std::max(std::abs(values.stride(1)), std::abs(values.stride(2))) < 1 << 23;
   };
   view.plain =
       is_plain(pass.upstream) && (is_plain(pass.distances) || !reads_distances(pass.slope));
-  const int64_t lanes = view.pitch / (4 * kHeld<T>);
+  const int64_t lanes = ceil_div(view.pitch, 4 * kHeld<T>);
   view.across = static_cast<int>(ceil_div(lanes, ceil_div(lanes, kMostAcross)));
   // An even number, since fill_stage takes groups of rows in twos.
   view.down = std::min(kMostDown, kThreads / view.across / 2 * 2);
@@ -348,6 +351,7 @@ void unit_rows_as(Call& call, const Tensor& rows, const Tensor& sums, const Tens
 
 class Kernels final : public GradientKernels {
  public:
+  [[nodiscard]] int64_t pack() const override { return 4; }
   [[nodiscard]] int64_t scratch_elements(int64_t rows, int64_t pitch) const override {
     return std::min(kMostPartials, multiply_sizes(rows * pitch, 256));
   }

@@ -46,6 +46,11 @@ __device__ __forceinline__ void bulk_copy(Shared to, const void* from, int bytes
       : "memory");
 }
 
+/// Asks the L2 cache for what a later copy will read.
+__device__ __forceinline__ void bulk_prefetch(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 template <int kRegisters>
 __device__ __forceinline__ void take_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));

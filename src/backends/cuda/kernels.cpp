@@ -11,8 +11,11 @@ namespace {
 constexpr int64_t kLeastProductWidth = 9;
 /// With more, rounding a row to whole numbers would add too much to its length.
 constexpr int64_t kMostProductWidth = 65536;
+/// With more, the matrix form could vouch for few pairs.
+constexpr int64_t kMostMatrixWidth = 4096;
 /// With fewer products the direct kernel ends before the split form's rows would be packed.
 constexpr int64_t kLeastSplitWork = int64_t{1} << 27;
+constexpr int64_t kLeastSplitRows = 33;
 
 Form choose_form(const DistanceProblem& problem) {
   const MetricRecipe& recipe = problem.recipe;
@@ -23,8 +26,12 @@ Form choose_form(const DistanceProblem& problem) {
   if (problem.search) return Form::filter;
   const int64_t work = multiply_sizes(
       TileShape{1, problem.whole.rows, problem.whole.columns}.pairs(), problem.width);
-  const bool pays = work >= kLeastSplitWork || kernel_override() != KernelOverride::none;
-  return problem.precision == Dtype::float32 && pays ? Form::split : Form::direct;
+  const bool pays = (work >= kLeastSplitWork && problem.whole.rows >= kLeastSplitRows) ||
+                    kernel_override() != KernelOverride::none;
+  if (!pays) return Form::direct;
+  if (problem.precision == Dtype::float32) return Form::split;
+  const bool vouches = recipe.formula == Formula::squares && problem.width <= kMostMatrixWidth;
+  return vouches ? Form::matrix : Form::direct;
 }
 
 class Kernels final : public DistanceKernels {
@@ -44,8 +51,10 @@ class Kernels final : public DistanceKernels {
                                          : direct_margin<float>(recipe, problem.width);
     if (form_ == Form::split) metric_.depth = round_up(3 * 8 * metric_.chunks(), 16);
     if (form_ == Form::filter) metric_.depth = round_up(8 * metric_.chunks() + 2 * kMaxPivots, 16);
+    if (form_ == Form::matrix) metric_.depth = 4 * 8 * metric_.chunks();
 
-    const bool centres = form_ == Form::split && recipe.is_euclidean() && !recipe.is_angular();
+    const bool centres = form_ == Form::matrix ||
+                         (form_ == Form::split && recipe.is_euclidean() && !recipe.is_angular());
     if (form_ != Form::filter && !centres && recipe.formula != Formula::powers) return;
     const bool filters = form_ == Form::filter;
     sample_.slots = std::min<int64_t>(problem.whole.columns, filters ? kPivotSample : 63);
@@ -63,7 +72,8 @@ class Kernels final : public DistanceKernels {
     const Formula formula = problem_.recipe.formula;
     const bool slow = formula == Formula::powers || formula == Formula::jensenshannon ||
                       formula == Formula::canberra || problem_.recipe.takes_pairs();
-    const bool on_tensor_cores = form_ != Form::direct && task != Task::ranks;
+    const bool on_tensor_cores =
+        form_ != Form::direct && form_ != Form::matrix && task != Task::ranks;
     const int work = on_tensor_cores ? 44 : 41 - (slow ? 3 : 0) - (metric_.wide ? 2 : 0);
     return {.row_step = kTileRows,
             .column_step = kPanel,
@@ -102,7 +112,7 @@ class Kernels final : public DistanceKernels {
     if (form_ == Form::direct) return rows;
     const int64_t padded = round_up(count, side == Side::queries ? kTileRows : kPanel);
     rows->packed = workspace.take(Dtype::float16, {padded, metric_.depth});
-    if (form_ == Form::split || side == Side::queries) {
+    if (form_ != Form::filter || side == Side::queries) {
       rows->marks = workspace.take(Dtype::float64, {padded, form_ == Form::split ? 2 : 1});
     }
     return rows;
@@ -114,6 +124,7 @@ class Kernels final : public DistanceKernels {
     const Launcher launch(call);
     load_rows(launch, metric_, view_of(rows), source);
     if (form_ == Form::split) pack_split(launch, metric_, view_of(rows));
+    if (form_ == Form::matrix) pack_matrix(launch, metric_, view_of(rows));
     if (form_ == Form::filter) pack_filter(launch, metric_, view_of(rows));
   }
 

@@ -38,12 +38,26 @@ extern template struct Direct<double>;
 void split_distances(const Launcher& launch, const MetricView& metric, const RowsView& x,
                      const RowsView& y, const OutputView& out, std::uint32_t* flags);
 
+// matrix_form.cu
+void pack_matrix(const Launcher& launch, const MetricView& metric, const RowsView& rows);
+/// As split_distances.
+void matrix_distances(const Launcher& launch, const MetricView& metric, const RowsView& x,
+                      const RowsView& y, const OutputView& out, std::uint32_t* flags);
+
 // product_filter.cu
 void filter_propose(const Launcher& launch, const SearchView& search);
+/// Fills each word of the proposals with the best product of its pairs.
+void filter_scores(const Launcher& launch, const SearchView& search);
+
+// seeds.cu
+/// Proposes about k of the nearest pairs, at most one in a word.
+void propose_seeds(const Launcher& launch, const SearchView& search, int64_t k);
 
 // nearest.cu
 void clear_pools(const Launcher& launch, const Pools& pools, int64_t queries);
-void offer_proposed(const Launcher& launch, const SearchView& search, const Pools& pools);
+/// Seeds only set the limits: they leave the pools empty, and will be proposed again.
+void offer_proposed(const Launcher& launch, const SearchView& search, const Pools& pools,
+                    bool seeds);
 void sort_pools(const Launcher& launch, const Pools& pools, const MetricRecipe& recipe,
                 const Tensor& distances, const Tensor& indices);
 

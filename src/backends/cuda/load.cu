@@ -1,7 +1,7 @@
 // From the caller's rows to working rows: converted, changed by the metric, and summarised.
 #include "backends/cuda/elements.cuh"
 #include "backends/cuda/launches.hpp"
-#include "backends/cuda/threads.cuh"
+#include "backends/cuda/working_rows.cuh"
 #include "backends/shared/row_summary.hpp"
 
 namespace gunwale::detail::cuda {
@@ -33,9 +33,28 @@ __global__ void __launch_bounds__(kThreads)
     T* working = static_cast<T*>(rows.working) + slot * metric.pitch;
     if (source.plain) {
       const T* values = source.parts.as<T>() + origin * source.parts.parts;
-#pragma unroll 4
-      for (int64_t k = team.lane(); k < metric.pitch; k += team_size) {
-        working[k] = k < width ? __ldg(values + k) : 0;
+      const bool in_packs =
+          width == metric.pitch && reinterpret_cast<std::uintptr_t>(values) % 16 == 0;
+      const auto copy = [&]<class Unit>(Unit* to, const Unit* from, int64_t given, int64_t all) {
+        for (int64_t first = team.lane(); first < all; first += 4 * team_size) {
+          // The loads come first, since the compiler cannot move them past the stores.
+          Unit held[4] = {};
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            if (first + i * team_size < given) held[i] = from[first + i * team_size];
+          }
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            if (first + i * team_size < all) to[first + i * team_size] = held[i];
+          }
+        }
+      };
+      if (in_packs) {
+        const int64_t packs = width / Pack<T>::kCount;
+        copy(reinterpret_cast<Pack<T>*>(working), reinterpret_cast<const Pack<T>*>(values), packs,
+             packs);
+      } else {
+        copy(working, values, width, metric.pitch);
       }
     } else {
       const int shift = metric.recipe.complex ? 1 : 0;
@@ -46,7 +65,14 @@ __global__ void __launch_bounds__(kThreads)
     }
     team.sync();
     scalar::change_row(team, working, metric.recipe, metric.row);
-    const T floor = scalar::row_floor(team, working, width, metric.recipe);
+    // The padding is zeros, which change no floor.
+    const T floor = scalar::floor_of<T>(team, width, metric.recipe, [&](auto visit) {
+#pragma unroll 4
+      for (int64_t at = team.lane(); at < metric.pitch / Pack<T>::kCount; at += team_size) {
+        const Pack<T> pack = reinterpret_cast<const Pack<T>*>(working)[at];
+        for (const T value : pack.values) visit(value);
+      }
+    });
     if (team.lane() == 0) static_cast<T*>(rows.floors)[slot] = floor;
     if (rows.lengths == nullptr) continue;
     const double length = scalar::row_length(team, working, width);
@@ -65,7 +91,7 @@ void load_rows(const Launcher& launch, const MetricView& metric, const RowsView&
   const Source source{Parts::of(tensor), tensor.stride(0), tensor.stride(1), tensor.stride(2),
                       plain};
   // The team's size sets the order of a row's sums, so it depends on the width alone.
-  const int team = metric.pitch <= 8 ? 4 : (metric.pitch <= 64 ? 8 : 32);
+  const int team = metric.pitch <= 8 ? 4 : (metric.pitch <= 256 ? 8 : 32);
   launch(metric.wide ? load_kernel<double> : load_kernel<float>,
          {ceil_div(rows.batch * rows.count, kThreads / team), kThreads}, metric, rows, source,
          team);

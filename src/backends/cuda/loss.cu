@@ -15,7 +15,9 @@ using loss::Targets;
 using loss::with_targets;
 
 constexpr int kThreads = RowTeam::kBlock;
-static_assert(LossTotals::kPartials <= kThreads);
+/// Of the totals' partials, each group has one for its sum and one for its first bad row.
+constexpr int kMostGroups = LossTotals::kPartials / 2;
+static_assert(kMostGroups <= kThreads);
 
 /// The first bad target that a deferred check has met. It is a variable of the module, so that a
 /// call which a CUDA graph records has nothing to allocate or to wait for.
@@ -41,7 +43,7 @@ struct Groups {
   int64_t count;
 
   static Groups of(int64_t rows) {
-    const int64_t size = std::max<int64_t>(kThreads, ceil_div(rows, LossTotals::kPartials));
+    const int64_t size = std::max<int64_t>(kThreads, ceil_div(rows, kMostGroups));
     return {rows, size, ceil_div(rows, size)};
   }
 
@@ -61,15 +63,25 @@ struct Groups {
   }
 };
 
+/// The least of the block's values, where -1 counts as the greatest.
+__device__ int64_t first_row(int64_t row) {
+  return RowTeam(kThreads).reduce<uint64_t>(row, [](uint64_t a, uint64_t b) { return min(a, b); });
+}
+
 template <class T>
 __global__ void survey_kernel(Targets<T> targets, Groups groups, LossTotals* totals) {
+  int64_t bad = -1;
   groups.sum_each(*totals, [&](int64_t row) {
-    if (targets.indices != nullptr && loss::is_bad(targets.rule, targets.indices[row])) {
-      atomicMin(reinterpret_cast<unsigned long long*>(&totals->bad_row),
-                static_cast<unsigned long long>(row));
-    }
+    const bool is_bad =
+        targets.indices != nullptr && loss::is_bad(targets.rule, targets.indices[row]);
+    if (is_bad && bad < 0) bad = row;
     return targets.at(row).share;
   });
+  bad = first_row(bad);
+  for (int64_t group = blockIdx.x + int64_t{threadIdx.x} * gridDim.x; group < groups.count;
+       group += grid_threads()) {
+    totals->partials[kMostGroups + group] = __longlong_as_double(bad);
+  }
 }
 
 /// One block. `report` has no op unless the check is deferred.
@@ -84,7 +96,11 @@ __global__ void start_totals_kernel(Targets<T> targets, Groups groups, LossTotal
       sum += targets.weights[j];
     class_weight = RowTeam(kThreads).sum(sum);
   }
+  const int64_t bad_row = first_row(
+      threadIdx.x < groups.count ? __double_as_longlong(totals->partials[kMostGroups + threadIdx.x])
+                                 : -1);
   if (threadIdx.x != 0) return;
+  totals->bad_row = bad_row;
   loss::set_gradient_scale(*totals, 0);
   totals->denominator = denominator;
   totals->class_weight = class_weight;
@@ -153,7 +169,6 @@ class CudaLosses final : public LossKernels {
       report.op_length = call.op().size();
       has_deferred_checks = true;
     }
-    check(cudaMemsetAsync(&totals->bad_row, 0xff, sizeof(int64_t), launch.stream()), "clearing");
     with_targets(all, [&]<class T>(Targets<T> targets) {
       launch(survey_kernel<T>, {groups.count, kThreads}, targets, groups, totals);
       launch(start_totals_kernel<T>, {1, kThreads}, targets, groups, totals, report);

@@ -1,5 +1,8 @@
 // The passes over contiguous rows with a class for a target, no soft mass and no cap. Knowing that
-// and the dtype, a kernel needs half the registers of loss_rows.cu's and runs at the memory's speed.
+// and the dtype, a kernel needs half the registers of loss_rows.cu's and runs at the memory's
+// speed.
+#include <numbers>
+
 #include "backends/cuda/loss.hpp"
 #include "backends/cuda/row_packs.cuh"
 #include "backends/shared/loss_math.hpp"
@@ -54,10 +57,39 @@ struct PlainRow {
     for (int d = 0; d < kDepth; ++d) loaded[d] = from[first + d * step < packs ? d * step : 0];
   }
 
+  /// Passes over NaN. The half types compare two at a time.
+  __device__ static float largest(const Pack (&loaded)[kDepth]) {
+    using Word = std::conditional_t<std::is_same_v<Stored, __half>, __half2,
+                                    std::conditional_t<sizeof(Stored) == 2, __nv_bfloat162, float>>;
+    Word words[4 * kDepth];
+    memcpy(words, loaded, sizeof(words));
+    Word top = words[0];
+    if constexpr (sizeof(Stored) == 2) {
+#pragma unroll
+      for (const Word word : words) top = __hmax2(top, word);
+      return fmaxf(unpacked(top.x), unpacked(top.y));
+    } else {
+#pragma unroll
+      for (const Word word : words) top = fmaxf(top, word);
+      return top;
+    }
+  }
+
   /// The fast exponential is within 7e-6, which only half-precision results can spare.
   __device__ static float share(float logit, float max, float scale) {
     const float fall = (logit - max) * scale;
     return sizeof(Stored) == 2 ? __expf(fall) : std::exp(fall);
+  }
+
+  /// The same over kLowering, which leaves no subnormal results to take care of.
+  static constexpr double kLowering = sizeof(Stored) == 2 ? 0x1p-24 : 1;
+  __device__ static float raised_share(float logit, float max, float scale) {
+    if (sizeof(Stored) == 4) return share(logit, max, scale);
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;"
+        : "=f"(power)
+        : "f"(fmaf(logit - max, scale * std::numbers::log2e_v<float>, 24)));
+    return power;
   }
 
   const Stored* data;
@@ -72,24 +104,22 @@ __device__ __forceinline__ void summarise(const RowTeam& team, const PlainRow<St
   using Row = PlainRow<Stored>;
   const auto scale = static_cast<float>(rule.scale);
   auto max = static_cast<float>(summary.max);
-  // `for_each` visits some logits, once for their maximum and once for their sums.
-  const auto add = [&](auto for_each) {
-    float largest = max;
-    for_each([&](float logit) { largest = fmaxf(largest, logit); });
+  // `for_each` visits some logits, of which `largest` is the maximum.
+  const auto add = [&](float largest, auto for_each) {
     if (largest > max) loss::raise_to(summary, rule, max = largest);
     float ties = 0;
     float below = 0;
     for_each([&](float logit) {
-      const float share = Row::share(logit, max, scale);
+      const float share = Row::raised_share(logit, max, scale);
       logit == max ? ties += 1 : below += share;
     });
     summary.ties += ties;
-    summary.below += below;
+    summary.below += below * Row::kLowering;
   };
   for (int64_t first = team.lane(); first < row.packs; first += kDepth * team.size()) {
     typename Row::Pack loaded[kDepth];
     row.load(loaded, first, team.size());
-    add([&](auto visit) {
+    add(Row::largest(loaded), [&](auto visit) {
 #pragma unroll
       for (int d = 0; d < kDepth; ++d) {
         if (first + d * team.size() >= row.packs) break;
@@ -99,7 +129,8 @@ __device__ __forceinline__ void summarise(const RowTeam& team, const PlainRow<St
     });
   }
   for (int i = team.lane(); i < row.loose; i += team.size()) {
-    add([logit = unpacked(row.data[row.loose_column(i)])](auto visit) { visit(logit); });
+    const float logit = unpacked(row.data[row.loose_column(i)]);
+    add(logit, [logit](auto visit) { visit(logit); });
   }
   loss::raise_to(summary, rule, team.max(max));
   summary.ties = team.sum(summary.ties);
@@ -147,7 +178,8 @@ __global__ void __launch_bounds__(RowTeam::kBlock, 4)
     auto* out_packs = reinterpret_cast<Results*>(out + row.head);
     if (target.ignored) {
       for (int64_t i = team.lane(); i < row.packs; i += team.size()) out_packs[i] = {};
-      for (int i = team.lane(); i < row.loose; i += team.size()) out[row.loose_column(i)] = Result{};
+      for (int i = team.lane(); i < row.loose; i += team.size())
+        out[row.loose_column(i)] = Result{};
       continue;
     }
     const loss::RowSlopes slopes = loss::scaled(

@@ -290,7 +290,8 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
         if (pass == 0) {
           T sum = 0;
 #pragma unroll
-          for (int i = 0; i < Classes<T>::kCount; ++i) sum += pulls[i] * (logarithm ? 1 : values[i]);
+          for (int i = 0; i < Classes<T>::kCount; ++i)
+            sum += pulls[i] * (logarithm ? 1 : values[i]);
           total += sum;
           return;
         }
@@ -348,8 +349,8 @@ void gradient_rows(const Launcher& launch, const LossRows& rows, const RowPulls&
 void softmax_rows(const Launcher& launch, const Tensor& out, const Tensor& x, bool logarithm) {
   const int64_t count = x.size(0) * x.size(1);
   launch(out.dtype() == Dtype::float64 ? softmax_kernel<double> : softmax_kernel<float>,
-         RowTeam::grid(count, RowTeam::size_for(x)), StridedRows::of(out), StridedRows::of(x), count, RowTeam::size_for(x),
-         logarithm);
+         RowTeam::grid(count, RowTeam::size_for(x)), StridedRows::of(out), StridedRows::of(x),
+         count, RowTeam::size_for(x), logarithm);
 }
 
 void softmax_backward_rows(const Launcher& launch, const Tensor& out, const Tensor& upstream,

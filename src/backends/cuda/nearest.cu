@@ -18,57 +18,84 @@ __global__ void clear_kernel(Pools pools, int64_t queries) {
   }
 }
 
-/// The k-th of `count` distinct candidates, by quickselect without moving them: the answer lies
-/// between `low` and `high`, and a pivot is drawn from that range by the least hash.
-__device__ Candidate select_kth(const Candidate* pool, int64_t count, int64_t k) {
-  const LaneTeam warp(32);
+__device__ Candidate of_lane(Candidate own, int lane) {
+  return {__shfl_sync(kWholeWarp, own.ordinal, lane), __shfl_sync(kWholeWarp, own.index, lane)};
+}
+
+/// One of `count` distinct candidates whose place in their order is from `least` to `most`. It
+/// lies between `low` and `high`; each lane draws a sample from that range by the least hash, and
+/// the one whose rank among the samples is likeliest is tried.
+__device__ Candidate select(const Candidate* pool, int64_t count, int64_t least, int64_t most) {
   Candidate low{0, -1};
   Candidate high = Candidate::last();
-  for (uint64_t salt = 0x9e3779b97f4a7c15U;; salt = salt * salt + 2) {
-    constexpr uint64_t kPlace = (uint64_t{1} << 40) - 1;
-    uint64_t drawn = ~uint64_t{0};
-    for (int64_t at = warp.lane(); at < count; at += 32) {
+  int64_t low_place = 0;
+  int64_t high_place = count + 1;
+  for (std::uint32_t salt = 0x9e3779b1U;; salt = salt * salt + 2) {
+    Candidate sample = Candidate::last();
+    std::uint32_t least_hash = ~0U;
+#pragma unroll 4
+    for (int64_t at = warp_lane(); at < count; at += 32) {
       const Candidate entry = pool[at];
-      if (low < entry && entry < high) drawn = min(drawn, ((at + 1) * salt & ~kPlace) | at);
+      const std::uint32_t hash = static_cast<std::uint32_t>(at + 1) * salt;
+      if (low < entry && entry < high && hash <= least_hash) sample = entry, least_hash = hash;
     }
-    drawn = warp.reduce(drawn, [](uint64_t a, uint64_t b) { return min(a, b); });
-    const Candidate pivot = pool[drawn & kPlace];
+    const unsigned drawn = __ballot_sync(kWholeWarp, sample < high);
+    int rank = 0;
+    for (unsigned rest = drawn; rest != 0; rest &= rest - 1) {
+      rank += of_lane(sample, __ffs(rest) - 1) < sample ? 1 : 0;
+    }
+    const float share = ((least + most) / 2 - low_place - 0.5F) / (high_place - low_place - 1);
+    const int wanted = min(static_cast<int>(share * __popc(drawn)), __popc(drawn) - 1);
+    const Candidate pivot =
+        of_lane(sample, __ffs(__ballot_sync(kWholeWarp, rank == wanted) & drawn) - 1);
+
     int64_t place = 0;
-    for (int64_t at = warp.lane(); at < count; at += 32) place += pivot < pool[at] ? 0 : 1;
-    place = warp.sum(place);
-    if (place == k) return pivot;
-    (place < k ? low : high) = pivot;
+#pragma unroll 4
+    for (int64_t at = warp_lane(); at < count; at += 32) place += pivot < pool[at] ? 0 : 1;
+    place = LaneTeam(32).sum(place);
+    if (place >= least && place <= most) return pivot;
+    if (place < least) {
+      low = pivot, low_place = place;
+    } else {
+      high = pivot, high_place = place;
+    }
   }
 }
 
-/// Keeps the k nearest at the front of the pool, and returns the last of them.
-__device__ __noinline__ Candidate cut_back(Candidate* pool, int64_t count, int64_t k) {
+struct Cut {
+  Candidate limit;
+  int64_t count;
+};
+
+/// Keeps from `least` to `most` of the nearest, at the front of the pool.
+__device__ __noinline__ Cut cut_back(Candidate* pool, int64_t count, int64_t least, int64_t most) {
   __syncwarp();
-  const Candidate limit = select_kth(pool, count, k);
-  int64_t kept = 0;
+  Cut cut{select(pool, count, least, min(most, count)), 0};
+  ++cut.limit.index;
   for (int64_t first = 0; first < count; first += 32) {
     const int64_t at = first + warp_lane();
     const Candidate entry = at < count ? pool[at] : Candidate::last();
-    const unsigned stays = __ballot_sync(kWholeWarp, !(limit < entry));
+    const unsigned stays = __ballot_sync(kWholeWarp, entry < cut.limit);
     __syncwarp();
-    if (!(limit < entry)) pool[kept + lanes_before(stays)] = entry;
-    kept += __popc(stays);
+    if (entry < cut.limit) pool[cut.count + lanes_before(stays)] = entry;
+    cut.count += __popc(stays);
   }
   __syncwarp();
-  return limit;
+  return cut;
 }
 
 template <class T>
 __global__ void __launch_bounds__(kQueryThreads, 6)
-    offer_kernel(const __grid_constant__ SearchView search, Pools pools) {
+    offer_kernel(const __grid_constant__ SearchView search, Pools pools, bool seeds) {
   for_each_query(search.queries.count, [&](int64_t query) {
     Candidate* pool = pools.entries + query * pools.capacity;
     Candidate limit = pools.limits[query];
     int64_t count = pools.counts[query];
     bool grown = false;
     const auto cut = [&] {
-      limit = cut_back(pool, count, pools.k);
-      count = pools.k;
+      const Cut kept = cut_back(pool, count, pools.k, pools.k + pools.slack());
+      limit = kept.limit;
+      count = kept.count;
       grown = false;
     };
     for_each_proposed<T>(search, query, true, [&](Candidate found) {
@@ -82,24 +109,35 @@ __global__ void __launch_bounds__(kQueryThreads, 6)
     __syncwarp();
     if (warp_lane() > 0) return;
     pools.limits[query] = limit;
-    pools.counts[query] = count;
+    pools.counts[query] = seeds ? 0 : count;
   });
 }
 
+/// Pools of up to this many are sorted in shared memory.
+constexpr int64_t kMostShared = 48 * 1024 / sizeof(Candidate);
+
 /// A block for each query. In this form of the bitonic network every exchange puts the smaller
-/// first, so those with a partner past k can be left out and k need not be a power of two.
+/// first, so those with a partner past the end can be left out, and any count will do.
 __global__ void sort_kernel(Pools pools, int64_t queries, MetricRecipe recipe, void* distances,
                             Dtype dtype, int64_t* indices) {
+  extern __shared__ Candidate copied[];
   const int64_t k = pools.k;
   for (int64_t query = blockIdx.x; query < queries; query += gridDim.x) {
+    const int64_t count = pools.counts[query];
     Candidate* pool = pools.entries + query * pools.capacity;
-    for (int64_t half = 1; half < k; half *= 2) {
+    if (k + pools.slack() <= kMostShared) {
+      __syncthreads();
+      for (int i = threadIdx.x; i < count; i += blockDim.x) copied[i] = pool[i];
+      __syncthreads();
+      pool = copied;
+    }
+    for (int64_t half = 1; half < count; half *= 2) {
       for (int64_t gap = half; gap > 0; gap /= 2) {
         for (int64_t pair = threadIdx.x;; pair += blockDim.x) {
           const int64_t a = 2 * pair - (pair & (gap - 1));
-          if (a >= k) break;
+          if (a >= count) break;
           const int64_t b = a ^ (gap == half ? 2 * half - 1 : gap);
-          if (b >= k) continue;
+          if (b >= count) continue;
           const Candidate first = pool[a];
           const Candidate second = pool[b];
           if (second < first) pool[a] = second, pool[b] = first;
@@ -108,8 +146,9 @@ __global__ void sort_kernel(Pools pools, int64_t queries, MetricRecipe recipe, v
       }
     }
     for (int64_t i = threadIdx.x; i < k; i += blockDim.x) {
-      indices[query * k + i] = pool[i].index;
-      store_distance(distances, dtype, query * k + i, pool[i].distance(recipe));
+      const Candidate found = i < count ? pool[i] : Candidate::last();
+      indices[query * k + i] = found.index;
+      store_distance(distances, dtype, query * k + i, found.distance(recipe));
     }
   }
 }
@@ -120,15 +159,18 @@ void clear_pools(const Launcher& launch, const Pools& pools, int64_t queries) {
   launch(clear_kernel, {ceil_div(queries, 256), 256}, pools, queries);
 }
 
-void offer_proposed(const Launcher& launch, const SearchView& search, const Pools& pools) {
+void offer_proposed(const Launcher& launch, const SearchView& search, const Pools& pools,
+                    bool seeds) {
   launch(search.metric.wide ? offer_kernel<double> : offer_kernel<float>,
-         {ceil_div(search.queries.count, kQueryWarps), kQueryThreads}, search, pools);
+         {ceil_div(search.queries.count, kQueryWarps), kQueryThreads}, search, pools, seeds);
 }
 
 void sort_pools(const Launcher& launch, const Pools& pools, const MetricRecipe& recipe,
                 const Tensor& distances, const Tensor& indices) {
   const int threads = std::clamp<uint64_t>(std::bit_ceil<uint64_t>(pools.k) / 2, 32, 512);
-  launch(sort_kernel, {indices.size(0), threads}, pools, indices.size(0), recipe,
+  const int64_t most = pools.k + pools.slack();
+  const auto shared = static_cast<int>(most <= kMostShared ? most * sizeof(Candidate) : 0);
+  launch(sort_kernel, {indices.size(0), threads, shared}, pools, indices.size(0), recipe,
          distances.raw_data(), distances.dtype(), address_of<int64_t>(indices));
 }
 

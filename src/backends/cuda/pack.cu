@@ -3,7 +3,7 @@
 #include <cuda_fp16.h>
 
 #include "backends/cuda/launches.hpp"
-#include "backends/cuda/threads.cuh"
+#include "backends/cuda/working_rows.cuh"
 
 namespace gunwale::detail::cuda {
 namespace {
@@ -32,6 +32,28 @@ __device__ int place_in_panel(int row, Side side, Form form) {
   return form == Form::filter ? row % 32 / 2 * 8 + row / 32 * 2 + row % 2 : row;
 }
 
+/// From a row of whole, aligned packs. Those past `width` are not read.
+template <class T>
+__device__ void read_chunk(const T* row, int width, int chunk, double (&values)[8]) {
+#pragma unroll
+  for (int first = 0; first < 8; first += Pack<T>::kCount) {
+    const int k = 8 * chunk + first;
+    const Pack<T> pack = k < width ? *reinterpret_cast<const Pack<T>*>(row + k) : Pack<T>{};
+#pragma unroll
+    for (int i = 0; i < Pack<T>::kCount; ++i) values[first + i] = pack.values[i];
+  }
+}
+
+/// The centre that is a pivot, or with null the origin.
+struct Pivot {
+  const double* values;
+  int width;
+
+  __device__ void operator()(int chunk, double (&centre)[8]) const {
+    read_chunk(values, values != nullptr ? width : 0, chunk, centre);
+  }
+};
+
 /// One row on its way into a panel. Rows that only pad the panel read as zeros.
 template <class T>
 class RowPacker {
@@ -43,15 +65,19 @@ class RowPacker {
         chunks_(static_cast<Chunk*>(rows.packed) + row / kPanel * kPanel * (metric.depth / 8) +
                 place_in_panel(row % kPanel, rows.side, form)) {}
 
-  /// Calls `visit(chunk, values)` for this lane's chunks of (row - centre(k)) * weight * scale.
+  /// Calls `visit(chunk, values)` for this lane's chunks of (row - centre) * weight * scale, where
+  /// `centre(chunk, values)` fills in a chunk of the centre.
   template <class Centre, class Visit>
   __device__ void for_each_chunk(Centre centre, double scale, Visit visit) const {
     for (int chunk = team.lane(); chunk < metric_.chunks(); chunk += kTeam) {
       double values[8];
+      double origin[8];
+      read_chunk(values_, width_, chunk, values);
+      centre(chunk, origin);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int k = chunk * 8 + i;
-        values[i] = k < width_ ? (values_[k] - centre(k)) * weight(k) * scale : 0;
+        values[i] = k < width_ ? (values[i] - origin[i]) * weight(k) * scale : 0;
       }
       visit(chunk, values);
     }
@@ -110,8 +136,12 @@ __global__ void __launch_bounds__(kThreads)
   const bool products = metric.recipe.formula == Formula::products;
   const bool angular = metric.recipe.is_angular();
   const double scale = metric.fit != nullptr ? metric.fit->scale : 1;
-  const auto centre = [&](int k) {
-    return angular ? dither(k) : (products ? 0 : metric.pivots[k]);
+  const Pivot pivot{angular || products ? nullptr : metric.pivots,
+                    static_cast<int>(metric.row.width)};
+  const auto centre = [&](int chunk, double(&values)[8]) {
+    pivot(chunk, values);
+#pragma unroll
+    for (int i = 0; i < 8 && angular; ++i) values[i] = dither(8 * chunk + i);
   };
   const int chunks = metric.chunks();
   const bool query = rows.side == Side::queries;
@@ -218,7 +248,7 @@ __global__ void __launch_bounds__(kThreads)
   const int pivots = metric.fit->pivots;
   const double accumulation = (metric.depth / 16 + 1) * kStepError;
   const auto pivot = [&](int p) {
-    return [values = metric.pivots + p * metric.pitch](int k) { return values[k]; };
+    return Pivot{metric.pivots + p * metric.pitch, static_cast<int>(metric.row.width)};
   };
 
   for_each_row(rows, [&](int64_t row) {
@@ -264,7 +294,7 @@ template <class T>
 __global__ void __launch_bounds__(kThreads)
     product_filter_kernel(const __grid_constant__ MetricView metric, RowsView rows) {
   const double accumulation = (metric.depth / 16 + 2) * kStepError;
-  const auto origin = [](int) { return 0.0; };
+  const Pivot origin{nullptr, 0};
   const bool query = rows.side == Side::queries;
 
   for_each_row(rows, [&](int64_t row) {

@@ -4,6 +4,7 @@
 // A Step supplies:
 //   kSharedBytes                 shared memory for each warp
 //   depth()                      halves of each packed row to multiply
+//   period(depth)                halves after which a row of x starts again
 //   panel(visit)                 the panel of y at a position across
 //   skips(row, visit)            true for a tile that is not needed; such tiles start a row
 //   Warp(step, shared)           a warp's state, with
@@ -11,6 +12,8 @@
 //     begin(row, visit)          starts the loads that `finish` will need
 //     finish(row, visit, sums)   takes the warp's sums
 #pragma once
+
+#include <atomic>
 
 #include "backends/cuda/hopper.cuh"
 #include "backends/cuda/launches.hpp"
@@ -35,8 +38,8 @@ struct ProductJob {
   int64_t visits;
   int64_t run = 1;
   int64_t band = 12;
-  int x_stages = 0;
-  int y_stages = 0;
+  /// A unit's rows of x stay in shared memory. Otherwise they pass through it, as those of y do.
+  bool x_stays = false;
 
   [[nodiscard]] constexpr int64_t runs() const { return ceil_div(visits, run); }
   [[nodiscard]] constexpr int64_t units() const { return tiles_down * runs(); }
@@ -102,9 +105,19 @@ __global__ void __launch_bounds__(32 * kProductWarps)
 /// Features of a panel in one stage of shared memory.
 inline constexpr int kStageDepth = 64;
 inline constexpr int kStageBytes = kStageDepth / 8 * kChunkBytes;
+/// How far before its copy a panel of y is asked of the L2 cache.
+inline constexpr int kPanelsAhead = 2;
 inline constexpr int kBarrierBytes = 512;
 inline constexpr int kHopperSharedBytes = 227 * 1024;
 inline constexpr int kHopperThreads = 32 * kProductWarps + 128;
+
+/// The shared memory that the two rings divide.
+template <class Step>
+inline constexpr int kRingBytes =
+    kHopperSharedBytes - kBarrierBytes - kProductWarps* Step::kSharedBytes;
+
+/// Of `depth` halves of a tile's rows.
+constexpr int x_stage_bytes(int depth) { return depth * kTileRows * 2; }
 
 /// A place in a ring of stages. Each stage has a barrier for "filled" and one for "free".
 struct Ring {
@@ -125,7 +138,7 @@ struct Ring {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/// One thread keeps both rings full. A unit's rows of x are copied once, with its first tile.
+/// One thread keeps both rings full.
 template <class Step>
 __device__ __forceinline__ void copy_stages(const ProductJob& job, const Step& step, Ring x,
                                             Ring y) {
@@ -135,13 +148,20 @@ __device__ __forceinline__ void copy_stages(const ProductJob& job, const Step& s
     for (int64_t visit = first; visit < end; ++visit) {
       const std::byte* a = job.x + row / kPanel * job.panel_bytes;
       const std::byte* b = job.y + step.panel(visit) * job.panel_bytes;
+      // The ring holds too little to wait for a panel that no block has read yet.
+      if (job.x_stays && visit + kPanelsAhead < end) {
+        hopper::bulk_prefetch(job.y + step.panel(visit + kPanelsAhead) * job.panel_bytes,
+                              depth / 8 * kChunkBytes);
+      }
       for (int k = 0; k < depth; k += kStageDepth, a += kStageBytes, b += kStageBytes) {
         const int bytes = min(kStageDepth, depth - k) / 8 * kChunkBytes;
-        if (visit == first) {
+        if (!job.x_stays || (visit == first && k == 0)) {
+          const int panel_bytes = job.x_stays ? x.stage_bytes / 2 : bytes;
           hopper::wait(x.free(), x.lap ^ 1);
-          hopper::expect_bytes(x.filled(), 2 * bytes);
-          hopper::bulk_copy(x.data(), a, bytes, x.filled());
-          hopper::bulk_copy(x.data() + kStageBytes, a + job.panel_bytes, bytes, x.filled());
+          hopper::expect_bytes(x.filled(), 2 * panel_bytes);
+          hopper::bulk_copy(x.data(), a, panel_bytes, x.filled());
+          hopper::bulk_copy(x.data() + x.stage_bytes / 2, a + job.panel_bytes, panel_bytes,
+                            x.filled());
           x.advance();
         }
         hopper::wait(y.free(), y.lap ^ 1);
@@ -153,39 +173,62 @@ __device__ __forceinline__ void copy_stages(const ProductJob& job, const Step& s
   });
 }
 
-/// Each of two warpgroups multiplies one panel of x. They drift apart, so that one's last step runs
-/// beside the other's products.
+/// Two warpgroups that take turns at the tensor cores, so that one's last step runs beside the
+/// other's products. That needs room for a whole panel of y; without it they only drift apart.
+class Turns {
+ public:
+  __device__ Turns(hopper::Shared barriers, int group, bool taken)
+      : own_(barriers + 8 * group), lap_(group ^ 1), taken_(taken) {}
+
+  __device__ void wait() const {
+    if (taken_) hopper::wait(own_, lap_);
+  }
+  __device__ void hand_over() {
+    if (taken_ && warp_lane() == 0) hopper::arrive(own_ ^ 8);
+    lap_ ^= 1;
+  }
+
+ private:
+  hopper::Shared own_;
+  int lap_;
+  bool taken_;
+};
+
+/// Each of two warpgroups multiplies one panel of x.
 template <class Step>
 __device__ __forceinline__ void multiply_stages(const ProductJob& job, const Step& step, Ring x,
                                                 Ring y, std::byte* shared) {
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / 32, 0);
   const int depth = step.depth();
+  // Descriptors count 16 bytes: a step of features is 256 on, and 64 rows are 64 on.
+  const int x_end = x.stage_bytes / 32;
+  Turns turns(x.barriers - 16, warp / 4, job.x_stays && depth <= y.stages * kStageDepth);
   typename Step::Warp last_step(step, shared + warp * Step::kSharedBytes);
   WarpSums sums = {};
   job.for_each_unit([&](int64_t row, int64_t first, int64_t end) {
     while (first < end && step.skips(row, first)) last_step.skip(row + 32 * warp, first++);
-    const Ring unit_start = x;
     for (int64_t visit = first; visit < end; ++visit) {
       last_step.begin(row + 32 * warp, visit);
-      x = unit_start;
       hopper::Shared x_in_use = 0;
       hopper::Shared y_in_use = 0;
-      const auto release = [&] {
+      const auto release = [&](bool x_too) {
         if (warp_lane() == 0) hopper::arrive(y_in_use);
-        if (warp_lane() == 0 && visit + 1 == end) hopper::arrive(x_in_use);
+        if (warp_lane() == 0 && x_too) hopper::arrive(x_in_use);
       };
+      int x_at = 0;
+      turns.wait();
       for (int k = 0; k < depth; k += kStageDepth) {
-        if (visit == first) hopper::wait(x.filled(), x.lap);
+        if (!job.x_stays || (visit == first && k == 0)) hopper::wait(x.filled(), x.lap);
         hopper::wait(y.filled(), y.lap);
-        const std::uint64_t a = hopper::describe_panel(x.data() + warp / 4 * kStageBytes);
+        const std::uint64_t a = hopper::describe_panel(x.data() + warp / 4 * (x.stage_bytes / 2));
         const std::uint64_t b = hopper::describe_panel(y.data());
-        // Descriptors count 16 bytes: a step of features is 256 on, and 64 rows are 64 on.
         const auto multiply = [&](auto steps) {
           hopper::begin_products();
 #pragma unroll
           for (int i = 0; i < steps(); ++i) {
-            hopper::multiply(sums[0], a + 256 * i, b + 256 * i, k + i);
-            hopper::multiply(sums[1], a + 256 * i + 64, b + 256 * i, k + i);
+            hopper::multiply(sums[0], a + x_at, b + 256 * i, k + i);
+            hopper::multiply(sums[1], a + x_at + 64, b + 256 * i, k + i);
+            x_at = x_at + 256 == x_end ? 0 : x_at + 256;
           }
           hopper::commit_products();
         };
@@ -200,16 +243,18 @@ __device__ __forceinline__ void multiply_stages(const ProductJob& job, const Ste
           multiply(std::integral_constant<int, 1>());
         }
         hopper::wait_products<1>();
-        if (k > 0) release();
+        if (k > 0) release(!job.x_stays);
         x_in_use = x.free();
         y_in_use = y.free();
-        x.advance();
+        if (!job.x_stays) x.advance();
         y.advance();
       }
+      turns.hand_over();
       hopper::wait_products<0>();
       hopper::pin(sums[0]);
       hopper::pin(sums[1]);
-      release();
+      release(!job.x_stays || visit + 1 == end);
+      if (job.x_stays && visit + 1 == end) x.advance();
       last_step.finish(row + 32 * warp, visit, sums);
     }
   });
@@ -223,14 +268,20 @@ __global__ void __launch_bounds__(kHopperThreads, 1)
                           const __grid_constant__ Step step) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(128) std::byte shared[];
-  const auto barriers = static_cast<hopper::Shared>(__cvta_generic_to_shared(shared));
-  const Ring x{barriers, barriers + kBarrierBytes + kProductWarps * Step::kSharedBytes,
-               2 * kStageBytes, job.x_stages};
-  const Ring y{barriers + 16 * x.stages, x.memory + x.stages * x.stage_bytes, kStageBytes,
-               job.y_stages};
-  if (threadIdx.x < x.stages + y.stages) {
-    hopper::init_barrier(barriers + 16 * threadIdx.x, 1);
-    hopper::init_barrier(barriers + 16 * threadIdx.x + 8, kProductWarps);
+  constexpr int kRoom = kRingBytes<Step>;
+  const int x_bytes = x_stage_bytes(job.x_stays ? step.period(step.depth()) : kStageDepth);
+  // A second stage lets the next unit's rows arrive early, if y can spare it.
+  const int x_stages =
+      job.x_stays ? (2 * x_bytes + 5 * kStageBytes <= kRoom ? 2 : 1) : kRoom / kStageBytes / 3;
+  // The barriers of the turns come first, then those of the rings.
+  const auto start = static_cast<hopper::Shared>(__cvta_generic_to_shared(shared));
+  const Ring x{start + 16, start + kHopperSharedBytes - kRoom, x_bytes, x_stages};
+  const Ring y{x.barriers + 16 * x_stages, x.memory + x_stages * x_bytes, kStageBytes,
+               (kRoom - x_stages * x_bytes) / kStageBytes};
+  if (threadIdx.x <= x.stages + y.stages) {
+    const bool turn = threadIdx.x == 0;
+    hopper::init_barrier(start + 16 * threadIdx.x, turn ? kProductWarps / 2 : 1);
+    hopper::init_barrier(start + 16 * threadIdx.x + 8, turn ? kProductWarps / 2 : kProductWarps);
     hopper::publish_barriers();
   }
   __syncthreads();
@@ -244,15 +295,23 @@ __global__ void __launch_bounds__(kHopperThreads, 1)
 #endif
 }
 
-/// True if the Hopper kernel was compiled for this GPU, and not as the empty body for another.
+/// True if the Hopper kernel was compiled for this GPU, and not as the empty body for another. It
+/// is then ready to be launched there.
 template <class Step>
 bool has_hopper_kernel(const Launcher& launch) {
 #ifdef GUNWALE_HAS_HOPPER
   if (launch.gpu().architecture != 90 || kernel_override() == KernelOverride::portable)
     return false;
+  static std::atomic<const Gpu*> last_made_ready{nullptr};
+  if (last_made_ready == &launch.gpu()) return true;
   cudaFuncAttributes attributes{};
   check(cudaFuncGetAttributes(&attributes, hopper_product_kernel<Step>), "loading a kernel");
-  return attributes.ptxVersion == 90;
+  if (attributes.ptxVersion != 90) return false;
+  check(cudaFuncSetAttribute(hopper_product_kernel<Step>,
+                             cudaFuncAttributeMaxDynamicSharedMemorySize, kHopperSharedBytes),
+        "reserving shared memory");
+  last_made_ready = &launch.gpu();
+  return true;
 #else
   return false;
 #endif
@@ -270,21 +329,14 @@ void launch_product(const Launcher& launch, const MetricView& metric, const Rows
                   step);
   }
 
-  // If a tile's rows of x fit beside two stages of y, they stay for a run of panels, which cuts the
-  // reads from L2 to a third. Otherwise both pass through.
-  constexpr int kStages = (kHopperSharedBytes - kBarrierBytes - kStepBytes) / kStageBytes;
+  // If a tile's rows of x fit beside three stages of y, they stay for a run of panels, which cuts
+  // the reads from L2 to a third.
   const int64_t blocks = launch.gpu().multiprocessors;
-  const int64_t x_stages = ceil_div(metric.depth, kStageDepth);
-  job.x_stages = kStages / 3;
-  if (2 * x_stages + 2 <= kStages) {
-    job.x_stages = std::max<int>(job.x_stages, x_stages);
+  job.x_stays = x_stage_bytes(step.period(metric.depth)) + 3 * kStageBytes <= kRingBytes<Step>;
+  if (job.x_stays) {
     job.run = std::clamp<int64_t>(job.tiles_down * visits / (16 * blocks), 1, 32);
     job.run = ceil_div(visits, job.runs());
   }
-  job.y_stages = kStages - 2 * job.x_stages;
-  check(cudaFuncSetAttribute(hopper_product_kernel<Step>,
-                             cudaFuncAttributeMaxDynamicSharedMemorySize, kHopperSharedBytes),
-        "reserving shared memory");
   launch(hopper_product_kernel<Step>,
          {std::min(job.units(), blocks), kHopperThreads, kHopperSharedBytes}, job, step);
 }

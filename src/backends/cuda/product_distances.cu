@@ -18,18 +18,27 @@ __device__ __forceinline__ float fast_root(float x) {
 
 template <Ending kEnding>
 struct DistanceStep {
-  /// Sums pass through shared memory eight rows at a time, so that a warp stores 128 consecutive
-  /// bytes whatever the result's alignment. The padding spreads the rows over the banks.
+  /// Sums pass through shared memory eight rows at a time, so that a warp stores consecutive bytes
+  /// whatever the result's alignment. The padding spreads the rows over the banks.
   static constexpr int kPitch = kPanel + 8;
-  static constexpr int kSharedBytes = 8 * kPitch * sizeof(float);
+  struct Staging {
+    float sums[8][kPitch];
+    SplitMarks rows[32];
+  };
+  static constexpr int kSharedBytes = sizeof(Staging);
 
   MetricView metric;
   RowsView x;
   RowsView y;
   OutputView out;
   std::uint32_t* flags;
+  /// The result is float32 with rows on 16 bytes. Lane l then takes columns 4 l to 4 l + 3 of a
+  /// panel, and otherwise columns l, l + 32 and so on.
+  bool in_fours;
 
   __device__ int depth() const { return metric.depth; }
+  /// A query's third part is its first. Its padding meets zeros, so any finite values will do.
+  constexpr int period(int /*depth*/) const { return 2 * 8 * metric.chunks(); }
   __device__ static int64_t panel(int64_t visit) { return visit; }
   __device__ bool skips(int64_t row, int64_t visit) const {
     return (visit + 1) * kPanel <= out.first_wanted(row);
@@ -38,7 +47,7 @@ struct DistanceStep {
   class Warp {
    public:
     __device__ Warp(const DistanceStep& step, std::byte* shared)
-        : step_(step), staged_(reinterpret_cast<float*>(shared)) {
+        : step_(step), staged_(*reinterpret_cast<Staging*>(shared)) {
       const double scale = step.metric.fit != nullptr ? step.metric.fit->scale : 1;
       unscale_ = static_cast<float>(1 / scale);
       unscale_again_ = static_cast<float>(1 / scale / step.metric.recipe.divisor);
@@ -50,8 +59,7 @@ struct DistanceStep {
       row_ = static_cast<const SplitMarks*>(step_.x.marks)[row + warp_lane()];
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
-        columns_[c] =
-            static_cast<const SplitMarks*>(step_.y.marks)[visit * kPanel + 32 * c + warp_lane()];
+        columns_[c] = static_cast<const SplitMarks*>(step_.y.marks)[visit * kPanel + place_of(c)];
       }
     }
 
@@ -61,6 +69,8 @@ struct DistanceStep {
       const bool whole = row + 32 <= step_.x.count && column + kPanel <= step_.y.count &&
                          column >= out.first_wanted(row + 31) && out.column_stride == 1;
       if (kEnding != Ending::product) row_.unscale *= -2;
+      __syncwarp();
+      staged_.rows[warp_lane()] = row_;
       missed_ = 0;
 #pragma unroll 1
       for (int group = 0; group < 4; ++group) {
@@ -77,6 +87,8 @@ struct DistanceStep {
         __syncwarp();
         if (!whole) {
           store_edge(row, column, 8 * group);
+        } else if (step_.in_fours) {
+          store_fours(row, column, 8 * group);
         } else if (out.dtype == Dtype::float32) {
           store_whole<float>(row, column, 8 * group);
         } else if (out.dtype == Dtype::float16) {
@@ -97,26 +109,49 @@ struct DistanceStep {
     }
 
     __device__ __forceinline__ void stage(const float (&sums)[64], int first) const {
-      auto* line = reinterpret_cast<float2*>(staged_ + warp_lane() / 4 * kPitch) + warp_lane() % 4;
+      auto* line = reinterpret_cast<float2*>(staged_.sums[warp_lane() / 4]) + warp_lane() % 4;
 #pragma unroll
       for (int j = 0; j < 16; ++j) line[4 * j] = {sums[4 * j + first], sums[4 * j + first + 1]};
     }
 
-    __device__ __forceinline__ SplitMarks marks_of(int r) const {
-      return {__shfl_sync(kWholeWarp, row_.squared_length, r),
-              __shfl_sync(kWholeWarp, row_.unscale, r), __shfl_sync(kWholeWarp, row_.error, r)};
+    /// The lane's column c, within the panel.
+    __device__ __forceinline__ int place_of(int c) const {
+      return step_.in_fours ? 4 * warp_lane() + c : 32 * c + warp_lane();
     }
 
-    /// Of the warp's row r and the lane's column c; NaN if it would miss the bound.
-    __device__ __forceinline__ float distance(const SplitMarks& a, int r, int c) const {
+    /// NaN if it would miss the bound.
+    __device__ __forceinline__ float distance(float product, const SplitMarks& a, int c) const {
       const SplitMarks& b = columns_[c];
-      const float sum = staged_[r % 8 * kPitch + 32 * c + warp_lane()] * a.unscale;
+      const float sum = product * a.unscale;
       constexpr auto kMissed = static_cast<float>(kNaN);
       if (kEnding == Ending::product) return a.error + b.error <= 1 ? sum * b.unscale : kMissed;
       const float lengths = a.squared_length + b.squared_length;
       const float square = fmaf(sum, b.unscale, lengths);
       const float value = kEnding == Ending::root ? fast_root(square) : square * unscale_again_;
       return square >= fmaf(lengths, a.error + b.error, 0x1p-48F) ? value * unscale_ : kMissed;
+    }
+
+    // In these two, every value comes before the first store, which no load could be moved past.
+
+    __device__ __forceinline__ void store_fours(int64_t row, int64_t column, int first) {
+      const int64_t stride = step_.out.row_stride;
+      float* to = static_cast<float*>(step_.out.data) + (row + first) * stride + column;
+      float4 values[8];
+#pragma unroll
+      for (int r = 0; r < 8; ++r) {
+        const SplitMarks a = staged_.rows[first + r];
+        const float4 sums = reinterpret_cast<const float4*>(staged_.sums[r])[warp_lane()];
+        values[r] = {distance(sums.x, a, 0), distance(sums.y, a, 1), distance(sums.z, a, 2),
+                     distance(sums.w, a, 3)};
+      }
+      unsigned missed = 0;
+#pragma unroll
+      for (int r = 0; r < 8; ++r, to += stride) {
+        const float4 four = values[r];
+        __stcs(reinterpret_cast<float4*>(to) + warp_lane(), four);
+        missed |= isnan((four.x + four.y) + (four.z + four.w)) ? 1U << r : 0;
+      }
+      missed_ |= missed << first;
     }
 
     template <class T>
@@ -126,16 +161,20 @@ struct DistanceStep {
       // Each row of pdist's result is one shorter than the last.
       int64_t stride = out.row_offset(0, row + first + 1) - out.row_offset(0, row + first);
       const int shrink = out.condensed_rows > 0 ? 1 : 0;
+      float values[8][4];
+#pragma unroll
+      for (int r = 0; r < 8; ++r) {
+        const SplitMarks a = staged_.rows[first + r];
+#pragma unroll
+        for (int c = 0; c < 4; ++c)
+          values[r][c] = distance(staged_.sums[r][32 * c + warp_lane()], a, c);
+      }
       unsigned missed = 0;
 #pragma unroll
       for (int r = 0; r < 8; ++r, to += stride, stride -= shrink) {
-        const SplitMarks a = marks_of(first + r);
-        float values[4];
 #pragma unroll
-        for (int c = 0; c < 4; ++c) values[c] = distance(a, r, c);
-#pragma unroll
-        for (int c = 0; c < 4; ++c) __stcs(to + 32 * c, static_cast<T>(values[c]));
-        if (isnan(values[0] + values[1] + values[2] + values[3])) missed |= 1U << r;
+        for (int c = 0; c < 4; ++c) __stcs(to + 32 * c, static_cast<T>(values[r][c]));
+        missed |= isnan(values[r][0] + values[r][1] + values[r][2] + values[r][3]) ? 1U << r : 0;
       }
       missed_ |= missed << first;
     }
@@ -144,13 +183,13 @@ struct DistanceStep {
       const OutputView& out = step_.out;
 #pragma unroll 1
       for (int r = first; r < first + 8 && row + r < step_.x.count; ++r) {
-        const SplitMarks a = marks_of(r);
+        const SplitMarks a = staged_.rows[r];
         const int64_t origin = out.row_offset(0, row + r);
 #pragma unroll
         for (int c = 0; c < 4; ++c) {
-          const int64_t j = column + 32 * c + warp_lane();
+          const int64_t j = column + place_of(c);
           if (j >= step_.y.count || j < out.first_wanted(row + r)) continue;
-          const float value = distance(a, r, c);
+          const float value = distance(staged_.sums[r % 8][place_of(c)], a, c);
           store_distance(out.data, out.dtype, origin + j * out.column_stride, value);
           if (isnan(value)) missed_ |= 1U << r;
         }
@@ -158,10 +197,10 @@ struct DistanceStep {
     }
 
     const DistanceStep& step_;
-    float* staged_;
+    Staging& staged_;
     float unscale_;
     float unscale_again_;
-    /// Lane l holds the marks of the warp's row l, and of columns l, l + 32 and so on.
+    /// Lane l holds the marks of the warp's row l, and of its own columns.
     SplitMarks row_;
     SplitMarks columns_[4];
     unsigned missed_;
@@ -171,8 +210,11 @@ struct DistanceStep {
 template <Ending kEnding>
 void launch_ending(const Launcher& launch, const MetricView& metric, const RowsView& x,
                    const RowsView& y, const OutputView& out, std::uint32_t* flags) {
+  const bool in_fours = out.dtype == Dtype::float32 && out.condensed_rows == 0 &&
+                        out.row_stride % 4 == 0 &&
+                        reinterpret_cast<std::uintptr_t>(out.data) % 16 == 0;
   launch_product(launch, metric, x, y, ceil_div(y.count, kPanel),
-                 DistanceStep<kEnding>{metric, x, y, out, flags});
+                 DistanceStep<kEnding>{metric, x, y, out, flags, in_fours});
 }
 
 }  // namespace

@@ -77,6 +77,13 @@ __device__ __forceinline__ scalar::Candidate measure_each(const SearchView& sear
                                                           int64_t column, int count) {
   constexpr int kTeams = 32 / kPairTeam;
   const int lane = warp_lane();
+  if (column >= 0) {
+    // The pairs are measured a few at a time, but their rows can all be on the way.
+    const T* row = static_cast<const T*>(search.base.working) + column * search.metric.pitch;
+    const int length = min(search.metric.pitch, int64_t{1024 / sizeof(T)});
+    for (int k = 0; k < length; k += 64 / sizeof(T)) prefetch(row + k);
+    prefetch(static_cast<const T*>(search.base.floors) + column);
+  }
   uint64_t ordinal = 0;
   for (int first = 0; first < count; first += kTeams) {
     const int64_t ours = __shfl_sync(kWholeWarp, column, first + lane / kPairTeam);
@@ -93,51 +100,62 @@ __device__ __forceinline__ scalar::Candidate measure_each(const SearchView& sear
 template <class T, class Take>
 __device__ __forceinline__ void for_each_proposed(const SearchView& search, int64_t query,
                                                   bool skip, Take take) {
-  // Room for a word from every lane, on top of what is left of the last ones.
-  __shared__ std::uint32_t queues[kQueryWarps][33 * 32];
+  constexpr int kQueue = 512;
+  __shared__ std::uint32_t queues[kQueryWarps][kQueue];
   std::uint32_t* queue = queues[threadIdx.x / 32];
   const Proposals& proposals = search.proposals;
   const int lane = warp_lane();
-  const int words = proposals.visits * (kPanel / 32);
-  const std::uint32_t* bits = proposals.bits + query * words;
-  const auto word_at = [&](int first) {
-    return first + lane < words ? __ldcs(bits + first + lane) : 0;
+  const int visits = proposals.visits;
+  // A lane takes one panel's bits at a time.
+  const auto* panels = reinterpret_cast<const ulonglong2*>(proposals.bits) + query * visits;
+  const auto bits_at = [&](int first) {
+    return first + lane < visits ? __ldcs(panels + first + lane) : ulonglong2{};
   };
 
-  std::uint32_t ahead[4] = {word_at(0), word_at(32), word_at(64), word_at(96)};
+  ulonglong2 ahead[2] = {bits_at(0), bits_at(32)};
   int queued = 0;
-  for (int first = 0; first < words; first += 32) {
-    std::uint32_t word = ahead[0];
-    ahead[0] = ahead[1], ahead[1] = ahead[2], ahead[2] = ahead[3], ahead[3] = word_at(first + 128);
-    if (__any_sync(kWholeWarp, word != 0)) {
-      int end = __popc(word);
-      for (int gap = 1; gap < 32; gap *= 2) {
-        const int before = __shfl_up_sync(kWholeWarp, end, gap);
-        if (lane >= gap) end += before;
+  for (int first = 0; first < visits; first += 32) {
+    ulonglong2 bits = ahead[0];
+    ahead[0] = ahead[1], ahead[1] = bits_at(first + 64);
+    const bool is_last = first + 32 >= visits;
+    const int own = __popcll(bits.x) + __popcll(bits.y);
+    if (!is_last && !__any_sync(kWholeWarp, own != 0)) continue;
+    int end = own;
+    for (int gap = 1; gap < 32; gap *= 2) {
+      const int before = __shfl_up_sync(kWholeWarp, end, gap);
+      if (lane >= gap) end += before;
+    }
+    int at = queued + end - own;
+    queued += __shfl_sync(kWholeWarp, end, 31);
+    // Proposals that are past the queue's end wait in `bits` for the next lap.
+    for (bool more = true; more;) {
+      for (; at < kQueue && (bits.x | bits.y) != 0; ++at) {
+        const int bit = bits.x != 0 ? __ffsll(bits.x) - 1 : __ffsll(bits.y) + 63;
+        queue[at] = (first + lane) * kPanel + bit;
+        bits.x != 0 ? bits.x &= bits.x - 1 : bits.y &= bits.y - 1;
       }
-      for (int at = queued + end - __popc(word); word != 0; word &= word - 1) {
-        queue[at++] = (first + lane) * 32 + __ffs(word) - 1;
+      __syncwarp();
+      more = queued > kQueue;
+      const int ready = more ? kQueue : (is_last ? queued : queued / 32 * 32);
+      if (ready == 0) break;
+      for (int done = 0; done < ready; done += 32) {
+        int64_t column = -1;
+        if (done + lane < ready) {
+          const std::uint32_t entry = queue[done + lane];
+          column = proposals.panel(entry / kPanel) * kPanel + entry % kPanel;
+          const bool skipped = skip && search.skipped.contains(search.queries.first + query,
+                                                               search.base.first + column);
+          if (column >= search.base.count || skipped) column = -1;
+        }
+        take(measure_each<T>(search, query, column, min(32, ready - done)));
       }
-      queued += __shfl_sync(kWholeWarp, end, 31);
+      at -= ready;
+      queued -= ready;
+      const std::uint32_t left = !more && lane < queued ? queue[ready + lane] : 0;
+      __syncwarp();
+      queue[lane] = left;
       __syncwarp();
     }
-    const int ready = first + 32 >= words ? queued : queued / 32 * 32;
-    if (ready == 0) continue;
-    for (int at = 0; at < ready; at += 32) {
-      int64_t column = -1;
-      if (at + lane < ready) {
-        column = proposals.panel(queue[at + lane] / kPanel) * kPanel + queue[at + lane] % kPanel;
-        const bool skipped = skip && search.skipped.contains(search.queries.first + query,
-                                                             search.base.first + column);
-        if (column >= search.base.count || skipped) column = -1;
-      }
-      take(measure_each<T>(search, query, column, min(32, ready - at)));
-    }
-    queued -= ready;
-    const std::uint32_t left = lane < queued ? queue[ready + lane] : 0;
-    __syncwarp();
-    queue[lane] = left;
-    __syncwarp();
   }
 }
 

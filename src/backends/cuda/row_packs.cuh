@@ -76,13 +76,16 @@ struct Strided {
           }
           memcpy(stored, words, sizeof(words));
 #pragma unroll
-          for (int i = 0; i < Classes<T>::kCount; ++i) pack[i] = static_cast<T>(unpacked(stored[i]));
+          for (int i = 0; i < Classes<T>::kCount; ++i)
+            pack[i] = static_cast<T>(unpacked(stored[i]));
           return;
         }
       }
 #pragma unroll
       for (int i = 0; i < Classes<T>::kCount; ++i) {
-        pack[i] = holds(first + i) ? static_cast<T>(unpacked(from[i * stride])) * (neg ? T(-1) : T(1)) : fill;
+        pack[i] = holds(first + i)
+                      ? static_cast<T>(unpacked(from[i * stride])) * (neg ? T(-1) : T(1))
+                      : fill;
       }
     });
     return pack;
@@ -111,10 +114,8 @@ struct Strided {
     });
   }
 
-  /// Asks the L2 cache for an element that will soon be loaded.
   __device__ void prefetch(int64_t j) const {
-    if (j >= count) return;
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<char*>(data) + j * stride * item));
+    if (j < count) cuda::prefetch(static_cast<char*>(data) + j * stride * item);
   }
 
   __device__ bool holds(int64_t j) const { return j >= 0 && j < count; }
@@ -122,8 +123,9 @@ struct Strided {
  private:
   /// The 16-byte words of a pack, or 0 where it does not move in words.
   template <class T, class Stored>
-  static constexpr int kWords = sizeof(Stored) <= sizeof(T) ? Classes<T>::kCount * sizeof(Stored) / 16
-                                                            : 0;
+  static constexpr int kWords = sizeof(Stored) <= sizeof(T)
+                                    ? Classes<T>::kCount * sizeof(Stored) / 16
+                                    : 0;
 
   template <class T>
   __device__ bool moves_whole(const void* address, int64_t first) const {

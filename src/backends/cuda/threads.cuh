@@ -13,6 +13,11 @@ __device__ __forceinline__ int64_t grid_thread() {
 __device__ __forceinline__ int64_t grid_threads() { return int64_t{gridDim.x} * blockDim.x; }
 __device__ __forceinline__ int warp_lane() { return threadIdx.x % 32; }
 
+/// Asks the L2 cache for memory that will soon be loaded.
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// Neighbouring lanes of a warp, a power of two of them, as a team of scalar_formulas.hpp.
 class LaneTeam {
  public:

@@ -16,11 +16,12 @@ inline constexpr int kPivotSample = 256;
 enum class Form : std::uint8_t {
   direct,  ///< the formula itself, on the ordinary cores
   split,   ///< distances from three float16 products, repaired where they miss the bound
+  matrix,  ///< the same from one float64 product
   filter,  ///< one float16 product that rules pairs out of a search
 };
 
 /// Call-wide statistics, computed on the device so that the host need not wait for them.
-struct Fit {
+struct alignas(16) Fit {
   double scale;
   /// Pivot 0 is the centre.
   int64_t pivots;
@@ -76,9 +77,10 @@ struct RowsView {
   void* working;
   void* floors;
   void* lengths;
-  /// Panels of float16: chunk by chunk, and row by row within a chunk.
+  /// Panels of float16: chunk by chunk, and row by row within a chunk. Or the matrix form's blocks.
   void* packed;
-  /// SplitMarks; or for the filter a double, by which an inner-product query was scaled.
+  /// SplitMarks, or a double: the matrix form's squared length, or what the filter scaled an
+  /// inner-product query by.
   void* marks;
 };
 
@@ -141,8 +143,14 @@ struct Pools {
   int64_t capacity;
   scalar::Candidate* entries;
   int64_t* counts;
-  /// The k-th nearest of each query, or Candidate::last() until it has k.
+  /// For each query, a candidate that at least k come before, or Candidate::last().
   scalar::Candidate* limits;
+
+  /// How many beyond k a pool may keep when it is cut back.
+  [[nodiscard]] constexpr int64_t slack() const { return k / 8; }
+  [[nodiscard]] constexpr Pools from(int64_t query) const {
+    return {k, capacity, entries + query * capacity, counts + query, limits + query};
+  }
 };
 
 }  // namespace gunwale::detail::cuda

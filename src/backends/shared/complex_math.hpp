@@ -138,4 +138,28 @@ GUNWALE_LONG_ELEMENT Complex<double> complex_exp(Complex<double> z) {
   return {first * std::cos(z.imag) * second, first * std::sin(z.imag) * second};
 }
 
+// For floats far from overflow and underflow, float32's own functions are accurate enough.
+
+GUNWALE_ELEMENT Complex<float> single_log(Complex<float> z) {
+  const double major = larger_part({z.real, z.imag});
+  const double minor = std::fabs(z.real) < std::fabs(z.imag) ? z.real : z.imag;
+  if (major > 0x1p-60 && major < 0x1p60) {
+    // The squares of floats are exact doubles, so nothing is lost near the unit circle.
+    const bool near = major > 0.5;
+    const auto sum = static_cast<float>((major * major - (near ? 1 : 0)) + minor * minor);
+    return {0.5F * (near ? std::log1p(sum) : std::log(sum)), std::atan2(z.imag, z.real)};
+  }
+  const Complex<double> wide = complex_log({z.real, z.imag});
+  return {static_cast<float>(wide.real), static_cast<float>(wide.imag)};
+}
+
+GUNWALE_ELEMENT Complex<float> single_exp(Complex<float> z) {
+  if (std::fabs(z.real) < 80 && std::fabs(z.imag) < 1e4F) {
+    const float size = std::exp(z.real);
+    return {size * std::cos(z.imag), size * std::sin(z.imag)};
+  }
+  const Complex<double> wide = complex_exp({z.real, z.imag});
+  return {static_cast<float>(wide.real), static_cast<float>(wide.imag)};
+}
+
 }  // namespace gunwale::detail::element

@@ -108,8 +108,10 @@ GUNWALE_ELEMENT auto on_complex(Complex<T> a, [[maybe_unused]] Complex<T> b,
   if constexpr (kOp == MapOp::neg) return Complex<T>{-a.real, -a.imag};
   if constexpr (kOp == MapOp::abs) return static_cast<T>(complex_abs<kNarrow>(z));
   if constexpr (kOp == MapOp::sgn) return with_parts<T>(complex_sgn<kNarrow>(z));
-  if constexpr (kOp == MapOp::exp) return with_parts<T>(complex_exp(z));
-  if constexpr (kOp == MapOp::log) return with_parts<T>(complex_log(z));
+  if constexpr (kOp == MapOp::exp && kNarrow) return single_exp(a);
+  if constexpr (kOp == MapOp::exp && !kNarrow) return complex_exp(z);
+  if constexpr (kOp == MapOp::log && kNarrow) return single_log(a);
+  if constexpr (kOp == MapOp::log && !kNarrow) return complex_log(z);
   if constexpr (kOp == MapOp::sqrt) return with_parts<T>(complex_sqrt<kNarrow>(z));
   if constexpr (kOp == MapOp::isfinite) {
     return static_cast<std::uint8_t>(int{is_finite(a.real)} & int{is_finite(a.imag)});

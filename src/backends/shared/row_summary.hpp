@@ -13,9 +13,10 @@ namespace gunwale::detail::scalar {
 ///   kSafeSum  it has values so small that one might
 ///   infinity  it has values that may overflow unseen, so no fast sum is trusted
 ///   NaN       it has a NaN, and so have its distances
-template <class T, class Team>
-GUNWALE_FORMULA T row_floor(const Team& team, const T* row, int64_t width,
-                            const MetricRecipe& recipe) {
+/// `for_each(visit)` visits this member's share of the row's values.
+template <class T, class Team, class ForEach>
+GUNWALE_FORMULA T floor_of(const Team& team, int64_t width, const MetricRecipe& recipe,
+                           ForEach for_each) {
   if (width == 0 && recipe.is_angular()) return static_cast<T>(kNaN);
   // Magnitudes order like their bits, with NaN on top. Taking 1 away sends zero to the top too.
   using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, uint64_t>;
@@ -28,16 +29,24 @@ GUNWALE_FORMULA T row_floor(const Team& team, const T* row, int64_t width,
   const auto lower = [](Bits a, Bits b) { return a < b ? a : b; };
   Bits top = 0;
   Bits bottom = ~Bits{0};
-  for (int64_t k = team.lane(); k < width; k += team.size()) {
-    top = higher(top, bits_of(row[k]));
-    bottom = lower(bottom, bits_of(row[k]) - 1);
-  }
+  for_each([&](T value) {
+    top = higher(top, bits_of(value));
+    bottom = lower(bottom, bits_of(value) - 1);
+  });
   top = team.reduce(top, higher);
   const bool fine = team.reduce(bottom, lower) < bits_of(sizeof(T) == 4 ? 0x1p-26 : 0x1p-148);
   if (top > bits_of(static_cast<T>(kInfinity))) return static_cast<T>(kNaN);
   const bool huge = top > bits_of(static_cast<T>(sizeof(T) == 4 ? 0x1p112 : 0x1p500));
   if (huge || (fine && recipe.takes_pairs())) return static_cast<T>(kInfinity);
   return static_cast<T>(fine ? kSafeSum<T> : 0);
+}
+
+template <class T, class Team>
+GUNWALE_FORMULA T row_floor(const Team& team, const T* row, int64_t width,
+                            const MetricRecipe& recipe) {
+  return floor_of<T>(team, width, recipe, [&](auto visit) {
+    for (int64_t k = team.lane(); k < width; k += team.size()) visit(row[k]);
+  });
 }
 
 /// The Euclidean length, at any magnitude.

@@ -175,8 +175,10 @@ std::shared_ptr<void> ArrayCall::allocate(const Shape& shape, Dtype dtype, bool 
   check(bytes, Limit::max_buffer, limits.max_buffer);
   check(add_sizes(bytes, result_bytes_ + scratch_held()), Limit::available, limits.available);
   if (is_scratch) check(add_sizes(bytes, scratch_held()), Limit::memory, limits.memory);
-  std::shared_ptr<void> block = call_.run(
-      [&] { return detail::allocate(call_.op(), bytes, call_.device(), call_.context()); });
+  std::shared_ptr<void> block = call_.run([&] {
+    return is_scratch ? detail::allocate(call_.op(), bytes, call_.device(), call_.context())
+                      : allocate_array(call_.op(), shape, dtype, call_.device(), call_.context());
+  });
   if (is_scratch) {
     std::erase_if(scratch_, [](const Held& held) { return held.block.expired(); });
     scratch_.push_back({block, bytes});

@@ -1,5 +1,6 @@
 // Checks and schedules the cross-entropy of logits that are a product.
 #include "core/fail.hpp"
+#include "ops/array/array_call.hpp"
 #include "ops/loss/linear_run.hpp"
 #include "ops/loss/schedule.hpp"
 
@@ -146,6 +147,26 @@ LossWithGradients linear_cross_entropy_with_gradients(const LinearLogits& logits
   const LinearResults results =
       compute(describe_linear(LinearPass::both, logits, target, needs, options));
   return {results.loss.value, results.gradients};
+}
+
+Tensor scale_gradient(const Tensor& gradient, const Tensor& upstream, Dtype dtype,
+                      const Context& context) {
+  constexpr std::string_view kOp = "scale_gradient";
+  require_defined(kOp, "the gradient", gradient);
+  require_on(kOp, gradient.device(), "the upstream gradient", upstream);
+  if (!is_floating(gradient.dtype()) || !is_floating(dtype) || upstream.rank() != 0 ||
+      upstream.dtype() != gradient.dtype()) {
+    fail(kOp,
+         "it takes a floating gradient, a scalar of its dtype and a floating dtype, got {}, "
+         "{} of {}, and {}",
+         to_string(gradient.dtype()), to_string(upstream.shape()), to_string(upstream.dtype()),
+         to_string(dtype));
+  }
+  require_input("mul", gradient);
+  ArrayCall call(kOp, gradient.device(), context);
+  Tensor result = call.result(gradient.shape(), dtype);
+  call.map({MapOp::mul, work_dtype(gradient.dtype()), result, {gradient}, {upstream}});
+  return result;
 }
 
 std::optional<Plan> detail::plan_linear_cross_entropy(std::string_view op,

@@ -9,6 +9,16 @@ namespace {
 /// Rows of a tile start on 16 bytes or more, which tensor cores need for their full speed.
 constexpr int64_t kPitchStep = 8;
 
+/// The rows of a tile whose logits are held at once. A tile adds to the whole of the weight's
+/// gradient, so it should be tall, and its slopes take half the room of logits. Those in float16
+/// share a scale that depends on all their rows, so they cannot be made in strips.
+int64_t strip_rows(const LinearJob& job, int64_t tile_rows) {
+  const bool in_strips = job.pass == LinearPass::both && !job.loss.device.is_cpu() &&
+                         job.logits.hidden.dtype() == Dtype::bfloat16 &&
+                         !job.loss.probabilities.defined();
+  return in_strips ? std::min<int64_t>(tile_rows, 512) : tile_rows;
+}
+
 /// A view of `tensor` that MatrixKernels can take, if there is one.
 std::optional<Tensor> as_factor(const Tensor& tensor) {
   std::optional<Tensor> matrix = as_matrix(tensor);
@@ -70,7 +80,7 @@ LinearRun::LinearRun(Workspace& workspace, const LinearJob& job, TileShape tile)
     summaries_ = workspace.take(Dtype::float64, {loss.rows, kSummaryDoubles});
   }
   const int64_t pitch = round_up(tile.columns, kPitchStep);
-  logits_ = workspace.take(wide, {tile.rows, pitch});
+  logits_ = workspace.take(wide, {strip_rows(job, tile.rows), pitch});
   const int64_t longest = std::max({tile.rows, tile.columns, job.features()});
   scratch_ = workspace.take(Dtype::uint8, {matrices_.scratch_bytes(hidden.dtype(), longest, longest,
                                                                    longest, workspace.threads())});
@@ -172,18 +182,23 @@ LossRows LinearRun::compute_logits(Call& call, Tile tile) const {
   return rows;
 }
 
-void LinearRun::add_gradients(Call& call, Tile tile, const LossRows& rows, const Tensor& state,
-                              LinearNeeds needs) const {
+void LinearRun::find_slopes(Call& call, Tile tile, const LossRows& rows,
+                            const Tensor& state) const {
   RowPulls pulls = common_.pulls(tile.row, tile.rows, state);
   if (probabilities_.defined()) {
     const int64_t first = job_.pass == LinearPass::backward ? tile.row : 0;
     pulls.summaries = flat_part(summaries_, first, tile.rows, kSummaryDoubles);
   }
-  const Tensor slopes = tile_in(slopes_, tile.rows, tile.columns);
+  const int64_t above = tile.row % tile_.rows;
+  const Tensor slopes =
+      tile_in(slopes_, above + tile.rows, tile.columns).slice(0, above, above + tile.rows);
   // Unscaled, a mean's small probabilities would all round to zero in float16.
   if (slopes.dtype() == Dtype::float16) losses_.fit_scale(call, rows, pulls);
   losses_.gradient(call, rows, pulls, slopes.unsqueeze(0));
+}
 
+void LinearRun::add_gradients(Call& call, Tile tile, LinearNeeds needs) const {
+  const Tensor slopes = tile_in(slopes_, tile.rows, tile.columns);
   if (needs.hidden && by_hidden_.is_needed()) {
     multiply(call, by_hidden_.rows(tile.row, tile.rows), slopes,
              weight_.slice(0, tile.column, tile.column + tile.columns), tile.column > 0, true);
@@ -202,16 +217,22 @@ void LinearRun::forward(Call& call, const Loss& loss) const {
   const LossJob& job = job_.loss;
   const bool fused = job_.pass == LinearPass::both;
   const Tensor& state = fused ? state_ : loss.state;
-  for (int64_t row = 0; row < job.rows; row += tile_.rows) {
-    LossRows rows;
-    for (int64_t column = 0; column < job.rule.classes; column += tile_.columns) {
-      rows = compute_logits(call, tile_at(row, column));
-      losses_.summarise(call, rows, summaries_);
-      call.finish_tile(rows.logits.numel());
+  const int64_t strip = strip_rows(job_, tile_.rows);
+  for (int64_t top = 0; top < job.rows; top += tile_.rows) {
+    const int64_t end = top + tile_at(top, 0).rows;
+    for (int64_t row = top; row < end; row += strip) {
+      const int64_t count = std::min(strip, end - row);
+      LossRows rows;
+      for (int64_t column = 0; column < job.rule.classes; column += tile_.columns) {
+        rows = compute_logits(call, {row, count, column, tile_at(row, column).columns});
+        losses_.summarise(call, rows, summaries_);
+        call.finish_tile(rows.logits.numel());
+      }
+      losses_.finish(call, rows, summaries_, flat_part(state, row, count, 2),
+                     job.is_reduced() ? Tensor() : flat_part(loss.value, row, count));
+      if (fused) find_slopes(call, {row, count, 0, job.rule.classes}, rows, state);
     }
-    losses_.finish(call, rows, summaries_, flat_part(state, row, rows.count, 2),
-                   job.is_reduced() ? Tensor() : flat_part(loss.value, row, rows.count));
-    if (fused) add_gradients(call, tile_at(row, 0), rows, state, job_.needs);
+    if (fused) add_gradients(call, tile_at(top, 0), job_.needs);
   }
   if (job.is_reduced()) losses_.conclude(call, common_.rows(0, job.rows), loss.value);
 }
@@ -220,7 +241,8 @@ void LinearRun::sweep_by_rows(Call& call) const {
   for (int64_t row = 0; row < job_.loss.rows; row += tile_.rows) {
     for (int64_t column = 0; column < job_.loss.rule.classes; column += tile_.columns) {
       const Tile tile = tile_at(row, column);
-      add_gradients(call, tile, compute_logits(call, tile), common_.state(), {true, false, false});
+      find_slopes(call, tile, compute_logits(call, tile), common_.state());
+      add_gradients(call, tile, {true, false, false});
       call.finish_tile(tile.rows * tile.columns);
     }
     by_hidden_.flush(call, row, tile_at(row, 0).rows);
@@ -232,7 +254,8 @@ void LinearRun::sweep_by_classes(Call& call) const {
   for (int64_t column = 0; column < job_.loss.rule.classes; column += tile_.columns) {
     for (int64_t row = 0; row < job_.loss.rows; row += tile_.rows) {
       const Tile tile = tile_at(row, column);
-      add_gradients(call, tile, compute_logits(call, tile), common_.state(), needs);
+      find_slopes(call, tile, compute_logits(call, tile), common_.state());
+      add_gradients(call, tile, needs);
       call.finish_tile(tile.rows * tile.columns);
     }
     by_weight_.flush(call, column, tile_at(0, column).columns);

@@ -68,8 +68,9 @@ class LinearRun {
   void multiply(Call& call, const Tensor& result, const Tensor& left, const Tensor& right,
                 bool accumulate, bool unscale) const;
   [[nodiscard]] LossRows compute_logits(Call& call, Tile tile) const;
-  void add_gradients(Call& call, Tile tile, const LossRows& rows, const Tensor& state,
-                     LinearNeeds needs) const;
+  /// Of a tile, or of a strip of its rows.
+  void find_slopes(Call& call, Tile tile, const LossRows& rows, const Tensor& state) const;
+  void add_gradients(Call& call, Tile tile, LinearNeeds needs) const;
   void forward(Call& call, const Loss& loss) const;
   void sweep_by_rows(Call& call) const;
   void sweep_by_classes(Call& call) const;

@@ -32,6 +32,12 @@ Limits result_limits(Limits limits, const Footprint& least) {
   return limits;
 }
 
+/// The least side that cuts `whole` into no more parts than `side` does. A short last tile would
+/// be slow for its size.
+int64_t evened(int64_t side, int64_t whole, int64_t step) {
+  return std::min(side, round_up(ceil_div(whole, ceil_div(whole, side)), step));
+}
+
 struct Fit {
   Plan plan;
   Limits result_limits;
@@ -54,7 +60,8 @@ Fit fit_within(const LossJob& job, const LossProblem& problem, bool count_free) 
   plan.fits = limit_passed(results, fit.result_limits) == Limit::none;
   if (plan.fits && limits.available != kUnlimited) limits.available -= results.device_bytes;
 
-  const TileShape tile = choose_tile(tiling, limits).value_or(tiling.smallest());
+  TileShape tile = choose_tile(tiling, limits).value_or(tiling.smallest());
+  tile.rows = evened(tile.rows, tiling.whole.rows, tiling.preference.row_step);
   plan.scratch_bytes = tiling.cost(tile).device_bytes;
   plan.peak_bytes = add_sizes(plan.scratch_bytes, plan.output_bytes);
   plan.tiles = job.rows > 0 ? count_tiles(tiling.whole, tile, false) : 0;
