@@ -11,7 +11,6 @@ if(NOT nanobind_FOUND)
 endif()
 
 nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
-  src/allocator.cpp
   src/array.cpp
   src/distance.cpp
   src/dlpack.cpp
@@ -24,7 +23,8 @@ nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/nn.cpp
   src/ops.cpp
   src/options.cpp
-  src/plan.cpp)
+  src/plan.cpp
+  src/torch.cpp)
 target_link_libraries(gunwale_python PRIVATE gunwale::gunwale)
 target_compile_definitions(gunwale_python PRIVATE GUNWALE_HAS_CUDA=$<BOOL:${GUNWALE_HAS_CUDA}>)
 

@@ -25,7 +25,7 @@ class Call:
     """
 
     __slots__ = (
-        *("_allocator", "_bar", "_device", "_gpus", "_has_torch", "_library", "_model"),
+        *("_bar", "_device", "_gpus", "_has_torch", "_library", "_model"),
         *("_must_wait", "_rows_device", "op", "options"),
     )
 
@@ -44,7 +44,6 @@ class Call:
         self._gpus: list[tuple[_core.Device, Library]] = []
         self._has_torch = False
         self._must_wait = False
-        self._allocator: _core.PythonAllocator | None = None
         self._bar: Bar | None = None
         p = keywords.get("p")
         self.options = _core.Options(
@@ -156,9 +155,7 @@ class Call:
         """
         device = device or self._device or self._rows_device
         if device and self._has_torch and torch_arrays().has_started(device):
-            self._allocator = torch_arrays().allocator_for(device.index)
-            self.options.set_allocator(self._allocator)
-            self.options.set_stream(device, torch_arrays().current_stream(device.index))
+            torch_arrays().BRIDGE.join(self.options, device)
         for gpu, library in self._gpus:
             self._must_wait |= library is not Library.TORCH or gpu != device
 
@@ -201,6 +198,6 @@ class Call:
         if self._library is Library.NUMPY:
             return _numpy_arrays.export(array)
         if self._library is Library.TORCH:
-            tensor = torch_arrays().export(array, self._allocator)
+            tensor = torch_arrays().export(array)
             return tensor.to(self._model.device) if self._model.is_mps else tensor
         return _tensor.export_like(array, self._model)

@@ -1,6 +1,7 @@
 """PyTorch's tensors, streams and memory. Imported only once a caller has passed a tensor."""
 
 import functools
+from collections.abc import Sequence
 
 import torch
 from torch.utils.dlpack import from_dlpack
@@ -11,6 +12,8 @@ from gunwale._errors import InvalidArgument, Unsupported
 
 def read(op: str, name: str, tensor: torch.Tensor) -> _core.Array:
     """`tensor`, ready in the order of its device's current stream. It is copied if unaligned."""
+    if (array := BRIDGE.read(tensor)) is not None:
+        return array
     if not (tensor.is_cuda or tensor.is_cpu):
         raise Unsupported(
             f"{op}: {name} is on {tensor.device}, where Gunwale has no kernels; "
@@ -18,6 +21,8 @@ def read(op: str, name: str, tensor: torch.Tensor) -> _core.Array:
         )
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise Unsupported(f"{op}: {name} is sparse or nested; pass a dense tensor")
+    if tensor._is_zerotensor():
+        return read(op, name, torch.zeros_like(tensor))
     # DLPack has no lazy flags, so they come off before the exchange and go back on after it.
     if tensor.is_conj():
         return read(op, name, tensor.conj()).conj()
@@ -57,76 +62,82 @@ def prepare_out(op: str, out: torch.Tensor, name: str = "out") -> _core.Array:
     return array
 
 
-def export(array: _core.Array, allocator: _core.PythonAllocator | None) -> torch.Tensor:
+def export(array: _core.Array) -> torch.Tensor:
     """A tensor on the memory of `array`.
 
     If that came from PyTorch, the result owns the very storage, so that `record_stream` and
     `resize_` work on it as on any tensor.
     """
-    shape = array.shape
-    block = allocator.block_of(array) if allocator else None
+    if (whole := BRIDGE.take_block(array)) is not None:
+        return whole
+    shape, block = array.shape, BRIDGE.block_of(array)
     if block is None and 0 not in shape:
         return from_dlpack(_core.to_dlpack(array, False, True))
     dtype = getattr(torch, array.dtype)
     if block is None:
         return torch.empty(shape, dtype=dtype, device=str(array.device))
-    result: torch.Tensor = block.new_empty(0, dtype=dtype)
-    return result.set_(block.untyped_storage(), array.offset, shape, array.strides)
+    return block.new_empty(0, dtype=dtype).set_(block.untyped_storage(), array.offset, shape, array.strides)
 
 
-def export_view(array: _core.Array, allocator: _core.PythonAllocator | None) -> torch.Tensor:
+def export_view(array: _core.Array) -> torch.Tensor:
     """`export`, for an array that may have lazy flags, or negative strides that force a copy."""
     conjugated, negated = _core.lazy_flags(array)
     if conjugated:
-        return export_view(array.conj(), allocator).conj()
+        return export_view(array.conj()).conj()
     if negated:
-        return torch._neg_view(export_view(array.neg_view(), allocator))
+        return torch._neg_view(export_view(array.neg_view()))
     backwards = [axis for axis, stride in enumerate(array.strides) if stride < 0]
     for axis in backwards:
         array = _indexing.sliced(array, axis, slice(None, None, -1))
-    return export(array, allocator).flip(backwards) if backwards else export(array, allocator)
+    return export(array).flip(backwards) if backwards else export(array)
 
 
 class Blocks:
-    """Serves a call's memory from PyTorch's allocator for one device."""
+    """What `_core.Torch` needs from Python. Devices are CUDA's numbers, or -1 for the CPU."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._gpu = device.index if device.type == "cuda" else None
-
-    def allocate(self, size: int, stream: int) -> tuple[int, torch.Tensor] | None:
+    def allocate(
+        self, shape: Sequence[int], dtype: str, index: int, stream: int
+    ) -> tuple[int, torch.Tensor] | None:
+        if index >= 0 and stream != self.current_stream(index):
+            # PyTorch reuses a block in the order of the stream on which it was made.
+            own = torch.cuda.get_stream_from_external(stream, index) if stream else None
+            with torch.cuda.stream(own or torch.cuda.default_stream(index)):
+                return self.allocate(shape, dtype, index, stream)
         try:
-            if self._gpu is None or stream == current_stream(self._gpu):
-                block = torch.empty(size or 1, dtype=torch.uint8, device=self._device)
-            else:
-                # PyTorch reuses a block in the order of the stream on which it was made.
-                with torch.cuda.stream(self._stream(stream)):
-                    block = torch.empty(size or 1, dtype=torch.uint8, device=self._device)
+            block = torch.empty(shape, dtype=getattr(torch, dtype), device=_device_at(index))
         except torch.OutOfMemoryError:
             return None
         return block.data_ptr(), block
 
-    def cached_bytes(self) -> int:
-        if self._gpu is None:
-            return 0
-        stats = torch.cuda.memory_stats_as_nested_dict(self._device)
+    def cached_bytes(self, index: int) -> int:
+        stats = torch.cuda.memory_stats_as_nested_dict(index)
         reserved, active = stats["reserved_bytes"], stats["active_bytes"]
         return int(reserved["all"]["current"] - active["all"]["current"])
 
-    def _stream(self, handle: int) -> torch.cuda.Stream:
-        if handle == 0:
-            return torch.cuda.default_stream(self._device)
-        return torch.cuda.get_stream_from_external(handle, self._device)
+    def current_stream(self, index: int) -> int:
+        # `torch.cuda.current_stream` gives the same, but builds an object on every call.
+        return torch._C._cuda_getCurrentRawStream(index) if index >= 0 else 0
 
 
 @functools.cache
-def allocator_for(index: int) -> _core.PythonAllocator:
-    return _core.PythonAllocator(Blocks(torch.device("cuda", index)))
+def _device_at(index: int) -> torch.device:
+    return torch.device("cuda", index) if index >= 0 else torch.device("cpu")
 
 
-def current_stream(index: int) -> int:
-    # `torch.cuda.current_stream` gives the same, but builds an object on every call.
-    return torch._C._cuda_getCurrentRawStream(index)
+BRIDGE = _core.Torch(
+    torch.Tensor, Blocks(), getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+)
+
+
+def call_op(op: str, values: tuple[object, ...]) -> object:
+    """The result of an array op on plain tensors and numbers; None if there are others."""
+    result = _core.call_op_on(BRIDGE, op, values)
+    if result is not None and op[-1] == "_":
+        torch.autograd.graph.increment_version(values[0])  # type: ignore[arg-type]
+        return values[0]
+    if isinstance(result, list):
+        return tuple(map(export_view, result))
+    return export_view(result) if isinstance(result, _core.Array) else result
 
 
 def has_started(device: _core.Device) -> bool:

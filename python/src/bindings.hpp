@@ -15,7 +15,6 @@ namespace gunwale::python {
 
 namespace nb = nanobind;
 
-void bind_allocator(nb::module_& module);
 void bind_array(nb::module_& module);
 void bind_distance(nb::module_& module);
 void bind_dlpack(nb::module_& module);
@@ -27,6 +26,7 @@ void bind_nn(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_options(nb::module_& module);
 void bind_plan(nb::module_& module);
+void bind_torch(nb::module_& module);
 void translate_errors();
 
 }  // namespace gunwale::python

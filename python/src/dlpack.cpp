@@ -1,19 +1,15 @@
 // Zero-copy exchange through DLPack capsules, with and without a version.
-#include <nanobind/ndarray.h>
+#include "dlpack.hpp"
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 
-#include "bindings.hpp"
 #include "gunwale/error.hpp"
-#include "gunwale/tensor.hpp"
 
 namespace gunwale::python {
 namespace {
 
 using Code = nb::dlpack::dtype_code;
-using View = nb::dlpack::dltensor;
 
 constexpr std::uint64_t kReadOnlyFlag = 1;
 
@@ -25,34 +21,6 @@ struct Unversioned {
   void* context = nullptr;
   void (*deleter)(Unversioned*) = nullptr;
 };
-
-/// The layout of DLManagedTensorVersioned.
-struct Versioned {
-  static constexpr const char* kName = "dltensor_versioned";
-  static constexpr const char* kUsedName = "used_dltensor_versioned";
-  std::uint32_t major = 1;
-  std::uint32_t minor = 0;
-  void* context = nullptr;
-  void (*deleter)(Versioned*) = nullptr;
-  std::uint64_t flags = 0;
-  View view;
-};
-
-nb::dlpack::dtype encode(Dtype dtype) {
-  Code code = Code::Int;
-  if (dtype == Dtype::boolean) {
-    code = Code::Bool;
-  } else if (dtype == Dtype::uint8) {
-    code = Code::UInt;
-  } else if (dtype == Dtype::bfloat16) {
-    code = Code::Bfloat;
-  } else if (is_floating(dtype)) {
-    code = Code::Float;
-  } else if (is_complex(dtype)) {
-    code = Code::Complex;
-  }
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
-}
 
 Dtype decode(nb::dlpack::dtype encoded) {
   const auto known = all_dtypes();
@@ -90,19 +58,9 @@ Managed* contents(PyObject* capsule) {
 
 template <class Managed>
 Tensor consume(nb::handle capsule, Managed* managed) {
-  // Renaming passes the duty to call the deleter from the capsule to `owner`.
+  // Renaming passes the duty to call the deleter from the capsule to the tensor.
   PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
-  std::shared_ptr<void> owner(managed, [](Managed* held) {
-    if (held->deleter != nullptr) {
-      held->deleter(held);
-    }
-  });
-  const View& view = managed->view;
-  return Tensor::wrap(
-      static_cast<std::byte*>(view.data) + view.byte_offset,
-      Shape(view.shape, view.shape + view.ndim), decode(view.dtype), decode(view.device),
-      view.strides != nullptr ? Shape(view.strides, view.strides + view.ndim) : Shape{},
-      std::move(owner));
+  return wrap(managed->view, own(managed));
 }
 
 /// The tensor, and whether its memory may be written.
@@ -133,11 +91,8 @@ nb::object make_capsule(const Tensor& tensor, const Managed& header) {
   auto exported =
       std::make_unique<Export>(Export{header, tensor, tensor.shape(), tensor.strides()});
   Managed& managed = exported->managed;
-  const int device_type =
-      tensor.device().is_cpu() ? nb::device::cpu::value : nb::device::cuda::value;
-  managed.view = {tensor.raw_data(),      {device_type, tensor.device().index},
-                  tensor.rank(),          encode(tensor.dtype()),
-                  exported->shape.data(), exported->strides.data()};
+  managed.view = {tensor.raw_data(),      encode(tensor.device()), tensor.rank(),
+                  encode(tensor.dtype()), exported->shape.data(),  exported->strides.data()};
   managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->context); };
 
   PyObject* capsule = PyCapsule_New(&managed, Managed::kName, [](PyObject* self) {
@@ -163,6 +118,34 @@ nb::object to_dlpack(const Tensor& tensor, bool versioned, bool writable) {
 }
 
 }  // namespace
+
+nb::dlpack::dtype encode(Dtype dtype) {
+  Code code = Code::Int;
+  if (dtype == Dtype::boolean) {
+    code = Code::Bool;
+  } else if (dtype == Dtype::uint8) {
+    code = Code::UInt;
+  } else if (dtype == Dtype::bfloat16) {
+    code = Code::Bfloat;
+  } else if (is_floating(dtype)) {
+    code = Code::Float;
+  } else if (is_complex(dtype)) {
+    code = Code::Complex;
+  }
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
+}
+
+nb::dlpack::device encode(Device device) {
+  return {device.is_cpu() ? nb::device::cpu::value : nb::device::cuda::value, device.index};
+}
+
+Tensor wrap(const View& view, std::shared_ptr<void> owner) {
+  return Tensor::wrap(
+      static_cast<std::byte*>(view.data) + view.byte_offset,
+      Shape(view.shape, view.shape + view.ndim), decode(view.dtype), decode(view.device),
+      view.strides != nullptr ? Shape(view.strides, view.strides + view.ndim) : Shape{},
+      std::move(owner));
+}
 
 void bind_dlpack(nb::module_& module) {
   module.def("from_dlpack", &from_dlpack);

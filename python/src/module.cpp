@@ -8,7 +8,7 @@ NB_MODULE(_core, module) {
   bind_machine(module);
   bind_array(module);
   bind_dlpack(module);
-  bind_allocator(module);
+  bind_torch(module);
   bind_options(module);
   bind_plan(module);
   bind_loss(module);

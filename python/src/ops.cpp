@@ -6,6 +6,8 @@
 #include "gil.hpp"
 #include "gunwale/ops/call.hpp"
 #include "gunwale/options.hpp"
+#include "signals.hpp"
+#include "torch.hpp"
 
 namespace gunwale::python {
 namespace {
@@ -55,9 +57,61 @@ nb::object call_op(std::string_view op, const nb::list& values, const DistanceOp
   return to_python(result);
 }
 
+/// Whether `value` needs none of the conversions that `_dispatch.py` makes for its kind.
+bool is_ready(nb::handle value, ops::Kind kind) {
+  PyObject* object = value.ptr();
+  const bool number = kind == ops::Kind::number || kind == ops::Kind::operand;
+  const bool integer = kind == ops::Kind::integer || kind == ops::Kind::integers;
+  if (value.is_none()) return integer || kind == ops::Kind::dtype || kind == ops::Kind::device;
+  if (PyBool_Check(object)) return number || kind == ops::Kind::flag;
+  if (PyFloat_CheckExact(object)) return number || kind == ops::Kind::real;
+  if (kind == ops::Kind::dtype && PyUnicode_CheckExact(object)) {
+    const auto name = nb::cast<std::string_view>(value);
+    return std::ranges::any_of(all_dtypes(), [&](Dtype dtype) { return to_string(dtype) == name; });
+  }
+  std::int32_t small = 0;
+  return (number || integer) && PyLong_CheckExact(object) && nb::try_cast(value, small);
+}
+
+/// `call_op` for plain PyTorch tensors on one device, with no options. The result is a tensor where
+/// that costs nothing. For any other arguments it does nothing and returns None.
+nb::object call_op_on(Torch& torch, std::string_view op, const nb::tuple& values) {
+  const std::vector<ops::Parameter>& parameters = ops::signature(op).parameters;
+  ops::Arguments arguments;
+  std::optional<Device> device;
+  for (const nb::handle value : values) {
+    const ops::Kind kind = parameters.at(arguments.positional.size()).kind;
+    if (is_ready(value, kind)) {
+      arguments.positional.push_back(from_python(value, kind));
+      continue;
+    }
+    if (kind != ops::Kind::tensor && kind != ops::Kind::operand) return nb::none();
+    std::optional<Tensor> tensor = torch.read(value);
+    if (!tensor || device.value_or(tensor->device()) != tensor->device() ||
+        value.attr("requires_grad").is(Py_True)) {
+      return nb::none();
+    }
+    device = tensor->device();
+    arguments.positional.emplace_back(std::move(*tensor));
+  }
+  if (!device) return nb::none();
+  Context context;
+  watch_signals(context);
+  if (!device->is_cpu()) torch.join(context, *device);
+  Value result;
+  {
+    const GilReleased released;
+    result = ops::call(op, arguments, context);
+  }
+  const auto* array = std::get_if<Tensor>(&result);
+  const nb::object block = array != nullptr ? torch.take_block(*array) : nb::none();
+  return block.is_none() ? to_python(result) : block;
+}
+
 }  // namespace
 
 void bind_ops(nb::module_& module) {
+  module.def("call_op_on", &call_op_on);
   module.def("call_op", &call_op);
   module.def("op_parameters", [](std::string_view op) {
     std::vector<std::pair<std::string, int>> parameters;

@@ -1,46 +1,13 @@
 // DistanceOptions, as `Options`, with the callbacks that reach Python during a call.
 #include "gunwale/options.hpp"
 
-#include <chrono>
 #include <cstdint>
 
 #include "bindings.hpp"
-#include "gil.hpp"
+#include "signals.hpp"
 
 namespace gunwale::python {
 namespace {
-
-/// Says yes at most ten times a second, first a tenth of a second after it is made, so that short
-/// calls never wait for the GIL.
-class Throttle {
- public:
-  bool due() {
-    const Clock::time_point now = Clock::now();
-    if (now < next_) {
-      return false;
-    }
-    next_ = now + kPeriod;
-    return true;
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::milliseconds kPeriod{100};
-  Clock::time_point next_ = Clock::now() + kPeriod;
-};
-
-/// Runs Python's signal handlers; what they raise, KeyboardInterrupt above all, ends the call.
-void watch_signals(Context& context) {
-  context.cancelled = [throttle = Throttle()]() mutable {
-    if (throttle.due()) {
-      const GilHeld gil;
-      if (PyErr_CheckSignals() != 0) {
-        throw nb::python_error();
-      }
-    }
-    return false;
-  };
-}
 
 void set_progress(DistanceOptions& options, nb::handle report) {
   options.context.progress = [report = share(report), throttle = Throttle()](
@@ -50,12 +17,6 @@ void set_progress(DistanceOptions& options, nb::handle report) {
       nb::handle(report.get())(done, total);
     }
   };
-}
-
-void set_stream(DistanceOptions& options, Device device, const nb::int_& handle) {
-  void* stream = PyLong_AsVoidPtr(handle.ptr());
-  const GilReleased released;
-  options.context.stream = Stream::wrap(device, stream);
 }
 
 }  // namespace
@@ -85,12 +46,7 @@ void bind_options(nb::module_& module) {
            })
       .def("set_limits", [](Options& self, const Limits& limits) { self.context.limits = limits; })
       .def("set_threads", [](Options& self, int threads) { self.context.threads = threads; })
-      .def("set_allocator",
-           [](Options& self, Allocator& allocator) {
-             self.context.allocator = {share(nb::find(allocator)), &allocator};
-           })
-      .def("set_progress", &set_progress)
-      .def("set_stream", &set_stream);
+      .def("set_progress", &set_progress);
 
   module.def("metrics", [] {
     std::vector<std::string> names;

@@ -162,7 +162,7 @@ class _OpCall(Call):
         first = self._first
         writable = self._first_is_writable or first is None or not _core.same_storage(array, first)
         if self._library is _TORCH:
-            return torch_arrays().export_view(array, self._allocator)
+            return torch_arrays().export_view(array)
         if self._library is _OTHER:
             if isinstance(self._model, Tensor):
                 return Tensor._wrap(array, writable)
@@ -198,6 +198,10 @@ def _frames_to_caller() -> int:
 
 def run(op: str, *values: object, **options: Any) -> Any:
     """The op's result for `values`, which are in the order of its signature."""
+    if values and not options and _arrays.library_of(values[0]) is _TORCH:
+        found = torch_arrays().call_op(op, values)
+        if found is not None:
+            return found
     call = _OpCall(op, options)
     arguments = []
     for (name, read), value in zip(_parameters(op), values, strict=True):

@@ -114,6 +114,8 @@ def _positive(op: str, name: str, value: float) -> float:
 
 
 def under_autocast(tensor: Tensor) -> bool:
+    if tensor.is_cuda:
+        return torch.is_autocast_enabled("cuda")
     return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
 
 

@@ -174,7 +174,7 @@ def _scaled(gradient: Tensor, upstream: Tensor, dtype: torch.dtype) -> Tensor:
     if is_traced((gradient, upstream)):
         return (gradient * upstream).to(dtype)
     if gradient.dtype != dtype and gradient.is_cuda:
-        return torch.mul(gradient, upstream, out=torch.empty_like(gradient, dtype=dtype))
+        return _native_losses.scale_gradient(gradient, upstream, dtype)
     if torch._C._autograd._get_current_graph_task_keep_graph():
         return (gradient * upstream).to(dtype)
     return gradient.detach().mul_(upstream).to(dtype)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gunwale.torch._registration import LIBRARY, Kernel, function_of, is_traced
+from gunwale.torch._registration import LIBRARY, Kernel, is_traced, short_function
 from gunwale.torch._settings import SCHEMAS
 
 
@@ -85,7 +85,7 @@ def register(
         return (*gradients, *[None] * (ctx.argument_count - len(gradients)))
 
     torch.library.register_autograd(op, padded_backward, setup_context=setup_context, lib=LIBRARY)
-    apply = function_of(name, forward=staticmethod(forward), backward=staticmethod(padded_backward))
+    apply = short_function(name, forward, padded_backward)
 
     def differentiable_call(*arguments: Any) -> Any:
         if _needs_op(arguments):

@@ -1,30 +1,25 @@
 """The ops on Gunwale's own kernels, for tensors on the CPU and on CUDA."""
 
-import torch
 from torch import Tensor
 
 from gunwale import _core
-from gunwale._call import Call
+from gunwale._torch_arrays import export
+from gunwale.torch._call import Call, export_all
 from gunwale.torch._settings import Settings
 
 
-def start(op: str, settings: Settings) -> Call:
-    call = Call(op, settings.metric, {"p": settings.p})
-    call.options.set_limits(_core.Limits(*settings.limits))
-    call.options.set_threads(torch.get_num_threads())
-    return call
+def start(op: str, x: Tensor, settings: Settings, name: str = "x") -> Call:
+    return Call(op, name, x, settings.limits, settings.metric, settings.p)
 
 
 def cdist(x: Tensor, y: Tensor, settings: Settings) -> Tensor:
-    call = start("cdist", settings)
-    result: Tensor = call.export(call.run(_core.cdist, call.rows("x", x), call.rows("y", y)))
-    return result
+    call = start("cdist", x, settings)
+    return export(_core.cdist(call.first, call.read("y", y), call.options))
 
 
 def pdist(x: Tensor, settings: Settings) -> Tensor:
-    call = start("pdist", settings)
-    result: Tensor = call.export(call.run(_core.pdist, call.rows("x", x)))
-    return result
+    call = start("pdist", x, settings)
+    return export(_core.pdist(call.first, call.options))
 
 
 def cdist_backward(
@@ -36,25 +31,23 @@ def cdist_backward(
     needs_y: bool,
     settings: Settings,
 ) -> tuple[Tensor, Tensor]:
-    call = start("cdist_backward", settings)
-    arrays = map(call.rows, ("upstream", "x", "y", "distances"), (upstream, x, y, distances))
-    on_x, on_y = (
-        x.new_empty(0) if gradient is None else call.export(gradient)
-        for gradient in call.run(_core.cdist_backward, *arrays, needs_x, needs_y)
+    call = start("cdist_backward", x, settings)
+    inputs = call.read("upstream", upstream), call.first, call.read("y", y)
+    found = _core.cdist_backward(
+        *inputs, call.read("distances", distances), needs_x, needs_y, call.options
     )
+    on_x, on_y = (x.new_empty(0) if one is None else one for one in export_all(found))
     return on_x, on_y
 
 
 def pdist_backward(upstream: Tensor, x: Tensor, distances: Tensor, settings: Settings) -> Tensor:
-    call = start("pdist_backward", settings)
-    arrays = map(call.rows, ("upstream", "x", "distances"), (upstream, x, distances))
-    result: Tensor = call.export(call.run(_core.pdist_backward, *arrays))
-    return result
+    call = start("pdist_backward", x, settings)
+    arrays = call.read("upstream", upstream), call.first, call.read("distances", distances)
+    return export(_core.pdist_backward(*arrays, call.options))
 
 
 def knn(queries: Tensor, base: Tensor | None, k: int, settings: Settings) -> tuple[Tensor, Tensor]:
-    call = start("knn", settings)
-    query_rows = call.rows("queries", queries)
-    base_rows = None if base is None else call.rows("base", base)
-    distances, indices = call.run(_core.knn, query_rows, base_rows, k)
-    return call.export(distances), call.export(indices)
+    call = start("knn", queries, settings, "queries")
+    base_rows = None if base is None else call.read("base", base)
+    distances, indices = _core.knn(call.first, base_rows, k, call.options)
+    return export(distances), export(indices)

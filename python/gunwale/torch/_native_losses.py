@@ -1,15 +1,13 @@
-"""The losses on Gunwale's own kernels, for tensors on the CPU and on CUDA.
-
-The arguments are already checked and on one device, so these skip the array-level functions, whose
-reading of keywords takes longer than a small loss.
-"""
+"""The losses on Gunwale's own kernels, for tensors on the CPU and on CUDA."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from gunwale import _core, _torch_arrays
+from gunwale import _core
+from gunwale._torch_arrays import export, is_aligned
+from gunwale.torch._call import Call, export_all
 from gunwale.torch._settings import NO_LIMITS, LossSettings, SoftmaxSettings
 
 Results = tuple[Tensor | None, ...]
@@ -19,42 +17,13 @@ _DTYPE_NAMES = {
 }
 
 
-class _Call:
-    """Runs on the device of `like`, with PyTorch's threads, or its current stream and allocator."""
-
-    __slots__ = ("_allocator", "_op", "first", "options")
-
-    def __init__(self, op: str, like: Tensor, limits: Sequence[int]) -> None:
-        self._op, self._allocator = op, None
-        self.first = self.read("the input", like)
-        self.options = options = _core.Options("euclidean", 2.0)
-        if limits != NO_LIMITS:
-            options.set_limits(_core.Limits(*limits))
-        if like.is_cuda:
-            device = self.first.device
-            self._allocator = _torch_arrays.allocator_for(device.index)
-            options.set_allocator(self._allocator)
-            options.set_stream(device, _torch_arrays.current_stream(device.index))
-        else:
-            options.set_threads(torch.get_num_threads())
-
-    def read(self, name: str, tensor: Tensor) -> _core.Array:
-        return _torch_arrays.read(self._op, name, tensor)
-
-    def export(self, array: _core.Array) -> Tensor:
-        return _torch_arrays.export(array, self._allocator)
-
-    def export_all(self, arrays: Sequence[_core.Array | None]) -> Results:
-        return tuple([None if array is None else self.export(array) for array in arrays])
-
-
-class _LossCall(_Call):
+class _LossCall(Call):
     __slots__ = ("rule", "target")
 
     def __init__(
         self, op: str, like: Tensor, target: Tensor, weight: Tensor | None, settings: LossSettings
     ) -> None:
-        super().__init__(op, like, settings.limits)
+        super().__init__(op, "the input", like, settings.limits)
         self.target = self.read("the target", target)
         self.options.set_dtype(_DTYPE_NAMES[settings.dtype])
         self.rule = _core.LossRule(
@@ -82,7 +51,7 @@ def cross_entropy(
     logits: Tensor, target: Tensor, weight: Tensor | None, settings: LossSettings
 ) -> Results:
     call = _LossCall("cross_entropy", logits, target, weight, settings)
-    return call.export_all(_core.cross_entropy(call.first, call.target, call.rule, call.options))
+    return export_all(_core.cross_entropy(call.first, call.target, call.rule, call.options))
 
 
 def cross_entropy_backward(
@@ -97,13 +66,13 @@ def cross_entropy_backward(
     call.rule.overwrite = settings.overwrite
     arrays = (call.read("upstream", upstream), call.first, call.target, call.read("state", state))
     gradient = _core.cross_entropy_backward(*arrays, call.rule, call.options)
-    is_in_place = settings.overwrite and _torch_arrays.is_aligned(logits)
-    return logits.detach() if is_in_place else call.export(gradient)
+    is_in_place = settings.overwrite and is_aligned(logits)
+    return logits.detach() if is_in_place else export(gradient)
 
 
 def nll_loss(logp: Tensor, target: Tensor, weight: Tensor | None, settings: LossSettings) -> Tensor:
     call = _LossCall("nll_loss", logp, target, weight, settings)
-    return call.export(_core.nll_loss(call.first, call.target, call.rule, call.options))
+    return export(_core.nll_loss(call.first, call.target, call.rule, call.options))
 
 
 def nll_loss_backward(
@@ -111,18 +80,18 @@ def nll_loss_backward(
 ) -> Tensor:
     call = _LossCall("nll_loss_backward", logp, target, weight, settings)
     arrays = (call.read("upstream", upstream), call.first, call.target)
-    return call.export(_core.nll_loss_backward(*arrays, call.rule, call.options))
+    return export(_core.nll_loss_backward(*arrays, call.rule, call.options))
 
 
 def softmax(x: Tensor, settings: SoftmaxSettings) -> Tensor:
-    call = _Call("softmax", x, settings.limits)
-    return call.export(_core.softmax(call.first, settings.axis, settings.log, call.options))
+    call = Call("softmax", "the input", x, settings.limits)
+    return export(_core.softmax(call.first, settings.axis, settings.log, call.options))
 
 
 def softmax_backward(upstream: Tensor, output: Tensor, settings: SoftmaxSettings) -> Tensor:
-    call = _Call("softmax_backward", output, settings.limits)
+    call = Call("softmax_backward", "the output", output, settings.limits)
     arrays = (call.read("upstream", upstream), call.first)
-    return call.export(_core.softmax_backward(*arrays, settings.axis, settings.log, call.options))
+    return export(_core.softmax_backward(*arrays, settings.axis, settings.log, call.options))
 
 
 def linear_cross_entropy(
@@ -135,7 +104,7 @@ def linear_cross_entropy(
 ) -> Results:
     call = _LossCall("linear_cross_entropy", hidden, target, weight, settings)
     layer = call.layer(linear_weight, bias)
-    return call.export_all(_core.linear_cross_entropy(layer, call.target, call.rule, call.options))
+    return export_all(_core.linear_cross_entropy(layer, call.target, call.rule, call.options))
 
 
 def linear_cross_entropy_backward(
@@ -159,7 +128,7 @@ def linear_cross_entropy_backward(
         call.rule,
         call.options,
     )
-    return call.export_all(gradients)
+    return export_all(gradients)
 
 
 def linear_cross_entropy_with_gradients(
@@ -176,4 +145,10 @@ def linear_cross_entropy_with_gradients(
     loss, gradients = _core.linear_cross_entropy_with_gradients(
         layer, call.target, wanted, call.rule, call.options
     )
-    return call.export_all([loss, *gradients])
+    return export_all([loss, *gradients])
+
+
+def scale_gradient(gradient: Tensor, upstream: Tensor, dtype: torch.dtype) -> Tensor:
+    call = Call("scale_gradient", "the gradient", gradient, NO_LIMITS)
+    factor = call.read("upstream", upstream)
+    return export(_core.scale_gradient(call.first, factor, _DTYPE_NAMES[dtype], call.options))

@@ -71,7 +71,7 @@ def register(
         is_opaque = _under_torch_func() or arguments[0].is_meta
         return op(*arguments) if is_opaque else kernel(*arguments)
 
-    twin = function_of(
+    twin = _function(
         name,
         forward=staticmethod(forward),
         setup_context=staticmethod(setup_context),
@@ -85,16 +85,14 @@ def register(
         setup_context(ctx, arguments, results)
         return results
 
-    short = function_of(
-        name, forward=staticmethod(short_forward), backward=staticmethod(padded_backward)
-    )
+    short = short_function(name, short_forward, padded_backward)
 
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling():
             return op(*arguments)
         is_native = arguments[-1]
         if not is_native or _under_torch_func() or forward_ad._current_level >= 0:
-            return twin(*arguments)
+            return twin.apply(*arguments)
         if is_traced(arguments) or torch._C._len_torch_dispatch_stack():
             return op(*arguments)
         return short(*arguments) if torch.is_grad_enabled() else kernel(*arguments)
@@ -102,11 +100,14 @@ def register(
     return call
 
 
-def function_of(name: str, **members: object) -> Kernel:
-    """The `apply` of a new `torch.autograd.Function`."""
-    title = f"Gunwale{name.title().replace('_', '')}"
-    function: Any = type(title, (torch.autograd.Function,), members)
-    apply: Kernel = function.apply
+def _function(name: str, **members: object) -> Any:
+    return type(f"Gunwale{name.title().replace('_', '')}", (torch.autograd.Function,), members)
+
+
+def short_function(name: str, forward: Kernel, backward: Kernel) -> Kernel:
+    """The `apply` of a new autograd function, without the part that only torch.func needs."""
+    function = _function(name, forward=staticmethod(forward), backward=staticmethod(backward))
+    apply: Kernel = super(torch.autograd.Function, function).apply  # type: ignore[misc]
     return apply
 
 
@@ -116,12 +117,14 @@ def is_traced(arguments: tuple[Any, ...]) -> bool:
         return True
     for value in arguments:
         if type(value) is Tensor:
-            if not torch._C._has_storage(value) or value._is_zerotensor():
+            if not torch._C._has_storage(value):
                 return True
         elif type(value) not in _PLAIN and isinstance(value, Tensor):
             return True
     if arguments[0].is_meta or torch._C._is_tracing():
         return True
+    if not torch._C._len_torch_dispatch_stack():
+        return False
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 

@@ -1,0 +1,131 @@
+#include "torch.hpp"
+
+#include <string>
+
+#include "gil.hpp"
+#include "gunwale/error.hpp"
+#include "gunwale/options.hpp"
+
+namespace gunwale::python {
+namespace {
+
+int number_of(Device device) { return device.is_cpu() ? -1 : device.index; }
+
+}  // namespace
+
+/// The layout of DLPackExchangeAPI. Its functions return 0 if they succeed.
+struct Torch::Exchange {
+  std::uint32_t major;
+  std::uint32_t minor;
+  const void* earlier;
+  int (*allocate)(View* like, Versioned** made, void* error,
+                  void (*set_error)(void* error, const char* kind, const char* message));
+  int (*from_python)(void* tensor, Versioned** shared);
+  const void* to_python;
+  const void* borrow;
+  int (*current_stream)(int device_type, std::int32_t index, void** stream);
+
+  /// Whether `stream` is the one that PyTorch would allocate on.
+  [[nodiscard]] bool is_current(const Stream& stream) const {
+    void* current = nullptr;
+    if (stream.device().is_cpu()) return true;
+    const nb::dlpack::device device = encode(stream.device());
+    return current_stream(device.device_type, device.device_id, &current) == 0 &&
+           current == stream.native_handle();
+  }
+};
+
+Torch::Torch(nb::handle tensor_type, nb::handle blocks, nb::handle exchange)
+    : tensor_type_(share(tensor_type)), source_(share(blocks)) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(exchange.ptr(), kName) == 0) return;
+  const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(exchange.ptr(), kName));
+  if (table->major == 1) exchange_ = table;
+}
+
+std::optional<Tensor> Torch::read(nb::handle value) const {
+  if (exchange_ == nullptr || !value.type().is(tensor_type_.get())) return std::nullopt;
+  Versioned* shared = nullptr;
+  if (exchange_->from_python(value.ptr(), &shared) != 0) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  try {
+    Tensor tensor = wrap(shared->view, own(shared));
+    const auto has = [&](const char* flag) { return value.attr(flag)().is(Py_True); };
+    if (has("is_neg") || (is_complex(tensor.dtype()) && has("is_conj"))) return std::nullopt;
+    return tensor;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void Torch::join(Context& context, Device device) {
+  const nb::object stream = nb::handle(source_.get()).attr("current_stream")(number_of(device));
+  context.stream = Stream::wrap(device, PyLong_AsVoidPtr(stream.ptr()));
+  context.allocator = {share(nb::find(*this)), this};
+}
+
+nb::object Torch::block_of(const Tensor& array) const {
+  const auto entry = blocks_.find(array.storage_handle());
+  const auto tensor = entry == blocks_.end() ? nullptr : entry->second.tensor.lock();
+  return tensor ? nb::borrow(tensor.get()) : nb::none();
+}
+
+nb::object Torch::take_block(const Tensor& array) {
+  const auto entry = blocks_.find(array.storage_handle());
+  if (entry == blocks_.end()) return nb::none();
+  Block& block = entry->second;
+  const bool whole = array.shape() == block.shape && array.dtype() == block.dtype &&
+                     array.is_contiguous() && !array.is_conj() && !array.is_neg();
+  return whole && !std::exchange(block.taken, true) ? block_of(array) : nb::none();
+}
+
+std::shared_ptr<void> Torch::allocate(std::int64_t bytes, const Stream& stream) {
+  if (exchange_ == nullptr || !exchange_->is_current(stream)) {
+    return allocate_array({bytes}, Dtype::uint8, stream);
+  }
+  View like{nullptr, encode(stream.device()), 1, encode(Dtype::uint8), &bytes};
+  Versioned* made = nullptr;
+  std::string error;
+  const auto set_error = [](void* text, const char* /*kind*/, const char* message) {
+    *static_cast<std::string*>(text) = message;
+  };
+  if (exchange_->allocate(&like, &made, &error, set_error) == 0) {
+    return {own(made), static_cast<std::byte*>(made->view.data) + made->view.byte_offset};
+  }
+  if (error.find("out of memory") != std::string::npos) return nullptr;
+  throw DeviceError("PyTorch's allocator: " + error);
+}
+
+std::shared_ptr<void> Torch::allocate_array(const Shape& shape, Dtype dtype, const Stream& stream) {
+  const GilHeld gil;
+  const nb::object answer =
+      nb::handle(source_.get())
+          .attr("allocate")(shape, to_string(dtype), number_of(stream.device()),
+                            reinterpret_cast<std::uintptr_t>(stream.native_handle()));
+  if (answer.is_none()) return nullptr;
+  void* address = PyLong_AsVoidPtr(nb::object(answer[0]).ptr());
+  const std::shared_ptr<PyObject> tensor = share(answer[1]);
+  std::erase_if(blocks_, [](const auto& entry) { return entry.second.tensor.expired(); });
+  blocks_[address] = {tensor, shape, dtype};
+  return {tensor, address};
+}
+
+std::int64_t Torch::cached_bytes(Device device) {
+  if (device.is_cpu()) return 0;
+  const GilHeld gil;
+  return nb::cast<std::int64_t>(nb::handle(source_.get()).attr("cached_bytes")(device.index));
+}
+
+void bind_torch(nb::module_& module) {
+  nb::class_<Torch>(module, "Torch")
+      .def(nb::init<nb::handle, nb::handle, nb::handle>(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("read", &Torch::read)
+      .def("join", [](Torch& self, DistanceOptions& options,
+                      Device device) { self.join(options.context, device); })
+      .def("block_of", &Torch::block_of)
+      .def("take_block", &Torch::take_block);
+}
+
+}  // namespace gunwale::python
