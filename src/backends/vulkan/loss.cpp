@@ -90,8 +90,8 @@ class LossRun {
     args.rows = rows_;
     for (args.column = 0; args.column < columns_; args.column += segment) {
       args.columns = static_cast<int32_t>(std::min(segment, columns_ - args.column));
-      args.lanes =
-          std::min<int32_t>(kGroupSize, std::bit_ceil<uint32_t>(ceil_div(args.columns, plain_ != 0 ? 32 : 16)));
+      args.lanes = std::min<int32_t>(
+          kGroupSize, std::bit_ceil<uint32_t>(ceil_div(args.columns, plain_ != 0 ? 32 : 16)));
       const int work = wide_ != 0 ? 24 : (plain_ != 0 ? 30 : 28);
       const int64_t rows_at_once = (int64_t{1} << work) / (args.columns + 64);
       launch_.run_items({&shader, {step, wide_, plain_}}, args, rows_ * args.lanes,

@@ -68,10 +68,12 @@ Complex near_axis(Wide angle, uint quarters) {
     cosine = kOne - fixed_product(square, cosine) / (k * (k - 1));
     sine = kOne - fixed_product(square, sine) / (k * (k + 1));
   }
-  Complex z = Complex(normalised(cosine, 0, 1.0), multiply(angle, normalised(sine, 0, 1.0)));
-  if ((quarters & 1) != 0) z = Complex(negated(z.imag), z.real);
-  if ((quarters & 2) != 0) z = Complex(negated(z.real), negated(z.imag));
-  return z;
+  const Wide along = normalised(cosine, 0, 1.0);
+  const Wide across = multiply(angle, normalised(sine, 0, 1.0));
+  const Wide real = choose(quarters % 2 == 1, negated(across), along);
+  const Wide imag = choose(quarters % 2 == 1, along, across);
+  const bool opposite = quarters % 4 >= 2;
+  return Complex(choose(opposite, negated(real), real), choose(opposite, negated(imag), imag));
 }
 
 /// floor(2^shift / 2 pi), modulo 2^64.

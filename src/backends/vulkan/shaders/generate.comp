@@ -40,7 +40,8 @@ Complex random_pair(int64_t pair) {
   const Wide logarithm = magnitude(log_e(subtract(kWideOne, fraction(bits.x))));
   const Wide radius = multiply(parameter, square_root(doubled(logarithm, 1)));
   const Wide angle = multiply(subtract(fraction(bits.y), doubled(kWideOne, -1)), doubled(kPi, -1));
-  const Complex direction = near_axis(angle, uint(bits.y >> 1 & 1 | bits.y << 1 & 2));
+  const uint low = unpackUint2x32(bits.y).x;
+  const Complex direction = near_axis(angle, ((low & 1) != 0 ? 2 : 0) + ((low & 2) != 0 ? 1 : 0));
   return Complex(multiply(radius, direction.real), multiply(radius, direction.imag));
 }
 
