@@ -37,6 +37,21 @@ int64_t queries_between_checkpoints(const Job& job, int64_t row_step, int64_t st
   return std::max(steps, brief / row_step) * row_step * threads_for(job.context);
 }
 
+/// With few queries a CPU's time goes to preparing the base, which is then best done in tiles that
+/// stay in the cache. The other searches pass over the base twice, and would prepare it twice.
+int64_t most_columns(const Job& job, const TilePreference& preference) {
+  constexpr int64_t kValuesOfAThread = int64_t{1} << 18;
+  if (!job.device.is_cpu() || job.delivery != Delivery::array || job.problem.whole.batch > 1 ||
+      (job.op != Op::cdist && job.op != Op::knn) || job.rows() > preference.row_step) {
+    return job.columns();
+  }
+  // Each tile costs a search up to k measurements.
+  const int64_t each =
+      std::max(kValuesOfAThread / add_sizes(job.features, 8), multiply_sizes(job.k, 64));
+  const int64_t steps = multiply_sizes(each / preference.column_step + 1, threads_for(job.context));
+  return std::min(job.columns(), multiply_sizes(steps, preference.column_step));
+}
+
 Schedule schedule_within(const Job& job, bool count_free, const IndexedBase* indexed,
                          int64_t most_scratch = kUnlimited) {
   Limits limits = within_device(job.context.limits, job.device);
@@ -65,7 +80,8 @@ Schedule schedule_within(const Job& job, bool count_free, const IndexedBase* ind
                          return workspace.footprint();
                        }};
   if (!kernels.takes_batches()) tiling.whole.batch = 1;
-  if (indexed != nullptr) tiling.whole.columns = indexed->segment_rows;
+  tiling.whole.columns =
+      indexed != nullptr ? indexed->segment_rows : most_columns(job, tiling.preference);
   tiling.fixed_columns = indexed != nullptr;
   if (!job.problem.search && !job.writes_in_place()) {
     tiling.sequential = job.delivery == Delivery::sequential_sink;

@@ -16,7 +16,10 @@ Real product(Real u, Real v) { return u * v; }
 Real product(Complex u, Complex v) { return u.real() * v.real() + u.imag() * v.imag(); }
 Real modulus(Real value) { return std::abs(value); }
 Real modulus(Complex value) { return std::sqrt(product(value, value)); }
-Real power(Real base, Real exponent) { return std::exp2(exponent * std::log2(base)); }
+Real power(Real base, Real exponent) {
+  if (exponent == 1 || exponent == 2) return exponent == 1 ? base : base * base;
+  return std::exp2(exponent * std::log2(base));
+}
 
 template <class Term>
 Real sum(std::size_t count, Term term) {

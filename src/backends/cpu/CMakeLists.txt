@@ -15,10 +15,12 @@ target_sources(gunwale PRIVATE
   matrix.cpp
   matrix_block.cpp
   reduce.cpp
+  row_loops.cpp
   squareform.cpp
   worker.cpp)
 # Neither flag changes a value; they let loops with square roots and choices be vectorised.
-set_property(SOURCE array_loops.cpp convert_loops.cpp fold_loops.cpp TARGET_DIRECTORY gunwale
+set_property(SOURCE array_loops.cpp convert_loops.cpp fold_loops.cpp row_loops.cpp
+             TARGET_DIRECTORY gunwale
              PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math
                       $<$<CXX_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0>)
 # Eigen vectorises by itself, and -O3 would only take longer.

@@ -79,7 +79,7 @@ class KernelBase : public BlockKernel<P> {
   };
 
   template <class Estimator>
-  HWY_INLINE static int screen(P* row, int64_t columns, P low, P high, std::uint16_t* open,
+  HWY_INLINE static int screen(P* row, int64_t columns, P low, P high, OpenPairs<P>& open,
                                int64_t& closer, Estimator estimate_at) {
     int count = 0;
     for (int64_t j = 0; j < columns; j += V::kCount) {
@@ -89,9 +89,11 @@ class KernelBase : public BlockKernel<P> {
       unsigned near = bits_of(V(high) < lower) ^ kAllLanes;
       if (near == 0) continue;
       if (columns - j < V::kCount) near &= (1U << (columns - j)) - 1;
-      const unsigned below = near & bits_of(estimate.key + estimate.margin < V(low));
+      const V upper = estimate.key + estimate.margin;
+      upper.store(open.uppers.data() + j);
+      const unsigned below = near & bits_of(upper < V(low));
       closer += std::popcount(below);
-      count = list_columns(near ^ below, j, columns, open, count);
+      count = list_columns(near ^ below, j, columns, open.columns.data(), count);
     }
     return count;
   }
@@ -158,9 +160,9 @@ class DirectKernel final : public KernelBase<P> {
   }
 
   int screen_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks, P low, P high,
-                 std::uint16_t* open, int64_t& closer) const override {
+                 OpenPairs<P>& open, int64_t& closer) const override {
     P* values = block.sums + row * block.pitch;
-    finish_row(block, row, marks, values, open);
+    finish_row(block, row, marks, values, open.columns.data());
     const V margin(this->direct_margin_);
     return Base::screen(values, block.columns, low, high, open, closer, [&](int64_t j) HWY_ATTR {
       const V value = V::load(values + j);
@@ -222,7 +224,7 @@ class MatrixKernel final : public KernelBase<P> {
   }
 
   int screen_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks, P low, P high,
-                 std::uint16_t* open, int64_t& closer) const override {
+                 OpenPairs<P>& open, int64_t& closer) const override {
     P* products = block.sums + row * block.pitch;
     const V share(static_cast<P>(this->spec_.matrix_error));
     const RowMarks<P> lengths = marks;

@@ -1,6 +1,7 @@
 // The SIMD kernels, behind an interface that is the same for every instruction set.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 
@@ -57,6 +58,14 @@ struct RowMarks {
   const P* y_lengths;
 };
 
+/// Room for what a kernel says of a block's row: the columns that it leaves open and, from a
+/// screen, upper bounds on their keys. Those are stored by column.
+template <class P>
+struct OpenPairs {
+  std::array<std::uint16_t, kBlockColumns> columns;
+  std::array<P, kBlockColumns> uppers;
+};
+
 template <class P>
 class BlockKernel {
  public:
@@ -76,7 +85,7 @@ class BlockKernel {
   /// form. Counts in `closer` the columns surely below `low`, and lists in `open` the others that
   /// are not surely above `high`.
   virtual int screen_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks, P low,
-                         P high, std::uint16_t* open, int64_t& closer) const = 0;
+                         P high, OpenPairs<P>& open, int64_t& closer) const = 0;
 
   /// Rounds to the run's floating type, by way of float32 for the half types.
   virtual void store_row(const P* values, int64_t count, const Run& to) const = 0;

@@ -1,8 +1,6 @@
 // Visits a tile block by block on all threads, and hands each row of sums to a callback.
 #pragma once
 
-#include <array>
-
 #include "backends/cpu/kernels.hpp"
 #include "core/parallel.hpp"
 
@@ -19,8 +17,8 @@ struct BlockRow {
   int64_t first_column;
   /// Which of the walk's splits the block belongs to.
   int64_t split;
-  /// Room for kBlockColumns columns.
-  std::uint16_t* open;
+  int worker;
+  OpenPairs<P>& open;
 
   [[nodiscard]] P* values() const { return block.sums + row_in_block * block.pitch; }
 };
@@ -92,6 +90,14 @@ class BlockWalk {
                                                    : exact_in<double>(x, y, a, b);
   }
 
+  /// Asks for the start of a working row, after which the processor follows by itself.
+  void prefetch(const CpuRows& rows, int64_t slot) const {
+    const int64_t item = fitted_.working_dtype == Dtype::float32 ? 4 : 8;
+    const int64_t bytes = fitted_.problem.pitch() * item;
+    const char* row = address_of<char>(rows.working) + slot * bytes;
+    for (int64_t at = 0; at < std::min<int64_t>(bytes, 512); at += 64) __builtin_prefetch(row + at);
+  }
+
  private:
   struct Place {
     int64_t element;
@@ -122,7 +128,7 @@ class BlockWalk {
     const P* y_marks = address_of<P>(y.marks) + b;
     const P* x_lengths = x.lengths.defined() ? address_of<P>(x.lengths) + a : x_marks;
     const P* y_lengths = y.lengths.defined() ? address_of<P>(y.lengths) + b : y_marks;
-    std::array<std::uint16_t, kBlockColumns> open;  // NOLINT(*-member-init): kernels fill it
+    OpenPairs<P> open;  // NOLINT(*-member-init): kernels fill it
     for (int64_t i = 0; i < place.rows; ++i) {
       visit(BlockRow<P>{block,
                         i,
@@ -131,7 +137,8 @@ class BlockWalk {
                         place.row + i,
                         place.column,
                         split,
-                        open.data()});
+                        worker,
+                        open});
     }
   }
 

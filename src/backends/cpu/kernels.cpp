@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels.hpp"
 
 #include "backends/cpu/rounded_rows.hpp"
+#include "backends/cpu/row_loops.hpp"
 #include "backends/cpu/worker.hpp"
 #include "backends/shared/row_summary.hpp"
 #include "core/parallel.hpp"
@@ -94,7 +95,7 @@ class Kernels final : public DistanceKernels {
     }
     if (sample_rows_ == 0) return;
     T* rows = address_of<T>(sample_);
-    for (int64_t row = 0; row < sample_rows_; ++row) read_row(sample, 0, row, rows + row * pitch_);
+    read_rows(sample, 0, 0, sample_rows_, rows);
     double spread = 0;
     for (int64_t k = 0; k < width_; ++k) {
       const auto feature = scalar::summarise_feature(rows + k, sample_rows_, pitch_);
@@ -132,8 +133,11 @@ class Kernels final : public DistanceKernels {
     const int64_t chunk = round_up(ceil_div(65536, pitch_ * (whitens ? pitch_ : 1)), kColumnGroup);
     const int64_t total = rows.batch * padded;
     parallel_for(call, ceil_div(total, chunk), [&](int64_t task, int /*worker*/) {
-      for (int64_t at = task * chunk; at < std::min(total, (task + 1) * chunk); ++at) {
-        prepare_row(rows, source, at / padded, at % padded);
+      for (int64_t at = task * chunk, end = std::min(total, at + chunk); at < end;) {
+        const int64_t first = at % padded;
+        const int64_t count = std::min(end - at, padded - first);
+        prepare_rows(rows, source, at / padded, first, first + count);
+        at += count;
       }
     });
   }
@@ -179,65 +183,61 @@ class Kernels final : public DistanceKernels {
     return 100 * close <= pair_count(rows);
   }
 
-  void read_row(const Tensor& source, int64_t element, int64_t row, T* working) const {
+  void read_rows(const Tensor& source, int64_t element, int64_t first, int64_t end,
+                 T* working) const {
     const MetricRecipe& recipe = fitted_.problem.recipe;
     const Dtype dtype = recipe.complex ? dtype_of<std::complex<T>> : dtype_of<T>;
-    if (width_ > 0) {
-      convert_run({working, dtype},
-                  Run::along(source, element * source.stride(0) + row * source.stride(1)),
-                  source.size(2));
+    const int64_t features = source.size(2);
+    const auto read = [&](int64_t row, int64_t count) {
+      if (count <= 0) return;
+      convert_run({working + (row - first) * pitch_, dtype},
+                  Run::along(source, element * source.stride(0) + row * source.stride(1)), count);
+    };
+    const bool adjacent = width_ == pitch_ && source.stride(1) == features * source.stride(2);
+    if (adjacent) read(first, (end - first) * features);
+    for (int64_t row = first; row < end; ++row) {
+      T* values = working + (row - first) * pitch_;
+      if (!adjacent) read(row, features);
+      std::fill(values + width_, values + pitch_, T{0});
+      scalar::change_row(scalar::Solo{}, values, recipe, fitted_.constants);
     }
-    std::fill(working + width_, working + pitch_, T{0});
-    scalar::change_row(scalar::Solo{}, working, recipe, fitted_.constants);
   }
 
   /// Rows past the count pad the last group, and are packed as zeros.
-  void prepare_row(const CpuRows& rows, const Tensor& source, int64_t element, int64_t row) const {
-    const int64_t slot = element * rows.slots + row;
+  void prepare_rows(const CpuRows& rows, const Tensor& source, int64_t element, int64_t first,
+                    int64_t end) const {
+    const RowPacking packing{fitted_.problem.recipe,
+                             width_,
+                             fitted_.spec.matrix_form ? address_of<double>(centre_) : nullptr,
+                             fitted_.constants.weights,
+                             fitted_.scale,
+                             fitted_.spec.rounded};
     const int64_t step = rows.side == Side::base ? fitted_.kernel->panel_width() : 1;
-    P* packed = address_of<P>(rows.packed) + (slot - slot % step) * width_ + slot % step;
-    T* working = address_of<T>(rows.working) + slot * pitch_;
-    P mark = 0;
-    if (row < rows.count) {
-      read_row(source, element, row, working);
-      const T floor = scalar::row_floor(scalar::Solo{}, working, width_, fitted_.problem.recipe);
-      address_of<T>(rows.floors)[slot] = floor;
-      if (fitted_.spec.matrix_form) {
-        mark = pack_centred(working, packed, step);
-      } else {
-        mark = static_cast<P>(floor);
-        for (int64_t k = 0; k < width_; ++k) packed[k * step] = static_cast<P>(working[k]);
+    const int64_t origin = element * rows.slots;
+    T* const working = address_of<T>(rows.working) + origin * pitch_;
+    T* const floors = address_of<T>(rows.floors) + origin;
+    P* const panels = address_of<P>(rows.packed) + origin * width_;
+    P* const marks = address_of<P>(rows.marks) + origin;
+    P* const lengths = needs_lengths() ? address_of<P>(rows.lengths) + origin : nullptr;
+    read_rows(source, element, first, std::min(end, rows.count), working + first * pitch_);
+    for (int64_t row = first; row < end; ++row) {
+      // A panel's width is a power of two.
+      const int64_t lane = row & (step - 1);
+      P* packed = panels + (row - lane) * width_ + lane;
+      if (row >= rows.count) {
+        for (int64_t k = 0; k < width_; ++k) packed[k * step] = 0;
+        marks[row] = 0;
+        if (lengths != nullptr) lengths[row] = 0;
+        continue;
       }
-    } else {
-      for (int64_t k = 0; k < width_; ++k) packed[k * step] = 0;
-    }
-    address_of<P>(rows.marks)[slot] = mark;
-    if (needs_lengths()) {
-      const double length =
-          row < rows.count ? scalar::row_length(scalar::Solo{}, working, width_) : 0;
-      address_of<P>(rows.lengths)[slot] = static_cast<P>(length);
-    }
-  }
-
-  /// Returns the squared length, or NaN if a product with this row could overflow.
-  P pack_centred(const T* working, P* packed, int64_t step) const {
-    const double* centre = address_of<double>(centre_);
-    const double scale = fitted_.scale;
-    double length = 0;
-    for (int64_t begin = 0; begin < width_; begin += kSumBlock) {
-      double part = 0;
-      for (int64_t k = begin; k < std::min(width_, begin + kSumBlock); ++k) {
-        const auto value = static_cast<P>((working[k] - centre[k]) * weight(k) * scale);
-        packed[k * step] = value;
-        part += static_cast<double>(value) * value;
+      const T* values = working + row * pitch_;
+      const RowSummary summary = pack_row(packing, values, packed, step);
+      floors[row] = static_cast<T>(summary.floor);
+      marks[row] = static_cast<P>(summary.mark);
+      if (lengths != nullptr) {
+        lengths[row] = static_cast<P>(scalar::row_length(scalar::Solo{}, values, width_));
       }
-      length += part;
     }
-    if (!(length < 1 / kSafeSum<P>)) length = kNaN;
-    if constexpr (sizeof(P) == 4) {
-      if (fitted_.spec.rounded) round_row(packed, step, width_, length);
-    }
-    return static_cast<P>(length);
   }
 
   int64_t width_;

@@ -2,6 +2,7 @@
 // docs/accuracy.md derives the margin.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -24,20 +25,23 @@ inline double rounding_error(int64_t width) {
   return lost * (2 + lost) + 4 * kRoundoff<float>;
 }
 
-/// Rounds a packed row in place. One too short to matter, or with a NaN length, becomes zeros.
-inline void round_row(float* packed, int64_t step, int64_t width, double squared_length) {
-  const bool is_kept = squared_length > 0x1p-200;
-  const auto size = static_cast<float>(is_kept ? std::sqrt(squared_length) / kRoundedLength : 0);
-  const float inverse = is_kept ? 1 / size : 0;
-  const auto whole = [&](int64_t k) -> std::uint32_t {
-    if (!is_kept || k == width) return 0;
-    // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
-    return std::bit_cast<std::uint32_t>(packed[k * step] * inverse + 0x1.8p23F) & 0xffffU;
-  };
-  for (int64_t word = 0; word < rounded_words(width); ++word) {
-    packed[word * step] = std::bit_cast<float>(whole(2 * word) | whole(2 * word + 1) << 16);
+/// A row too short to matter, or with a NaN length, becomes zeros. A zero follows an odd `width`.
+inline void round_row(const float* row, int64_t width, double squared_length, float* words) {
+  const int64_t count = rounded_words(width);
+  if (!(squared_length > 0x1p-200)) {
+    std::fill_n(words, count + 1, 0.0F);
+    return;
   }
-  packed[rounded_words(width) * step] = size;
+  const auto size = static_cast<float>(std::sqrt(squared_length) / kRoundedLength);
+  const float inverse = 1 / size;
+  // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
+  const auto whole = [&](int64_t k) {
+    return std::bit_cast<std::uint32_t>(row[k] * inverse + 0x1.8p23F) & 0xffffU;
+  };
+  for (int64_t word = 0; word < count; ++word) {
+    words[word] = std::bit_cast<float>(whole(2 * word) | whole(2 * word + 1) << 16);
+  }
+  words[count] = size;
 }
 
 }  // namespace gunwale::detail::cpu

@@ -1,7 +1,7 @@
 #include "backends/cpu/worker.hpp"
 
 #include "backends/cpu/block_walk.hpp"
-#include "backends/shared/search_order.hpp"
+#include "backends/cpu/shortlist.hpp"
 
 namespace gunwale::detail::cpu {
 namespace {
@@ -13,20 +13,14 @@ const CpuRows& own(const PreparedRows& rows) { return static_cast<const CpuRows&
 
 /// Half results are the float32 result rounded once.
 void store_distance(const Tensor& distances, int64_t at, double value) {
-  if (distances.dtype() != Dtype::float64) value = static_cast<float>(value);
-  convert_run(Run::along(distances, at), {&value, Dtype::float64}, 1);
-}
-
-/// Puts `entry` in place of the top of a max-heap.
-void replace_top(Candidate* heap, int64_t size, Candidate entry) {
-  int64_t at = 0;
-  for (int64_t child = 1; child < size; child = 2 * at + 1) {
-    if (child + 1 < size && heap[child] < heap[child + 1]) ++child;
-    if (!(entry < heap[child])) break;
-    heap[at] = heap[child];
-    at = child;
+  auto single = static_cast<float>(value);
+  if (distances.dtype() == Dtype::float64) {
+    address_of<double>(distances)[at] = value;
+  } else if (distances.dtype() == Dtype::float32) {
+    address_of<float>(distances)[at] = single;
+  } else {
+    convert_run(Run::along(distances, at), {&single, Dtype::float32}, 1);
   }
-  heap[at] = entry;
 }
 
 template <class P>
@@ -35,9 +29,14 @@ class Worker final : public TileWorker {
   Worker(const FittedKernel<P>& fitted, Workspace& workspace, Task task, TileShape tile, int64_t k)
       : fitted_(fitted), recipe_(fitted.problem.recipe), walk_(fitted, workspace, tile), k_(k) {
     if (task == Task::nearest) {
-      // With few queries, threads split the base and keep a heap each.
-      heap_count_ = std::max(tile.rows, std::min(tile.rows, kBlockRows) * workspace.threads());
-      state_ = workspace.take(Dtype::int64, {heap_count_, k, 2});
+      // With few queries, threads split the base and keep a shortlist each.
+      lists_ = std::max(tile.rows, std::min(tile.rows, kBlockRows) * workspace.threads());
+      room_ = std::min(2 * k + 8, tile.columns);
+      state_ = workspace.take(Dtype::int64, {lists_, k, 2});
+      counts_ = workspace.take(Dtype::int64, {lists_, sizeof(ShortlistCounts) / 8});
+      bounds_ = workspace.take(dtype_of<P>, {lists_, 2, room_});
+      columns_ = workspace.take(Dtype::int64, {lists_, room_});
+      measured_ = workspace.take(Dtype::int64, {workspace.threads(), room_, 2});
     } else if (task == Task::ranks) {
       state_ = workspace.take(Dtype::float64, {tile.rows});
     }
@@ -72,54 +71,66 @@ class Worker final : public TileWorker {
       const bool in_place = origin.stride == 1 && origin.dtype == dtype_of<P> && skipped == 0 &&
                             line.block.columns % kColumnGroup == 0;
       P* values = in_place ? static_cast<P*>(to.data) : line.values();
-      const int open =
-          fitted_.kernel->finish_row(line.block, line.row_in_block, line.marks, values, line.open);
+      const int open = fitted_.kernel->finish_row(line.block, line.row_in_block, line.marks, values,
+                                                  line.open.columns.data());
       for (int i = 0; i < open; ++i) {
-        values[line.open[i]] = static_cast<P>(
-            walk_.exact(own(x), own(y), line.element, line.row, line.first_column + line.open[i]));
+        const int64_t at = line.open.columns[i];
+        values[at] = static_cast<P>(
+            walk_.exact(own(x), own(y), line.element, line.row, line.first_column + at));
       }
       if (!in_place) fitted_.kernel->store_row(values + skipped, line.block.columns - skipped, to);
     });
   }
 
   void offer_nearest(Call& call, const SearchTile& tile) override {
-    auto* heaps = address_of<Candidate>(state_);
+    auto* counts = address_of<ShortlistCounts>(counts_);
     if (tile.base.first == 0) {
       queries_ = tile.queries.count;
-      splits_ = std::min<int64_t>(heap_count_ / queries_, call.threads());
-      std::fill_n(heaps, splits_ * queries_ * k_, Candidate::last());
+      splits_ = std::min<int64_t>(lists_ / queries_, call.threads());
+      std::fill_n(address_of<Candidate>(state_), splits_ * queries_ * k_, Candidate::last());
+      std::fill_n(counts, splits_ * queries_, ShortlistCounts{});
     }
     const SkipList skipped = SkipList::of(tile.skipped);
     const WalkOrder order{
         .splits = splits_,
         .step = scalar::scattering_step(ceil_div(tile.base.count, kBlockColumns))};
     walk_.run(call, own(tile.queries), own(tile.base), order, [&](const BlockRow<P>& line) {
-      Candidate* heap = heaps + (line.row * splits_ + line.split) * k_;
-      P high = scalar::at_least<P>(screened(scalar::key_of(heap->ordinal)));
+      const int64_t number = line.row * splits_ + line.split;
       int64_t closer = 0;
-      const int open = screen(line, kNoBound, high, closer);
+      const auto limit = static_cast<P>(counts[number].limit);
+      const int open = screen(line, kNoBound, limit, closer);
+      if (open == 0) return;
+      const Shortlist<P> list = shortlist(number);
       for (int i = 0; i < open; ++i) {
-        if (line.values()[line.open[i]] > high) continue;
-        const Candidate found = measure(tile, line.row, line.first_column + line.open[i]);
-        if (!(found < *heap) || skipped.contains(tile.queries.first + line.row, found.index)) {
+        const int64_t at = line.open.columns[i];
+        const int64_t column = line.first_column + at;
+        if (line.values()[at] > list.limit() ||
+            skipped.contains(tile.queries.first + line.row, tile.base.first + column)) {
           continue;
         }
-        replace_top(heap, k_, found);
-        high = scalar::at_least<P>(screened(scalar::key_of(heap->ordinal)));
+        list.add(line.values()[at], line.open.uppers[at], column);
+        if (list.counts.waiting < room_) continue;
+        thin(list, k_ / 8);
+        // What is left is too close to tell apart by bounds.
+        if (list.counts.waiting > room_ / 4 * 3) settle(tile, line.row, list, line.worker);
       }
+    });
+    in_chunks(call, queries_ * splits_, [&](int64_t number, int worker) {
+      thin(shortlist(number), k_ / 64);
+      settle(tile, number / splits_, shortlist(number), worker);
     });
   }
 
   void finish_nearest(Call& call, const Tensor& distances, const Tensor& indices) override {
-    const int64_t chunk = ceil_div(4096, k_);
-    parallel_for(call, ceil_div(queries_, chunk), [&](int64_t task, int /*worker*/) {
-      for (int64_t row = task * chunk; row < std::min(queries_, (task + 1) * chunk); ++row) {
-        Candidate* best = address_of<Candidate>(state_) + row * splits_ * k_;
-        std::sort(best, best + splits_ * k_);
-        for (int64_t i = 0; i < k_; ++i) {
-          address_of<int64_t>(indices)[row * k_ + i] = best[i].index;
-          store_distance(distances, row * k_ + i, best[i].distance(recipe_));
-        }
+    in_chunks(call, queries_, [&](int64_t row, int /*worker*/) {
+      Candidate* best = shortlist(row * splits_).kept;
+      for (int64_t split = 1; split < splits_; ++split) {
+        const Shortlist<P> other = shortlist(row * splits_ + split);
+        shortlist(row * splits_).keep(other.kept, other.counts.kept);
+      }
+      for (int64_t i = 0; i < k_; ++i) {
+        address_of<int64_t>(indices)[row * k_ + i] = best[i].index;
+        store_distance(distances, row * k_ + i, best[i].distance(recipe_));
       }
     });
   }
@@ -134,7 +145,7 @@ class Worker final : public TileWorker {
       int64_t closer = 0;
       const int open = screen(line, kNoBound, high, closer);
       for (int i = 0; i < open; ++i) {
-        const Candidate found = measure(tile, line.row, line.first_column + line.open[i]);
+        const Candidate found = measure(tile, line.row, line.first_column + line.open.columns[i]);
         if (found.ordinal > limit || skipped.contains(tile.queries.first + line.row, found.index)) {
           continue;
         }
@@ -169,7 +180,7 @@ class Worker final : public TileWorker {
       const double key = screened(keys[line.row]);
       const int open = screen(line, scalar::at_most<P>(key), scalar::at_least<P>(key),
                               address_of<int64_t>(closer)[line.row]);
-      for (int i = 0; i < open; ++i) tally(line.row, line.first_column + line.open[i], 1);
+      for (int i = 0; i < open; ++i) tally(line.row, line.first_column + line.open.columns[i], 1);
       if (line.first_column != 0) return;
       // The screen counts rows without naming them, so the skipped ones are taken off again.
       const auto take_off = [&](int64_t index) {
@@ -202,13 +213,68 @@ class Worker final : public TileWorker {
     return {scalar::ordinal_of(distance * recipe_.sign()), tile.base.first + column};
   }
 
+  [[nodiscard]] Shortlist<P> shortlist(int64_t number) const {
+    P* bounds = address_of<P>(bounds_) + 2 * number * room_;
+    return {k_,
+            address_of<ShortlistCounts>(counts_)[number],
+            address_of<Candidate>(state_) + number * k_,
+            bounds,
+            bounds + room_,
+            address_of<int64_t>(columns_) + number * room_};
+  }
+
+  /// Drops the waiting pairs that k others rule out, but for about `spare`.
+  void thin(const Shortlist<P>& list, int64_t spare) const {
+    if (list.counts.waiting <= k_) return;
+    double bound = scalar::at_least<P>(list.kth_upper(spare));
+    if (fitted_.spec.matrix_form) {
+      // Keys that overflow or underflow tie, though their scaled squares do not.
+      if (bound > screened(0x1p1000)) return;
+      bound = std::max(bound, screened(0x1p-1000));
+    }
+    list.tighten(scalar::at_least<P>(bound));
+  }
+
+  /// Measures the waiting pairs.
+  void settle(const SearchTile& tile, int64_t row, const Shortlist<P>& list, int worker) const {
+    constexpr int64_t kAhead = 4;
+    Candidate* found = address_of<Candidate>(measured_) + worker * room_;
+    const int64_t waiting = std::exchange(list.counts.waiting, 0);
+    int64_t count = 0;
+    for (int64_t at = 0; at < waiting; ++at) {
+      if (at + kAhead < waiting) walk_.prefetch(own(tile.base), list.columns[at + kAhead]);
+      found[count] = measure(tile, row, list.columns[at]);
+      count += found[count] < list.kept[k_ - 1] ? 1 : 0;
+    }
+    std::sort(found, found + count);
+    list.keep(found, count);
+    list.tighten(scalar::at_least<P>(screened(scalar::key_of(list.kept[k_ - 1].ordinal))));
+  }
+
+  /// Calls `visit(number, worker)` for so many lists, in tasks of a few thousand neighbours.
+  void in_chunks(Call& call, int64_t lists, const std::function<void(int64_t, int)>& visit) const {
+    const int64_t chunk = ceil_div(2048, k_);
+    parallel_for(call, ceil_div(lists, chunk), [&](int64_t task, int worker) {
+      for (int64_t at = task * chunk; at < std::min(lists, (task + 1) * chunk); ++at) {
+        visit(at, worker);
+      }
+    });
+  }
+
   const FittedKernel<P>& fitted_;
   MetricRecipe recipe_;
   BlockWalk<P> walk_;
   int64_t k_;
-  /// Heaps of k Candidates for `nearest`; the targets' keys for `ranks`.
+  /// The kept rows for `nearest`; the targets' keys for `ranks`.
   Tensor state_;
-  int64_t heap_count_ = 0;
+  /// The rest of each Shortlist, in which `room_` pairs can wait.
+  Tensor counts_;
+  Tensor bounds_;
+  Tensor columns_;
+  /// For each thread.
+  Tensor measured_;
+  int64_t lists_ = 0;
+  int64_t room_ = 0;
   int64_t queries_ = 0;
   int64_t splits_ = 1;
 };
