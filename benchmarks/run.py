@@ -5,6 +5,7 @@ The exit status is 1 if a result is wrong or a target is missed. docs/benchmarks
 
 import argparse
 import importlib
+import os
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ MODULES = {
     "cpu": ("cpu", "losses", "array_ops", "host_memory", "text_tables", "cluster"),
     "cuda": ("gpu", "losses", "vulkan", "array_ops"),
 }
+BLAS_KERNELS = {"AVX2": "Haswell", "AVX3": "SkylakeX"}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -61,9 +63,12 @@ def main() -> int:
     versions = f"Gunwale {gunwale.__version__}, PyTorch {torch.__version__}"
     passes = []
     if any(pattern[0] in "C*" for pattern in arguments.rows):
+        host = devices["cpu"]
+        # FAISS's OpenBLAS takes its oldest kernel on a processor that it does not know by name.
+        if host.architecture in BLAS_KERNELS:
+            os.environ.setdefault("OPENBLAS_CORETYPE", BLAS_KERNELS[host.architecture])
         import cpu
 
-        host = devices["cpu"]
         title = f"{host.name}, {host.processors} cores, {host.architecture}; {versions}"
         passes += run_on("cpu", f"{title}, {cpu.describe_peers()}", arguments)
     if "cuda:0" not in devices or not torch.cuda.is_available():
