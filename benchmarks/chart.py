@@ -46,5 +46,7 @@ def draw(rows: list[Row], title: str, path: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     handles, labels = axes.get_legend_handles_labels()
     unique = dict(zip(labels, handles, strict=True))
-    figure.legend(unique.values(), unique.keys(), loc="outside lower center", ncols=8, frameon=False)
+    figure.legend(
+        unique.values(), unique.keys(), loc="outside lower center", ncols=8, frameon=False
+    )
     figure.savefig(path, dpi=110)

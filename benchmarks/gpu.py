@@ -136,7 +136,10 @@ def run(bench: Bench) -> None:
 
     near_centres = partial(clustered, 8192, centres)
     cases: list[tuple[str, Work]] = [
-        ("G1", lambda: cdist(bench, "G1", on_gpu(21_475, 100), on_gpu(200_000, 100), Target(2.5, 5))),
+        (
+            "G1",
+            lambda: cdist(bench, "G1", on_gpu(21_475, 100), on_gpu(200_000, 100), Target(2.5, 5)),
+        ),
         ("G2", square("G2", partial(normal, 16_384, 768), Target(1.5, 3))),
         ("G3", square("G3", partial(on_gpu, 16_384, 3), Target(3, 5))),
         ("G4", square("G4", partial(on_gpu, 8192, 100), Target(30, 100), p=1)),
@@ -144,8 +147,16 @@ def run(bench: Bench) -> None:
         ("G5", square("G5", near_centres, Target(20, 60), note=", ten clusters")),
         ("G6", lambda: small_call(bench)),
         ("G7", lambda: gradients(bench)),
-        ("G8", lambda: knn(bench, "G8", on_gpu(100_000, 100), on_gpu(200_000, 100), 10, Target(4, 12))),
-        ("G9", lambda: knn(bench, "G9", normal(10_000, 128), normal(1_000_000, 128), 100, Target(2.5, 7))),
+        (
+            "G8",
+            lambda: knn(bench, "G8", on_gpu(100_000, 100), on_gpu(200_000, 100), 10, Target(4, 12)),
+        ),
+        (
+            "G9",
+            lambda: knn(
+                bench, "G9", normal(10_000, 128), normal(1_000_000, 128), 100, Target(2.5, 7)
+            ),
+        ),
         ("G15", lambda: clustered_knn(bench, centres)),
         ("GM1", lambda: memory(bench)),
         ("GM3", lambda: scaling(bench)),

@@ -124,7 +124,9 @@ class Bench:
         times = {peer: self.milliseconds(call) for peer, call in peers.items()}
         first = next(iter(times))
         reference = "; ".join(f"{peer} {show(taken)}" for peer, taken in times.items())
-        row = Row(name, work, show(mine), reference, times[first] / mine, target.needed, error, bound)
+        row = Row(
+            name, work, show(mine), reference, times[first] / mine, target.needed, error, bound
+        )
         row.times, row.floor = {"Gunwale": mine, **times}, floor
         if target.goal is not None:
             row.goal = times[target.goal_peer or first] / target.goal

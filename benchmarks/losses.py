@@ -119,7 +119,9 @@ def linear_cross_entropy(
         # One unit in the last place, and the rounding of the logits' gradient.
         error, bound = linear_error(ours(), hidden, head, target), 1.5 * torch.finfo(head.dtype).eps
         described = f"{work}, bfloat16" if memory is None else f"the same in {memory}"
-        bench.compare("G13", described, ours, peers if memory else peers | others, aim, error, bound)
+        bench.compare(
+            "G13", described, ours, peers if memory else peers | others, aim, error, bound
+        )
         held = peak_bytes(ours) / 1e9
         peak = (f"{held:.2f} GB", f"{room} GB", room / held, 1 if aim.needed else 0)
         bench.add(Row("G13", "the same, peak", *peak))

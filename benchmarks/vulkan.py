@@ -50,7 +50,9 @@ def loss(bench: Bench, device: str) -> None:
     peer = partial(both_passes, "cuda", one, logits, target)
     error = cross_entropy_error(tuple(map(on_cuda, ours())), logits, target)
     bound = torch.finfo(logits.dtype).eps
-    bench.compare("G14", "Vulkan on G10", ours, {"Gunwale on CUDA": peer}, Target(0.5), error, bound)
+    bench.compare(
+        "G14", "Vulkan on G10", ours, {"Gunwale on CUDA": peer}, Target(0.5), error, bound
+    )
 
 
 def run(bench: Bench) -> None:

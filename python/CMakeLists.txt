@@ -15,7 +15,6 @@ nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/distance.cpp
   src/dlpack.cpp
   src/errors.cpp
-  src/gradient.cpp
   src/loss.cpp
   src/machine.cpp
   src/module.cpp
@@ -24,7 +23,8 @@ nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/ops.cpp
   src/options.cpp
   src/plan.cpp
-  src/torch.cpp)
+  src/torch.cpp
+  src/torch_kernels.cpp)
 target_link_libraries(gunwale_python PRIVATE gunwale::gunwale)
 target_compile_definitions(gunwale_python PRIVATE GUNWALE_HAS_CUDA=$<BOOL:${GUNWALE_HAS_CUDA}>)
 

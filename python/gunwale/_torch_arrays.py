@@ -76,7 +76,9 @@ def export(array: _core.Array) -> torch.Tensor:
     dtype = getattr(torch, array.dtype)
     if block is None:
         return torch.empty(shape, dtype=dtype, device=str(array.device))
-    return block.new_empty(0, dtype=dtype).set_(block.untyped_storage(), array.offset, shape, array.strides)
+    return block.new_empty(0, dtype=dtype).set_(
+        block.untyped_storage(), array.offset, shape, array.strides
+    )
 
 
 def export_view(array: _core.Array) -> torch.Tensor:
@@ -92,19 +94,29 @@ def export_view(array: _core.Array) -> torch.Tensor:
     return export(array).flip(backwards) if backwards else export(array)
 
 
-class Blocks:
+class Helper:
     """What `_core.Torch` needs from Python. Devices are CUDA's numbers, or -1 for the CPU."""
 
+    tensor_types = (torch.Tensor, torch.nn.Parameter)
+    read = staticmethod(read)
+    export = staticmethod(export)
+    threads = staticmethod(torch.get_num_threads)
+
+    def dtype(self, name: str) -> torch.dtype:
+        found: torch.dtype = getattr(torch, name)
+        return found
+
     def allocate(
-        self, shape: Sequence[int], dtype: str, index: int, stream: int
+        self, shape: Sequence[int], dtype: torch.dtype, index: int, stream: int | None
     ) -> tuple[int, torch.Tensor] | None:
-        if index >= 0 and stream != self.current_stream(index):
+        """A `stream` of None is the current one."""
+        if stream is not None and stream != self.current_stream(index):
             # PyTorch reuses a block in the order of the stream on which it was made.
             own = torch.cuda.get_stream_from_external(stream, index) if stream else None
             with torch.cuda.stream(own or torch.cuda.default_stream(index)):
-                return self.allocate(shape, dtype, index, stream)
+                return self.allocate(shape, dtype, index, None)
         try:
-            block = torch.empty(shape, dtype=getattr(torch, dtype), device=_device_at(index))
+            block = torch.empty(shape, dtype=dtype, device=_device_at(index))
         except torch.OutOfMemoryError:
             return None
         return block.data_ptr(), block
@@ -124,9 +136,7 @@ def _device_at(index: int) -> torch.device:
     return torch.device("cuda", index) if index >= 0 else torch.device("cpu")
 
 
-BRIDGE = _core.Torch(
-    torch.Tensor, Blocks(), getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-)
+BRIDGE = _core.Torch(Helper(), getattr(torch.Tensor, "__dlpack_c_exchange_api__", None))
 
 
 def call_op(op: str, values: tuple[object, ...]) -> object:

@@ -18,7 +18,6 @@ namespace nb = nanobind;
 void bind_array(nb::module_& module);
 void bind_distance(nb::module_& module);
 void bind_dlpack(nb::module_& module);
-void bind_gradient(nb::module_& module);
 void bind_loss(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_neighbors(nb::module_& module);

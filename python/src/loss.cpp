@@ -70,13 +70,6 @@ void bind_linear(nb::module_& module) {
       },
       WithoutGil());
   module.def(
-      "scale_gradient",
-      [](const Tensor& gradient, const Tensor& upstream, std::string_view dtype,
-         const DistanceOptions& run) {
-        return scale_gradient(gradient, upstream, parse_dtype(dtype), run.context);
-      },
-      WithoutGil());
-  module.def(
       "linear_cross_entropy_with_gradients",
       [](const LinearLogits& logits, const Tensor& target, Wanted wanted, const LossOptions& rule,
          const DistanceOptions& run) {

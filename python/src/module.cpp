@@ -13,7 +13,6 @@ NB_MODULE(_core, module) {
   bind_plan(module);
   bind_loss(module);
   bind_distance(module);
-  bind_gradient(module);
   bind_neighbors(module);
   bind_ops(module);
   bind_nn(module);

@@ -25,18 +25,31 @@ struct Torch::Exchange {
   const void* borrow;
   int (*current_stream)(int device_type, std::int32_t index, void** stream);
 
+  [[nodiscard]] std::optional<void*> stream_on(Device device) const {
+    void* current = nullptr;
+    if (device.is_cpu()) return current;
+    const nb::dlpack::device place = encode(device);
+    if (current_stream(place.device_type, place.device_id, &current) == 0) return current;
+    const GilHeld gil;
+    PyErr_Clear();
+    return std::nullopt;
+  }
+
   /// Whether `stream` is the one that PyTorch would allocate on.
   [[nodiscard]] bool is_current(const Stream& stream) const {
-    void* current = nullptr;
-    if (stream.device().is_cpu()) return true;
-    const nb::dlpack::device device = encode(stream.device());
-    return current_stream(device.device_type, device.device_id, &current) == 0 &&
-           current == stream.native_handle();
+    return stream.device().is_cpu() || stream_on(stream.device()) == stream.native_handle();
   }
 };
 
-Torch::Torch(nb::handle tensor_type, nb::handle blocks, nb::handle exchange)
-    : tensor_type_(share(tensor_type)), source_(share(blocks)) {
+Torch::Torch(nb::handle helper, nb::handle exchange)
+    : helper_(nb::borrow(helper)),
+      allocate_(helper.attr("allocate")),
+      tensor_types_(helper.attr("tensor_types")),
+      is_neg_(tensor_types_[0].attr("is_neg")),
+      dtypes_(all_dtypes().size()) {
+  for (const Dtype dtype : all_dtypes()) {
+    dtypes_.at(static_cast<std::size_t>(dtype)) = helper.attr("dtype")(to_string(dtype));
+  }
   constexpr const char* kName = "dlpack_exchange_api";
   if (PyCapsule_IsValid(exchange.ptr(), kName) == 0) return;
   const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(exchange.ptr(), kName));
@@ -44,7 +57,8 @@ Torch::Torch(nb::handle tensor_type, nb::handle blocks, nb::handle exchange)
 }
 
 std::optional<Tensor> Torch::read(nb::handle value) const {
-  if (exchange_ == nullptr || !value.type().is(tensor_type_.get())) return std::nullopt;
+  const bool is_plain = value.type().is(tensor_types_[0]) || value.type().is(tensor_types_[1]);
+  if (exchange_ == nullptr || !is_plain) return std::nullopt;
   Versioned* shared = nullptr;
   if (exchange_->from_python(value.ptr(), &shared) != 0) {
     PyErr_Clear();
@@ -52,17 +66,40 @@ std::optional<Tensor> Torch::read(nb::handle value) const {
   }
   try {
     Tensor tensor = wrap(shared->view, own(shared));
-    const auto has = [&](const char* flag) { return value.attr(flag)().is(Py_True); };
-    if (has("is_neg") || (is_complex(tensor.dtype()) && has("is_conj"))) return std::nullopt;
+    if (is_neg_(value).is(Py_True)) return std::nullopt;
+    if (is_complex(tensor.dtype()) && value.attr("is_conj")().is(Py_True)) return std::nullopt;
     return tensor;
   } catch (const Error&) {
     return std::nullopt;
   }
 }
 
+Tensor Torch::read_any(const char* op, const char* name, nb::handle value) const {
+  if (std::optional<Tensor> tensor = read(value)) return std::move(*tensor);
+  return nb::cast<Tensor>(helper_.attr("read")(op, name, value));
+}
+
+nb::object Torch::give(const Tensor& array) {
+  if (!array.defined()) return nb::none();
+  const nb::object whole = take_block(array);
+  return whole.is_none() ? helper_.attr("export")(Tensor(array)) : whole;
+}
+
+Dtype Torch::dtype_of(nb::handle dtype) const {
+  for (std::size_t at = 0; at < dtypes_.size(); ++at) {
+    if (dtypes_[at].is(dtype)) return static_cast<Dtype>(at);
+  }
+  throw Unsupported(std::string("unsupported dtype ") + nb::repr(dtype).c_str());
+}
+
+int Torch::threads() const { return nb::cast<int>(helper_.attr("threads")()); }
+
 void Torch::join(Context& context, Device device) {
-  const nb::object stream = nb::handle(source_.get()).attr("current_stream")(number_of(device));
-  context.stream = Stream::wrap(device, PyLong_AsVoidPtr(stream.ptr()));
+  std::optional<void*> stream = exchange_ != nullptr ? exchange_->stream_on(device) : std::nullopt;
+  if (!stream) {
+    stream = PyLong_AsVoidPtr(helper_.attr("current_stream")(number_of(device)).ptr());
+  }
+  context.stream = Stream::wrap(device, *stream);
   context.allocator = {share(nb::find(*this)), this};
 }
 
@@ -100,10 +137,12 @@ std::shared_ptr<void> Torch::allocate(std::int64_t bytes, const Stream& stream) 
 
 std::shared_ptr<void> Torch::allocate_array(const Shape& shape, Dtype dtype, const Stream& stream) {
   const GilHeld gil;
+  std::optional<std::uintptr_t> other;
+  if (exchange_ == nullptr || !exchange_->is_current(stream)) {
+    other = reinterpret_cast<std::uintptr_t>(stream.native_handle());
+  }
   const nb::object answer =
-      nb::handle(source_.get())
-          .attr("allocate")(shape, to_string(dtype), number_of(stream.device()),
-                            reinterpret_cast<std::uintptr_t>(stream.native_handle()));
+      allocate_(shape, dtypes_[static_cast<std::size_t>(dtype)], number_of(stream.device()), other);
   if (answer.is_none()) return nullptr;
   void* address = PyLong_AsVoidPtr(nb::object(answer[0]).ptr());
   const std::shared_ptr<PyObject> tensor = share(answer[1]);
@@ -115,12 +154,13 @@ std::shared_ptr<void> Torch::allocate_array(const Shape& shape, Dtype dtype, con
 std::int64_t Torch::cached_bytes(Device device) {
   if (device.is_cpu()) return 0;
   const GilHeld gil;
-  return nb::cast<std::int64_t>(nb::handle(source_.get()).attr("cached_bytes")(device.index));
+  return nb::cast<std::int64_t>(helper_.attr("cached_bytes")(device.index));
 }
 
 void bind_torch(nb::module_& module) {
-  nb::class_<Torch>(module, "Torch")
-      .def(nb::init<nb::handle, nb::handle, nb::handle>(), nb::arg(), nb::arg(), nb::arg().none())
+  nb::class_<Torch> type(module, "Torch");
+  bind_torch_kernels(type);
+  type.def(nb::init<nb::handle, nb::handle>(), nb::arg(), nb::arg().none())
       .def("read", &Torch::read)
       .def("join", [](Torch& self, DistanceOptions& options,
                       Device device) { self.join(options.context, device); })

@@ -14,11 +14,17 @@ namespace gunwale::python {
 
 class Torch : public Allocator {
  public:
-  /// `blocks` is a `_torch_arrays.Blocks`, and `exchange` the capsule of the table, or None.
-  Torch(nb::handle tensor_type, nb::handle blocks, nb::handle exchange);
+  /// `helper` is a `_torch_arrays.Helper`, and `exchange` the capsule of the table, or None.
+  Torch(nb::handle helper, nb::handle exchange);
 
   /// Nothing unless `value` is a dense, aligned tensor with no lazy flag, on the CPU or CUDA.
   [[nodiscard]] std::optional<Tensor> read(nb::handle value) const;
+  /// Any tensor, or an error that names it.
+  [[nodiscard]] Tensor read_any(const char* op, const char* name, nb::handle value) const;
+  /// A tensor on the memory of `array`, or None if that is undefined.
+  nb::object give(const Tensor& array);
+  [[nodiscard]] Dtype dtype_of(nb::handle dtype) const;
+  [[nodiscard]] int threads() const;
   /// Makes a call run on PyTorch's current stream on `device`, and take its memory from there.
   void join(Context& context, Device device);
 
@@ -41,11 +47,18 @@ class Torch : public Allocator {
     bool taken = false;
   };
 
-  std::shared_ptr<PyObject> tensor_type_;
-  std::shared_ptr<PyObject> source_;
+  nb::object helper_;
+  /// What the common cases need of the helper.
+  nb::object allocate_;
+  nb::tuple tensor_types_;
+  nb::object is_neg_;
+  /// By Dtype.
+  std::vector<nb::object> dtypes_;
   const Exchange* exchange_ = nullptr;
   /// By address; guarded by the GIL.
   std::unordered_map<void*, Block> blocks_;
 };
+
+void bind_torch_kernels(nb::class_<Torch>& type);
 
 }  // namespace gunwale::python

@@ -142,7 +142,7 @@ Greeting greet(const std::string& name) {
     ::uname(&system);
     return {{to_string(info.device), info.name + " (" + info.architecture + ")",
              info.device.type == DeviceType::cuda ? nvidia_driver_version() : "", system.release},
-            info.limits.available};
+            std::min(info.limits.available, info.limits.max_buffer)};
   } catch (const Error& error) {
     return {.error = error.what()};
   }

@@ -225,7 +225,7 @@ def test_results_are_not_copied_and_are_freed(make):
 @pytest.mark.parametrize("has_c_functions", [True, False])
 def test_a_result_from_pytorchs_allocator_owns_its_storage(has_c_functions, monkeypatch):
     if not has_c_functions:
-        bridge = _core.Torch(torch.Tensor, _torch_arrays.Blocks(), None)
+        bridge = _core.Torch(_torch_arrays.Helper(), None)
         monkeypatch.setattr(_torch_arrays, "BRIDGE", bridge)
     points = torch.tensor([[0.0, 0.0], [3.0, 4.0]])
     assert (_torch_arrays.BRIDGE.read(points) is not None) == has_c_functions

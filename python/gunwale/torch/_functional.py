@@ -7,7 +7,7 @@ import torch
 from gunwale import _options, _scalars
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._neighbors import Neighbors
-from gunwale.torch import _ops
+from gunwale.torch import _eager, _ops
 from gunwale.torch._settings import Settings, limits_and_path
 
 _EXPONENTS = {
@@ -49,6 +49,8 @@ def cdist(
         raise InvalidArgument(
             f"cdist: compute_mode must be one of {', '.join(_COMPUTE_MODES)}; got {compute_mode!r}"
         )
+    if metric == "minkowski" and (usual := _eager.cdist(x1, x2, p)) is not None:
+        return usual
     x1, x2 = _in_one_dtype("cdist", x1, x2)
     result: torch.Tensor = _ops.cdist(x1, x2, *_settings("cdist", x1, metric, p))
     return result

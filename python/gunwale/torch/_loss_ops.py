@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gunwale.torch import _loss_formulas, _native_losses, _targets, _tiled_losses, _tiled_softmax
+from gunwale._torch_arrays import BRIDGE
+from gunwale.torch import _loss_formulas, _targets, _tiled_losses, _tiled_softmax
 from gunwale.torch._budget import working_dtype
 from gunwale.torch._loss_registration import register
 from gunwale.torch._ops import Gradients
@@ -60,7 +61,7 @@ def _like(position: int) -> Kernel:
     return lambda *arguments: arguments[position].new_empty(arguments[position].shape)
 
 
-def _cross_entropy_gradients(ctx: Any, upstream: Tensor) -> Gradients:
+def cross_entropy_gradients(ctx: Any, upstream: Tensor) -> Gradients:
     *inputs, state = ctx.saved_tensors
     if _needs_formula(upstream):
         return _differentiable_gradients(_loss_formulas.cross_entropy, ctx, upstream, inputs)
@@ -79,16 +80,16 @@ def _cross_entropy_gradients(ctx: Any, upstream: Tensor) -> Gradients:
 cross_entropy = register(
     f"cross_entropy({_PLAIN}, *) -> (Tensor, Tensor)",
     LossSettings,
-    native=_native_losses.cross_entropy,
+    native=BRIDGE.cross_entropy,
     tiled=_tiled_losses.cross_entropy,
     fake=_fake_plain,
     save=_save_all,
-    backward=_cross_entropy_gradients,
+    backward=cross_entropy_gradients,
 )
 cross_entropy_backward = register(
     f"cross_entropy_backward(Tensor upstream, {_PLAIN}, Tensor state, *) -> Tensor",
     LossSettings,
-    native=_native_losses.cross_entropy_backward,
+    native=BRIDGE.cross_entropy_backward,
     tiled=_tiled_losses.cross_entropy_backward,
     fake=_like(1),
 )
@@ -110,7 +111,7 @@ def _nll_gradients(ctx: Any, upstream: Tensor) -> Gradients:
 nll_loss = register(
     f"nll_loss({_PLAIN}, *) -> Tensor",
     LossSettings,
-    native=_native_losses.nll_loss,
+    native=BRIDGE.nll_loss,
     tiled=_tiled_losses.nll_loss,
     fake=lambda *arguments: _fake_plain(*arguments)[0],
     save=_save_all,
@@ -119,7 +120,7 @@ nll_loss = register(
 nll_loss_backward = register(
     f"nll_loss_backward(Tensor upstream, {_PLAIN}, *) -> Tensor",
     LossSettings,
-    native=_native_losses.nll_loss_backward,
+    native=BRIDGE.nll_loss_backward,
     tiled=_tiled_losses.nll_loss_backward,
     fake=_like(1),
 )
@@ -133,7 +134,7 @@ def _softmax_gradients(ctx: Any, upstream: Tensor) -> Gradients:
 softmax = register(
     "softmax(Tensor x, *) -> Tensor",
     SoftmaxSettings,
-    native=_native_losses.softmax,
+    native=BRIDGE.softmax,
     tiled=_tiled_softmax.softmax,
     fake=_like(0),
     save=lambda ctx, arguments, result: ctx.save_for_backward(result),
@@ -142,7 +143,7 @@ softmax = register(
 softmax_backward = register(
     "softmax_backward(Tensor upstream, Tensor output, *) -> Tensor",
     SoftmaxSettings,
-    native=_native_losses.softmax_backward,
+    native=BRIDGE.softmax_backward,
     tiled=_tiled_softmax.softmax_backward,
     fake=_like(1),
 )
@@ -174,7 +175,7 @@ def _scaled(gradient: Tensor, upstream: Tensor, dtype: torch.dtype) -> Tensor:
     if is_traced((gradient, upstream)):
         return (gradient * upstream).to(dtype)
     if gradient.dtype != dtype and gradient.is_cuda:
-        return _native_losses.scale_gradient(gradient, upstream, dtype)
+        return BRIDGE.scale_gradient(gradient, upstream, dtype)
     if torch._C._autograd._get_current_graph_task_keep_graph():
         return (gradient * upstream).to(dtype)
     return gradient.detach().mul_(upstream).to(dtype)
@@ -200,7 +201,7 @@ def _fake_with_gradients(*arguments: Any) -> tuple[Tensor, ...]:
 linear_cross_entropy = register(
     f"linear_cross_entropy({_LINEAR}, *) -> (Tensor, Tensor)",
     LossSettings,
-    native=_native_losses.linear_cross_entropy,
+    native=BRIDGE.linear_cross_entropy,
     tiled=_tiled_losses.linear_cross_entropy,
     fake=lambda hidden, *others: _fake_loss(hidden, hidden.shape[:-1], others[-1]),
     save=_save_all,
@@ -210,8 +211,8 @@ linear_cross_entropy_with_gradients = register(
     f"linear_cross_entropy_with_gradients({_LINEAR}, bool[] needs, *) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
     LossSettings,
-    native=_native_losses.linear_cross_entropy_with_gradients,
-    tiled=_native_losses.linear_cross_entropy_with_gradients,
+    native=BRIDGE.linear_cross_entropy_with_gradients,
+    tiled=BRIDGE.linear_cross_entropy_with_gradients,
     fake=_fake_with_gradients,
     save=lambda ctx, arguments, results: _save_all(ctx, arguments[:5], results),
     backward=_linear_gradients,
@@ -220,7 +221,7 @@ linear_cross_entropy_backward = register(
     f"linear_cross_entropy_backward(Tensor upstream, {_LINEAR}, Tensor state, bool[] needs, *) "
     "-> (Tensor, Tensor, Tensor)",
     LossSettings,
-    native=_native_losses.linear_cross_entropy_backward,
+    native=BRIDGE.linear_cross_entropy_backward,
     tiled=_tiled_losses.linear_cross_entropy_backward,
     fake=lambda upstream, *others: _fake_gradients(others, others[-2]),
 )

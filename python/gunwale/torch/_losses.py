@@ -8,7 +8,7 @@ from torch.nn import _reduction
 
 from gunwale import _scalars
 from gunwale._errors import InvalidArgument, OutOfRange
-from gunwale.torch import _loss_checks, _loss_formulas, _loss_ops
+from gunwale.torch import _eager, _loss_checks, _loss_formulas, _loss_ops
 from gunwale.torch._settings import SoftmaxSettings, limits_and_path
 
 
@@ -50,6 +50,10 @@ def cross_entropy(
     op = "cross_entropy"
     if size_average is not None or reduce is not None:
         reduction = _reduction.legacy_get_string(size_average, reduce)
+    if weight is None and dtype is None and overwrite is False:
+        rule = (ignore_index, reduction, label_smoothing, softcap, logit_scale, z_loss, check)
+        if (usual := _eager.cross_entropy(input, target, rule)) is not None:
+            return usual
     _loss_checks.floating(op, "the input", input)
     dtype = dtype or _loss_checks.loss_dtype(input, target)
     overwrite = bool(overwrite) and not torch.compiler.is_compiling() and _owns_each_element(input)

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from gunwale.torch import _native, _tiled, _tiled_gradients, _tiled_knn
+from gunwale._torch_arrays import BRIDGE
+from gunwale.torch import _tiled, _tiled_gradients, _tiled_knn
 from gunwale.torch._registration import register
 from gunwale.torch._tiled_gradients import second_gradients
 
@@ -41,7 +42,7 @@ def _fake_cdist(x: Tensor, y: Tensor) -> Tensor:
     return x.new_empty(_tiled.cdist_shape(x, y), dtype=x.real.dtype)
 
 
-def _cdist_gradients(ctx: Any, upstream: Tensor) -> Gradients:
+def cdist_gradients(ctx: Any, upstream: Tensor) -> Gradients:
     x, y, distances = ctx.saved_tensors
     needs = ctx.needs_input_grad[:2]
     gradients = cdist_backward(upstream, x, y, distances.detach(), *needs, *ctx.settings)
@@ -63,16 +64,16 @@ def _cdist_second_gradients(ctx: Any, *along: Tensor) -> Gradients:
 
 cdist = register(
     "cdist(Tensor x, Tensor y, *) -> Tensor",
-    native=_native.cdist,
+    native=BRIDGE.cdist,
     tiled=_tiled.cdist,
     fake=_fake_cdist,
     save=_save_with_result,
-    backward=_cdist_gradients,
+    backward=cdist_gradients,
 )
 cdist_backward = register(
     "cdist_backward(Tensor upstream, Tensor x, Tensor y, Tensor distances, bool needs_x, "
     "bool needs_y, *) -> (Tensor, Tensor)",
-    native=_native.cdist_backward,
+    native=BRIDGE.cdist_backward,
     tiled=_tiled_gradients.cdist_backward,
     fake=lambda upstream, x, y, distances, *needs: _fake_gradients(x, y, needs),
     save=_save_for_second,
@@ -99,7 +100,7 @@ def _pdist_second_gradients(ctx: Any, along: Tensor) -> Gradients:
 
 pdist = register(
     "pdist(Tensor x, *) -> Tensor",
-    native=_native.pdist,
+    native=BRIDGE.pdist,
     tiled=_tiled.pdist,
     fake=_fake_pdist,
     save=_save_with_result,
@@ -107,7 +108,7 @@ pdist = register(
 )
 pdist_backward = register(
     "pdist_backward(Tensor upstream, Tensor x, Tensor distances, *) -> Tensor",
-    native=_native.pdist_backward,
+    native=BRIDGE.pdist_backward,
     tiled=_tiled_gradients.pdist_backward,
     fake=lambda upstream, x, distances: x.new_empty(x.shape),
     save=_save_tensors,
@@ -140,7 +141,7 @@ def _knn_gradients(ctx: Any, upstream: Tensor, _: Tensor) -> Gradients:
 
 knn = register(
     "knn(Tensor queries, Tensor? base, SymInt k, *) -> (Tensor, Tensor)",
-    native=_native.knn,
+    native=BRIDGE.knn,
     tiled=_tiled_knn.knn,
     fake=_fake_knn,
     save=_save_for_knn,

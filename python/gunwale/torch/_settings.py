@@ -11,7 +11,7 @@ from gunwale import _core
 NO_LIMITS = (_core.UNLIMITED,) * 5
 MPS_LIMITS = _core.Limits.profile("mps").fields()
 # PyTorch's builds for AMD GPUs call their device "cuda" too.
-_HAS_CUDA_KERNELS = _core.HAS_CUDA and torch.version.hip is None
+HAS_CUDA_KERNELS = _core.HAS_CUDA and torch.version.hip is None
 
 
 class Settings(NamedTuple):
@@ -78,5 +78,5 @@ def tighter(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
 def limits_and_path(tensor: torch.Tensor) -> tuple[tuple[int, ...], bool]:
     """The limits of a call on `tensor`, and whether it runs Gunwale's kernels."""
     limits = tighter(guard_state.limits, MPS_LIMITS) if tensor.is_mps else guard_state.limits
-    has_kernels = tensor.is_cpu or (tensor.is_cuda and _HAS_CUDA_KERNELS)
+    has_kernels = tensor.is_cpu or (tensor.is_cuda and HAS_CUDA_KERNELS)
     return limits, has_kernels and guard_state.native

@@ -85,13 +85,6 @@ __device__ __forceinline__ auto to_stored(Result result) {
   }
 }
 
-template <class To, class From>
-__device__ __forceinline__ To same_bits(const From& from) {
-  To to;
-  memcpy(&to, &from, sizeof(To));
-  return to;
-}
-
 constexpr bool rounds(MapOp op) { return op == MapOp::div_trunc || op == MapOp::div_floor; }
 
 /// Whole packs of operands that are all packed and of one dtype.

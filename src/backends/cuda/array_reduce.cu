@@ -119,9 +119,7 @@ struct AlongReader {
     const int64_t head = gap < length ? gap : length;
     const int64_t packs = (length - head) / kCount;
     const int64_t end = share.end < packs ? share.end : packs;
-#pragma unroll 4
-    for (int64_t step = share.first; step < end; step += share.stride) {
-      const auto pack = reinterpret_cast<const Packed<T, kCount>*>(row + head)[step];
+    const auto fold_pack = [&](const Packed<T, kCount>& pack) {
       if constexpr (kFold == Fold::max) {
         auto largest = unpacked(pack.at[0]);
 #pragma unroll
@@ -133,6 +131,20 @@ struct AlongReader {
       } else {
 #pragma unroll
         for (int i = 0; i < kCount; ++i) fold<kFold, Total>(totals[i % 2], unpacked(pack.at[i]));
+      }
+    };
+    // The loads come first, since the compiler moves none past a branch in the folding.
+    constexpr int kDepth = 4;
+    const auto* words = reinterpret_cast<const uint4*>(row + head);
+    for (int64_t step = share.first; step < end; step += kDepth * share.stride) {
+      uint4 loaded[kDepth];
+#pragma unroll
+      for (int d = 0; d < kDepth; ++d) {
+        if (step + d * share.stride < end) loaded[d] = words[step + d * share.stride];
+      }
+#pragma unroll
+      for (int d = 0; d < kDepth; ++d) {
+        if (step + d * share.stride < end) fold_pack(same_bits<Packed<T, kCount>>(loaded[d]));
       }
     }
     if (share.first == 0) {

@@ -178,6 +178,19 @@ __device__ __forceinline__ bool fill_stage(Stage<T>& stage, const PassView<T>& p
   return needs_seconds;
 }
 
+/// Asks the L2 cache for the lines that fill_stage will read of a plain matrix.
+template <class T>
+__device__ __forceinline__ void prefetch_stage(const PassView<T>& pass, const Parts& values,
+                                               const scalar::PairIndex& index, int64_t element,
+                                               int64_t row, int64_t column) {
+  const bool by_rows = index.row_stride == 1;
+  const int r = by_rows ? threadIdx.x / kStage<T> * kStage<T> : threadIdx.x;
+  const int c = by_rows ? threadIdx.x % kStage<T> : 0;
+  if (r >= 4 * pass.down || row + r >= pass.count || column + c >= pass.columns) return;
+  asm volatile(
+      "prefetch.global.L2 [%0];" ::"l"(values.as<T>() + index.at(element, row + r, column + c)));
+}
+
 /// `group` and `lane` are the thread's place down and across the tile.
 template <class T, Slope kSlope, bool kPairs>
 __device__ __forceinline__ void add_stage(const Stage<T>& stage, const PassView<T>& pass,
@@ -223,8 +236,9 @@ __global__ void __launch_bounds__(kThreads, 2)
     pull_kernel(const __grid_constant__ PassView<T> pass) {
   __shared__ Stage<T> stage;
   const int64_t stages = ceil_div(pass.columns, kStage<T>);
-  const int group = threadIdx.x / pass.across;
-  const int lane = threadIdx.x % pass.across;
+  // Neighbouring threads share their features, so most of their reads are broadcasts.
+  const int group = threadIdx.x % pass.down;
+  const int lane = threadIdx.x / pass.down;
   for (int64_t unit = blockIdx.x; unit < pass.tiles() * pass.splits; unit += gridDim.x) {
     const int64_t feature = unit % pass.tiles_across() * pass.across * 4 * kHeld<T>;
     const int64_t row = unit / pass.tiles_across() % pass.tiles_down() * 4 * pass.down;
@@ -245,7 +259,13 @@ __global__ void __launch_bounds__(kThreads, 2)
       __syncthreads();
       const bool needs_seconds = __syncthreads_or(
           fill_stage<T, kSlope, kPairs>(stage, pass, own + element, row, column, feature));
-      const int columns = group < pass.down ? min(int64_t{kStage<T>}, pass.columns - column) : 0;
+      if (const int64_t next = column + pass.splits * kStage<T>; pass.plain) {
+        prefetch_stage(pass, pass.upstream, pass.upstream_index, own + element, row, next);
+        if (reads_distances(kSlope)) {
+          prefetch_stage(pass, pass.distances, pass.distances_index, own + element, row, next);
+        }
+      }
+      const int columns = lane < pass.across ? min(int64_t{kStage<T>}, pass.columns - column) : 0;
       if (kSlope == Slope::euclidean && !needs_seconds) {
         add_stage<T, Slope::squares, false>(stage, pass, columns, group, lane, a, totals);
       } else {
@@ -253,7 +273,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       }
     }
     for_each_held<T>([&](int r, int h) {
-      if (group >= pass.down || row_of(r) >= pass.count || feature_of(h) >= pass.pitch) return;
+      if (lane >= pass.across || row_of(r) >= pass.count || feature_of(h) >= pass.pitch) return;
       const int64_t within = row_of(r) * pass.pitch + feature_of(h);
       if (pass.splits > 1) {
         const int64_t matrix = (split * pass.side_by_side + own) * pass.count * pass.pitch;

@@ -144,4 +144,11 @@ __host__ __device__ __forceinline__ void visit_floating(Dtype dtype, const Visit
   return dtype == Dtype::float32 ? visitor(float{}) : visitor(double{});
 }
 
+template <class To, class From>
+__device__ __forceinline__ To same_bits(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
 }  // namespace gunwale::detail::cuda

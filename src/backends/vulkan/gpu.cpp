@@ -189,6 +189,25 @@ void Gpu::dispatch_indirect(const Kernel& kernel, std::span<const std::byte> arg
   });
 }
 
+void Gpu::dispatch_chained(const Kernel& first, int64_t groups, const Kernel& second,
+                           std::span<const std::byte> arguments, void* command,
+                           std::span<const uint32_t> empty) {
+  const std::array built = {pipeline(first), pipeline(second)};
+  const std::lock_guard lock(mutex_);
+  const Place place = locate(command);
+  submit([&](VkCommandBuffer commands) {
+    const Api& vk = api();
+    vk.vkCmdUpdateBuffer(commands, place.buffer->handle, place.offset, empty.size_bytes(),
+                         empty.data());
+    barrier(commands);
+    bind(commands, built[0], arguments, 0);
+    vk.vkCmdDispatch(commands, groups, 1, 1);
+    barrier(commands);
+    bind(commands, built[1], arguments, 0);
+    vk.vkCmdDispatchIndirect(commands, place.buffer->handle, place.offset);
+  });
+}
+
 void Gpu::submit(const std::function<void(VkCommandBuffer)>& record) {
   const Api& vk = api();
   constexpr std::string_view kDoing = "queuing work";

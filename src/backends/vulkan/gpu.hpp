@@ -59,6 +59,11 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   /// The number of groups is read from a VkDispatchIndirectCommand on the device.
   void dispatch_indirect(const Kernel& kernel, std::span<const std::byte> arguments,
                          const void* command);
+  /// In one submission: writes `empty` at `command`, dispatches `first`, which adds to it, and then
+  /// dispatches `second` from it.
+  void dispatch_chained(const Kernel& first, int64_t groups, const Kernel& second,
+                        std::span<const std::byte> arguments, void* command,
+                        std::span<const uint32_t> empty);
 
   /// Commands are numbered from 1.
   uint64_t last_command();

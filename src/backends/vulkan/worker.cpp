@@ -33,8 +33,9 @@ class Worker final : public TileWorker {
         exact_pass_(is_heavy(recipe_) ? 128 : kPassFeatures),
         k_(k) {
     // Even if every pair needs the exact shader, a dispatch stays near 10^11 operations.
-    const int64_t most = std::min<int64_t>(
-        1 << 22, (is_heavy(recipe_) ? 1 << 26 : 1 << 30) / std::min(pitch_, exact_pass_));
+    const int64_t most =
+        std::min<int64_t>(task == Task::distances ? 1 << 23 : 1 << 22,
+                          (is_heavy(recipe_) ? 1 << 26 : 1 << 30) / std::min(pitch_, exact_pass_));
     block_.columns = std::min(tile.columns, task == Task::distances ? most / 64 : kSearchColumns);
     block_.rows = std::min(tile.rows, most / block_.columns / 64 * 64);
     block_.batch = std::min(tile.batch, most / (block_.rows * block_.columns));
@@ -210,6 +211,24 @@ class Worker final : public TileWorker {
     }
   }
 
+  /// The float32 shader in so many groups, then the exact one on the pairs that it lists.
+  void run_block(const Launcher& launch, PairArguments& pairs, const Kernel& fast,
+                 int64_t groups) const {
+    constexpr std::array<uint32_t, kListHeader> kEmptyList{0, 1, 1, 0};
+    if (pitch_ <= exact_pass_ && groups <= launch.max_groups()) {
+      // A GPU idles between submissions, so there is one where the arguments allow it.
+      return for_passes(pairs, exact_pass_, [&] {
+        launch.gpu().dispatch_chained(fast, groups, exact_kernel(), Launcher::bytes_of(pairs),
+                                      list_.raw_data(), kEmptyList);
+      });
+    }
+    launch.gpu().write(list_.raw_data(), kEmptyList);
+    for_passes(pairs, kPassFeatures, [&] { launch.run(fast, pairs, groups); });
+    for_passes(pairs, exact_pass_, [&] {
+      launch.gpu().dispatch_indirect(exact_kernel(), Launcher::bytes_of(pairs), list_.raw_data());
+    });
+  }
+
   /// Every row of x against `count` rows of y.
   void run_columns(const Launcher& launch, PairArguments pairs, int64_t column,
                    int64_t count) const {
@@ -224,14 +243,8 @@ class Worker final : public TileWorker {
       const bool below_diagonal = pairs.y.first + column + count <= pairs.x.first + pairs.row + 1;
       if (pairs.self_rule == kSkipUpToSame && below_diagonal) return;
       pairs.rows = static_cast<int32_t>(std::min(step, pairs.x.count - pairs.row));
-      launch.gpu().write(list_.raw_data(), std::array<uint32_t, kListHeader>{0, 1, 1, 0});
-      for_passes(pairs, kPassFeatures, [&] {
-        launch.run(fast, pairs,
-                   pairs.elements * ceil_div(pairs.rows, side) * ceil_div(count, side));
-      });
-      for_passes(pairs, exact_pass_, [&] {
-        launch.gpu().dispatch_indirect(exact_kernel(), Launcher::bytes_of(pairs), list_.raw_data());
-      });
+      run_block(launch, pairs, fast,
+                pairs.elements * ceil_div(pairs.rows, side) * ceil_div(count, side));
       if (pairs.task != kDistances) launch.run_items({&shaders::settle}, pairs, pairs.rows);
     }
   }

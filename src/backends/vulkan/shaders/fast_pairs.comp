@@ -22,8 +22,9 @@ const int kSide = 16 * kHeld;
 /// total.
 const int kChunk = 16;
 
-shared vec4 x_chunk[4][64];
-shared vec4 y_chunk[4][64];
+/// The spare places spread a row's groups over the banks.
+shared vec4 x_chunk[4][66];
+shared vec4 y_chunk[4][66];
 shared float weight_chunk[kChunk];
 
 /// Weights beyond 2^±24 become NaN, which sends every pair to the exact shader.

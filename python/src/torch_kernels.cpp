@@ -1,0 +1,258 @@
+// The native kernels of gunwale.torch: tensors and a tuple of `_settings.py` in, tensors out.
+#include "gil.hpp"
+#include "gunwale/distance.hpp"
+#include "gunwale/gradient.hpp"
+#include "gunwale/loss.hpp"
+#include "gunwale/neighbors.hpp"
+#include "signals.hpp"
+#include "torch.hpp"
+
+namespace gunwale::python {
+namespace {
+
+using Value = nb::handle;
+/// nanobind lets None through only as an optional.
+using Maybe = std::optional<nb::handle>;
+using Wanted = std::tuple<bool, bool, bool>;
+
+/// The fields of a tuple, in order.
+class Fields {
+ public:
+  explicit Fields(nb::tuple tuple) : tuple_(std::move(tuple)) {}
+
+  template <class T = Value>
+  T next() {
+    return nb::cast<T>(tuple_[at_++]);
+  }
+
+ private:
+  nb::tuple tuple_;
+  std::size_t at_ = 0;
+};
+
+/// Runs on the device of its first tensor, with PyTorch's threads, or its stream and allocator.
+class Call {
+ public:
+  Call(Torch& torch, const char* op, const char* name, Value first)
+      : torch_(torch), op_(op), first_(torch.read_any(op, name, first)) {}
+
+  [[nodiscard]] const Tensor& first() const { return first_; }
+
+  /// Undefined for None.
+  [[nodiscard]] Tensor read(const char* name, Maybe value) const {
+    return value ? torch_.read_any(op_, name, *value) : Tensor();
+  }
+
+  [[nodiscard]] Context context(Value limits) const {
+    Context context;
+    if (!limits.is_none()) {
+      using Count = std::int64_t;
+      const auto [memory, available, buffer, elements, grid] =
+          nb::cast<std::tuple<Count, Count, Count, Count, Count>>(limits);
+      context.limits = {memory, available, buffer, elements, grid};
+    }
+    watch_signals(context);
+    if (first_.device().is_cpu()) {
+      context.threads = torch_.threads();
+    } else {
+      torch_.join(context, first_.device());
+    }
+    return context;
+  }
+
+  /// From a `Settings`.
+  [[nodiscard]] DistanceOptions distance_options(const nb::tuple& settings) const {
+    Fields fields(settings);
+    DistanceOptions options;
+    options.metric = parse_metric(fields.next<std::string_view>());
+    options.p = fields.next<double>();
+    options.context = context(fields.next());
+    return options;
+  }
+
+  /// From a `LossSettings`.
+  [[nodiscard]] LossOptions loss_options(Maybe weight, const nb::tuple& settings) const {
+    Fields fields(settings);
+    LossOptions options{.weight = read("the class weights", weight)};
+    options.ignore_index = fields.next<std::int64_t>();
+    options.reduction = parse_reduction(fields.next<std::string_view>());
+    options.label_smoothing = fields.next<double>();
+    options.softcap = fields.next<std::optional<double>>();
+    options.logit_scale = fields.next<double>();
+    options.z_loss = fields.next<double>();
+    options.check = parse_target_check(fields.next<std::string_view>());
+    options.overwrite = fields.next<bool>() && std::string_view(op_) == "cross_entropy_backward";
+    options.dtype = torch_.dtype_of(fields.next());
+    options.context = context(fields.next());
+    // The forward pass has read the targets, so a backward pass need not wait for them.
+    if (std::string_view(op_).ends_with("_backward")) options.check = TargetCheck::deferred;
+    return options;
+  }
+
+  [[nodiscard]] LinearLogits layer(Value weight, Maybe bias) const {
+    return {first_, read("the linear weight", weight), read("the bias", bias)};
+  }
+
+ private:
+  Torch& torch_;
+  const char* op_;
+  Tensor first_;
+};
+
+template <class Function, class... Arguments>
+auto without_gil(Function function, const Arguments&... arguments) {
+  const GilReleased released;
+  return function(arguments...);
+}
+
+/// None stands for an undefined array.
+template <class... Arrays>
+nb::tuple give_all(Torch& torch, const Arrays&... arrays) {
+  return nb::make_tuple(torch.give(arrays)...);
+}
+
+LinearNeeds needs_of(Wanted wanted) {
+  return {std::get<0>(wanted), std::get<1>(wanted), std::get<2>(wanted)};
+}
+
+void bind_distances(nb::class_<Torch>& type) {
+  type.def("cdist", [](Torch& torch, Value x, Value y, const nb::tuple& settings) {
+    const Call call(torch, "cdist", "x", x);
+    const auto run = [](const auto&... all) { return cdist(all...); };
+    return torch.give(
+        without_gil(run, call.first(), call.read("y", y), call.distance_options(settings)));
+  });
+  type.def("pdist", [](Torch& torch, Value x, const nb::tuple& settings) {
+    const Call call(torch, "pdist", "x", x);
+    const auto run = [](const auto&... all) { return pdist(all...); };
+    return torch.give(without_gil(run, call.first(), call.distance_options(settings)));
+  });
+  type.def("knn",
+           [](Torch& torch, Value queries, Maybe base, std::int64_t k, const nb::tuple& settings) {
+             const Call call(torch, "knn", "queries", queries);
+             const auto run = [](const auto&... all) { return knn(all...); };
+             const Neighbors found = without_gil(run, call.first(), call.read("base", base), k,
+                                                 call.distance_options(settings));
+             return give_all(torch, found.distances, found.indices);
+           });
+  type.def("cdist_backward", [](Torch& torch, Value upstream, Value x, Value y, Value distances,
+                                bool needs_x, bool needs_y, const nb::tuple& settings) {
+    const Call call(torch, "cdist_backward", "x", x);
+    const CdistGradients found =
+        without_gil(cdist_backward, call.read("upstream", upstream), call.first(),
+                    call.read("y", y), call.read("distances", distances), Needs{needs_x, needs_y},
+                    call.distance_options(settings));
+    const auto or_empty = [&](const Tensor& gradient) {
+      return gradient.defined() ? torch.give(gradient) : x.attr("new_empty")(0);
+    };
+    return nb::make_tuple(or_empty(found.x), or_empty(found.y));
+  });
+  type.def("pdist_backward",
+           [](Torch& torch, Value upstream, Value x, Value distances, const nb::tuple& settings) {
+             const Call call(torch, "pdist_backward", "x", x);
+             return torch.give(without_gil(pdist_backward, call.read("upstream", upstream),
+                                           call.first(), call.read("distances", distances),
+                                           call.distance_options(settings)));
+           });
+}
+
+void bind_losses(nb::class_<Torch>& type) {
+  type.def("cross_entropy", [](Torch& torch, Value logits, Value target, Maybe weight,
+                               const nb::tuple& settings) {
+    const Call call(torch, "cross_entropy", "the input", logits);
+    const Loss loss = without_gil(cross_entropy, call.first(), call.read("the target", target),
+                                  call.loss_options(weight, settings));
+    return give_all(torch, loss.value, loss.state);
+  });
+  type.def("cross_entropy_backward", [](Torch& torch, Value upstream, Value logits, Value target,
+                                        Maybe weight, Value state, const nb::tuple& settings) {
+    const Call call(torch, "cross_entropy_backward", "the input", logits);
+    const LossOptions options = call.loss_options(weight, settings);
+    const Tensor gradient =
+        without_gil(cross_entropy_backward, call.read("upstream", upstream), call.first(),
+                    call.read("the target", target), call.read("state", state), options);
+    // Unaligned logits were copied, and it is the copy that has been overwritten.
+    const bool in_place =
+        options.overwrite && nb::cast<std::uintptr_t>(logits.attr("data_ptr")()) ==
+                                 reinterpret_cast<std::uintptr_t>(gradient.raw_data());
+    return in_place ? logits.attr("detach")() : torch.give(gradient);
+  });
+  type.def("nll_loss",
+           [](Torch& torch, Value input, Value target, Maybe weight, const nb::tuple& settings) {
+             const Call call(torch, "nll_loss", "the input", input);
+             return torch.give(without_gil(nll_loss, call.first(), call.read("the target", target),
+                                           call.loss_options(weight, settings)));
+           });
+  type.def("nll_loss_backward", [](Torch& torch, Value upstream, Value input, Value target,
+                                   Maybe weight, const nb::tuple& settings) {
+    const Call call(torch, "nll_loss_backward", "the input", input);
+    return torch.give(without_gil(nll_loss_backward, call.read("upstream", upstream), call.first(),
+                                  call.read("the target", target),
+                                  call.loss_options(weight, settings)));
+  });
+}
+
+void bind_softmaxes(nb::class_<Torch>& type) {
+  using Settings = std::tuple<int, bool, nb::object, bool>;
+  type.def("softmax", [](Torch& torch, Value x, const Settings& settings) {
+    const auto& [axis, logarithm, limits, native] = settings;
+    const Call call(torch, "softmax", "the input", x);
+    return torch.give(
+        without_gil(logarithm ? log_softmax : softmax, call.first(), axis, call.context(limits)));
+  });
+  type.def("softmax_backward",
+           [](Torch& torch, Value upstream, Value output, const Settings& settings) {
+             const auto& [axis, logarithm, limits, native] = settings;
+             const Call call(torch, "softmax_backward", "the output", output);
+             return torch.give(without_gil(logarithm ? log_softmax_backward : softmax_backward,
+                                           call.read("upstream", upstream), call.first(), axis,
+                                           call.context(limits)));
+           });
+}
+
+void bind_linear_losses(nb::class_<Torch>& type) {
+  type.def("linear_cross_entropy", [](Torch& torch, Value hidden, Value linear_weight, Maybe bias,
+                                      Value target, Maybe weight, const nb::tuple& settings) {
+    const Call call(torch, "linear_cross_entropy", "the input", hidden);
+    const Loss loss =
+        without_gil(linear_cross_entropy, call.layer(linear_weight, bias),
+                    call.read("the target", target), call.loss_options(weight, settings));
+    return give_all(torch, loss.value, loss.state);
+  });
+  type.def("linear_cross_entropy_backward",
+           [](Torch& torch, Value upstream, Value hidden, Value linear_weight, Maybe bias,
+              Value target, Maybe weight, Value state, Wanted wanted, const nb::tuple& settings) {
+             const Call call(torch, "linear_cross_entropy_backward", "the input", hidden);
+             const LinearGradients found = without_gil(
+                 linear_cross_entropy_backward, call.read("upstream", upstream),
+                 call.layer(linear_weight, bias), call.read("the target", target),
+                 call.read("state", state), needs_of(wanted), call.loss_options(weight, settings));
+             return give_all(torch, found.hidden, found.weight, found.bias);
+           });
+  type.def("linear_cross_entropy_with_gradients",
+           [](Torch& torch, Value hidden, Value linear_weight, Maybe bias, Value target,
+              Maybe weight, Wanted wanted, const nb::tuple& settings) {
+             const Call call(torch, "linear_cross_entropy", "the input", hidden);
+             const auto [loss, found] =
+                 without_gil(linear_cross_entropy_with_gradients, call.layer(linear_weight, bias),
+                             call.read("the target", target), needs_of(wanted),
+                             call.loss_options(weight, settings));
+             return give_all(torch, loss, found.hidden, found.weight, found.bias);
+           });
+  type.def("scale_gradient", [](Torch& torch, Value gradient, Value upstream, Value dtype) {
+    const Call call(torch, "scale_gradient", "the gradient", gradient);
+    return torch.give(without_gil(scale_gradient, call.first(), call.read("upstream", upstream),
+                                  torch.dtype_of(dtype), call.context(nb::none())));
+  });
+}
+
+}  // namespace
+
+void bind_torch_kernels(nb::class_<Torch>& type) {
+  bind_distances(type);
+  bind_losses(type);
+  bind_softmaxes(type);
+  bind_linear_losses(type);
+}
+
+}  // namespace gunwale::python
