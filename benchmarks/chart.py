@@ -38,7 +38,7 @@ def draw(rows: list[Row], title: str, path: Path) -> None:
             axes.scatter(taken, place, 35, colour, marker, label=library, zorder=2)
         if row.floor is not None:
             axes.scatter(row.floor, place, 90, "black", "|", label="floor", zorder=4)
-        summary = f"{show(ours)}, {min(peers.values()) / ours:.1f}x the best peer"
+        summary = f"{show(ours)}, {min(peers.values()) / ours:.3g}x the best peer"
         axes.text(1.01, place, summary, va="center", size=9, transform=axes.get_yaxis_transform())
     axes.set_yticks(range(len(shown)), [row.work for row in shown], size=9)
     axes.set(xscale="log", xlabel="milliseconds", title=title, ylim=(len(shown) - 0.4, -0.6))

@@ -45,7 +45,7 @@ def cross_entropy_error(results: Results, logits: Tensor, target: Tensor) -> flo
 
 
 def cross_entropy(
-    bench: Bench, name: str, shape: tuple[int, int], dtype: torch.dtype, aim: Target
+    bench: Bench, name: str, shape: tuple[int, int], dtype: torch.dtype, aim: Target, note: str = ""
 ) -> None:
     logits = torch.randn(shape, dtype=dtype, device=bench.device, requires_grad=True)
     target = torch.randint(shape[1], shape[:1], device=bench.device)
@@ -56,9 +56,10 @@ def cross_entropy(
     }
     # Liger writes the gradient over its logits, so the rivals get their own.
     spare = logits.detach().clone().requires_grad_()
-    peers |= rivals.cross_entropy(bench, lambda loss: forward_and_backward(loss, target, spare))
+    if not note:
+        peers |= rivals.cross_entropy(bench, lambda loss: forward_and_backward(loss, target, spare))
     kind = str(dtype).removeprefix("torch.")
-    work = f"cross-entropy forward and backward {shape[0]:,} x {shape[1]:,}, {kind}"
+    work = f"cross-entropy forward and backward {shape[0]:,} x {shape[1]:,}, {kind}{note}"
     error = cross_entropy_error(ours(), logits, target)
     bound = max(1e-5, torch.finfo(dtype).eps)
     bench.compare(name, work, ours, peers, aim, error, bound, floors.cross_entropy(logits))
@@ -156,6 +157,11 @@ def run_on_gpu(bench: Bench) -> None:
         if bench.wants(name):
             cross_entropy(bench, name, shape, torch.float16, aim)
             torch.cuda.empty_cache()
+    if bench.wants("G12"):
+        # Waking autograd's own thread takes a virtual machine longer than the kernels take.
+        with torch.autograd.set_multithreading_enabled(False):
+            note = ", on the caller's thread"
+            cross_entropy(bench, "G12", (65_536, 1000), torch.float16, Target(0), note)
     if bench.wants("G13"):
         linear_cross_entropy(bench, 8192, 4096, 128_256)
         torch.cuda.empty_cache()

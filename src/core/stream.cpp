@@ -1,7 +1,7 @@
 #include "gunwale/stream.hpp"
 
 #include <condition_variable>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -83,7 +83,8 @@ class SerialQueue : public std::enable_shared_from_this<SerialQueue> {
 
   std::mutex mutex_;
   std::condition_variable turn_ended_;
-  std::deque<Posted> posted_;
+  /// An empty list allocates nothing, and a framework's stream is wrapped anew for each call.
+  std::list<Posted> posted_;
   uint64_t next_ticket_ = 0;
   uint64_t served_ticket_ = 0;
   std::thread::id holder_;

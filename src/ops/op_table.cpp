@@ -1,6 +1,7 @@
 #include "gunwale/op_table.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "core/fail.hpp"
 #include "ops/op_rows.hpp"
@@ -34,9 +35,16 @@ std::span<const OpSupport> op_table() {
 }
 
 void require_support(std::string_view op, std::string_view variant, Dtype dtype, Device device) {
+  static const auto rows_of = [] {
+    std::unordered_map<std::string_view, std::vector<const OpSupport*>> rows;
+    for (const OpSupport& row : op_table()) rows[row.op].push_back(&row);
+    return rows;
+  }();
   std::string supported = "none";
-  for (const OpSupport& row : op_table()) {
-    if (row.device != device.type || row.op != op || row.variant != variant) continue;
+  const auto found = rows_of.find(op);
+  for (std::size_t i = 0; found != rows_of.end() && i < found->second.size(); ++i) {
+    const OpSupport& row = *found->second[i];
+    if (row.device != device.type || row.variant != variant) continue;
     if (std::ranges::find(row.dtypes, dtype) != row.dtypes.end()) return;
     supported = detail::list_names(row.dtypes);
   }

@@ -182,6 +182,26 @@ TEST_P(Large, EachOfManyRowsSkipsOnlyItself) {
   }
 }
 
+// A GPU takes so many rows in several parts, and so many others in several runs.
+TEST_P(Large, GradientsOfManyRowsMatchFloat64) {
+  const Tensor x = uniform_rows(50'001).to(device());
+  const Tensor y = uniform_rows(2500).to(device());
+  const Tensor upstream = random_rows(50'001, 2500, Dtype::float32, Data::uniform).to(device());
+  const CdistGradients got = cdist_backward(upstream, x, y, cdist(x, y, options()), {}, options());
+  const Tensor a = x.to(Device::cpu()).to(Dtype::float64);
+  const Tensor b = y.to(Device::cpu()).to(Dtype::float64);
+  const CdistGradients want = cdist_backward(upstream.to(Device::cpu()), a, b, cdist(a, b));
+  for (const auto& [found, expected, terms] :
+       {std::tuple{got.x, want.x, 2500}, {got.y, want.y, 50'001}}) {
+    const std::vector<double> values = found.to_vector<double>();
+    const std::vector<double> right = expected.to_vector<double>();
+    // The terms' magnitudes average over 0.02.
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      ASSERT_NEAR(values[i], right[i], 1e-5 * 0.02 * terms) << "element " << i;
+    }
+  }
+}
+
 TEST_P(Large, ANeighbourPastRowTwoToTheThirtyOne) {
   constexpr std::int64_t kLast = (std::int64_t{1} << 31) + 4;
   const Tensor base = Tensor::empty({kLast + 1, 1}, Dtype::uint8);

@@ -121,6 +121,62 @@ TEST_P(Gradient, NarrowTypesMatchFloat64OnTheCpuAcrossTiles) {
   }
 }
 
+/// Each element of the Euclidean gradient by x is within 1e-5 of the summed magnitudes of its
+/// terms.
+void expect_pulls(const Tensor& got, const Tensor& upstream, const Tensor& x, const Tensor& y) {
+  const std::int64_t features = x.size(1);
+  const std::vector<double> a = x.to_vector<double>();
+  const std::vector<double> b = y.to_vector<double>();
+  const std::vector<double> weights = upstream.to_vector<double>();
+  const std::vector<double> distances = cdist(x, y, {.dtype = Dtype::float64}).to_vector<double>();
+  const std::vector<double> pulls = got.to_vector<double>();
+  const std::int64_t columns = y.size(0);
+  // A sample, with the last row, keeps the plain loops short.
+  for (std::int64_t i = x.size(0) - 1; i >= 0; i -= 1 + i / 8) {
+    const double* its_weights = &weights[i * columns];
+    const double* its_distances = &distances[i * columns];
+    for (std::int64_t k = 0; k < features; ++k) {
+      const double own = a[i * features + k];
+      const double* others = &b[k];
+      double sum = 0;
+      double size = 0;
+      for (std::int64_t j = 0; j < columns; ++j) {
+        if (its_distances[j] == 0) continue;
+        const double term = its_weights[j] * (own - others[j * features]) / its_distances[j];
+        sum += term;
+        size += term < 0 ? -term : term;
+      }
+      ASSERT_NEAR(pulls[i * features + k], sum, 1e-5 * size) << "row " << i << ", feature " << k;
+    }
+  }
+}
+
+// A GPU takes these as matrix products, whose two sides cancel where a row shares a value with the
+// few rows that pull on it.
+TEST_P(Gradient, EuclideanPullsKeepTheirBoundOnHardData) {
+  for (const auto& [rows, columns, features] :
+       {std::tuple{131, 1301, 100}, {67, 333, 250}, {3, 70, 5}}) {
+    for (const Data data : {Data::uniform, Data::offset, Data::clusters, Data::duplicates}) {
+      for (const bool sparse : {false, true}) {
+        SCOPED_TRACE(to_string(data) + (sparse ? ", sparse, " : ", ") + std::to_string(features));
+        const Tensor all = random_rows(rows + columns, features, Dtype::float32, data);
+        for (std::int64_t at = 0; sparse && at < all.numel(); ++at) {
+          if (below(2) == 0) all.data<float>()[at] = 0.1F;
+        }
+        const Tensor upstream = drawn({rows, columns}, Dtype::float32);
+        for (float& weight : std::span(upstream.data<float>(), upstream.numel())) {
+          weight = sparse && below(40) > 0 ? 0 : weight - 0.5F;
+        }
+        const Tensor x = all.slice(0, 0, rows);
+        const Tensor y = all.slice(0, rows, rows + columns);
+        const CdistGradients got = gradients_on(device(), upstream, x, y, options());
+        expect_pulls(got.x, upstream, x, y);
+        expect_pulls(got.y, upstream.transpose(0, 1), y, x);
+      }
+    }
+  }
+}
+
 TEST_P(Gradient, OfAZeroDistanceIsZero) {
   const CdistGradients got = gradients_on(device(), filled(1, {1, 2}), tensor({0, 0}, {1, 2}),
                                           tensor({0, 0, 3, 4}, {2, 2}), options());

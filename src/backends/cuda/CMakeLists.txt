@@ -8,6 +8,7 @@ target_sources(gunwale PRIVATE
   direct_float.cu
   fit.cu
   gradient.cu
+  gradient_product.cu
   kernels.cpp
   library.cpp
   linalg.cpp

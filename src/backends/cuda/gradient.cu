@@ -48,7 +48,7 @@ struct PassView {
   Parts distances;
   scalar::PairIndex upstream_index;
   scalar::PairIndex distances_index;
-  /// Both are matrices of T, in which the offsets within a tile fit in 32 bits.
+  /// See has_plain_pairs.
   bool plain;
   int across;
   int down;
@@ -178,19 +178,6 @@ __device__ __forceinline__ bool fill_stage(Stage<T>& stage, const PassView<T>& p
   return needs_seconds;
 }
 
-/// Asks the L2 cache for the lines that fill_stage will read of a plain matrix.
-template <class T>
-__device__ __forceinline__ void prefetch_stage(const PassView<T>& pass, const Parts& values,
-                                               const scalar::PairIndex& index, int64_t element,
-                                               int64_t row, int64_t column) {
-  const bool by_rows = index.row_stride == 1;
-  const int r = by_rows ? threadIdx.x / kStage<T> * kStage<T> : threadIdx.x;
-  const int c = by_rows ? threadIdx.x % kStage<T> : 0;
-  if (r >= 4 * pass.down || row + r >= pass.count || column + c >= pass.columns) return;
-  asm volatile(
-      "prefetch.global.L2 [%0];" ::"l"(values.as<T>() + index.at(element, row + r, column + c)));
-}
-
 /// `group` and `lane` are the thread's place down and across the tile.
 template <class T, Slope kSlope, bool kPairs>
 __device__ __forceinline__ void add_stage(const Stage<T>& stage, const PassView<T>& pass,
@@ -236,9 +223,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     pull_kernel(const __grid_constant__ PassView<T> pass) {
   __shared__ Stage<T> stage;
   const int64_t stages = ceil_div(pass.columns, kStage<T>);
-  // Neighbouring threads share their features, so most of their reads are broadcasts.
-  const int group = threadIdx.x % pass.down;
-  const int lane = threadIdx.x / pass.down;
+  const int group = threadIdx.x / pass.across;
+  const int lane = threadIdx.x % pass.across;
   for (int64_t unit = blockIdx.x; unit < pass.tiles() * pass.splits; unit += gridDim.x) {
     const int64_t feature = unit % pass.tiles_across() * pass.across * 4 * kHeld<T>;
     const int64_t row = unit / pass.tiles_across() % pass.tiles_down() * 4 * pass.down;
@@ -259,13 +245,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       __syncthreads();
       const bool needs_seconds = __syncthreads_or(
           fill_stage<T, kSlope, kPairs>(stage, pass, own + element, row, column, feature));
-      if (const int64_t next = column + pass.splits * kStage<T>; pass.plain) {
-        prefetch_stage(pass, pass.upstream, pass.upstream_index, own + element, row, next);
-        if (reads_distances(kSlope)) {
-          prefetch_stage(pass, pass.distances, pass.distances_index, own + element, row, next);
-        }
-      }
-      const int columns = lane < pass.across ? min(int64_t{kStage<T>}, pass.columns - column) : 0;
+      const int columns = group < pass.down ? min(int64_t{kStage<T>}, pass.columns - column) : 0;
       if (kSlope == Slope::euclidean && !needs_seconds) {
         add_stage<T, Slope::squares, false>(stage, pass, columns, group, lane, a, totals);
       } else {
@@ -273,7 +253,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       }
     }
     for_each_held<T>([&](int r, int h) {
-      if (lane >= pass.across || row_of(r) >= pass.count || feature_of(h) >= pass.pitch) return;
+      if (group >= pass.down || row_of(r) >= pass.count || feature_of(h) >= pass.pitch) return;
       const int64_t within = row_of(r) * pass.pitch + feature_of(h);
       if (pass.splits > 1) {
         const int64_t matrix = (split * pass.side_by_side + own) * pass.count * pass.pitch;
@@ -335,12 +315,7 @@ void add_as(const Launcher& launch, const GradientPass& pass, const Tensor& scra
                    Parts::of(pass.distances),
                    scalar::PairIndex::of(pass.upstream, count),
                    scalar::PairIndex::of(pass.distances, count)};
-  const auto is_plain = [](const Tensor& values) {
-    return values.rank() == 3 && values.dtype() == dtype_of<T> && !values.is_neg() &&
-           std::max(std::abs(values.stride(1)), std::abs(values.stride(2))) < 1 << 23;
-  };
-  view.plain =
-      is_plain(pass.upstream) && (is_plain(pass.distances) || !reads_distances(pass.slope));
+  view.plain = has_plain_pairs(pass);
   const int64_t lanes = ceil_div(view.pitch, 4 * kHeld<T>);
   view.across = static_cast<int>(ceil_div(lanes, ceil_div(lanes, kMostAcross)));
   // An even number, since fill_stage takes groups of rows in twos.
@@ -377,8 +352,9 @@ class Kernels final : public GradientKernels {
   }
 
   void add(Call& call, const GradientPass& pass, const Tensor& scratch) const override {
-    (pass.rows.dtype() == Dtype::float32 ? add_as<float> : add_as<double>)(Launcher(call), pass,
-                                                                           scratch);
+    const Launcher launch(call);
+    if (pulls_by_products(launch, pass)) return add_pull_products(launch, pass, scratch);
+    (pass.rows.dtype() == Dtype::float32 ? add_as<float> : add_as<double>)(launch, pass, scratch);
   }
 
   void normalize(Call& call, const Tensor& rows, const Tensor& lengths) const override {
@@ -393,6 +369,14 @@ class Kernels final : public GradientKernels {
 };
 
 }  // namespace
+
+bool has_plain_pairs(const GradientPass& pass) {
+  const auto is_plain = [&](const Tensor& values) {
+    return values.rank() == 3 && values.dtype() == pass.rows.dtype() && !values.is_neg() &&
+           std::max(std::abs(values.stride(1)), std::abs(values.stride(2))) < 1 << 23;
+  };
+  return is_plain(pass.upstream) && (is_plain(pass.distances) || !reads_distances(pass.slope));
+}
 
 const GradientKernels& gradient_kernels() {
   static const Kernels kernels;

@@ -1,6 +1,7 @@
 // Float64 Euclidean distances as |a|^2 + |b|^2 - 2 a.b, on tensor cores. As in the split form, a
 // pair that would miss the bound is stored as NaN and flagged. docs/accuracy.md has the margin.
 #include "backends/cuda/direct_job.cuh"
+#include "backends/cuda/double_blocks.cuh"
 #include "backends/cuda/launches.hpp"
 
 namespace gunwale::detail::cuda {
@@ -38,35 +39,6 @@ __global__ void centre_rows_kernel(const __grid_constant__ MetricView metric, Ro
   }
 }
 
-/// Adds two blocks of x times one of y. A lane has columns 2 (l % 4) and the next of row l / 4.
-__device__ __forceinline__ void multiply(double2& upper, double2& lower, double2 a_upper,
-                                         double2 a_lower, double2 b) {
-#if __CUDA_ARCH__ >= 900
-  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-      "{%8, %9}, {%0, %1, %2, %3};"
-      : "+d"(upper.x), "+d"(upper.y), "+d"(lower.x), "+d"(lower.y)
-      : "d"(a_upper.x), "d"(a_lower.x), "d"(a_upper.y), "d"(a_lower.y), "d"(b.x), "d"(b.y));
-#else
-  const auto four_features = [](double2& sums, double row, double column) {
-#if __CUDA_ARCH__ >= 800
-    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+d"(sums.x), "+d"(sums.y)
-        : "d"(row), "d"(column));
-#else
-    for (int k = 0; k < 4; ++k) {
-      const double own = __shfl_sync(kWholeWarp, row, k, 4);
-      sums.x = fma(own, __shfl_sync(kWholeWarp, column, warp_lane() % 4 * 8 + k), sums.x);
-      sums.y = fma(own, __shfl_sync(kWholeWarp, column, warp_lane() % 4 * 8 + 4 + k), sums.y);
-    }
-#endif
-  };
-  four_features(upper, a_upper.x, b.x);
-  four_features(lower, a_lower.x, b.x);
-  four_features(upper, a_upper.y, b.y);
-  four_features(lower, a_lower.y, b.y);
-#endif
-}
-
 using Products = double2[4][4];
 
 __device__ __forceinline__ void multiply_rows(const DirectJob& job, int64_t row, int64_t column,
@@ -92,8 +64,8 @@ __device__ __forceinline__ void multiply_rows(const DirectJob& job, int64_t row,
     }
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      multiply(sums[0][j], sums[1][j], rows[0], rows[1], columns[j]);
-      multiply(sums[2][j], sums[3][j], rows[2], rows[3], columns[j]);
+      multiply_blocks(sums[0][j], sums[1][j], rows[0], rows[1], columns[j]);
+      multiply_blocks(sums[2][j], sums[3][j], rows[2], rows[3], columns[j]);
     }
   }
 }
