@@ -10,7 +10,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 export CMAKE_CUDA_COMPILER_LAUNCHER = $(CMAKE_CXX_COMPILER_LAUNCHER)
 
 .PHONY: build configure demo test test-cpp test-package test-python test-parity test-large \
-        test-vulkan test-vulkan-sample test-sanitize docs fuzz bench lint lint-quick tidy format \
+        test-vulkan test-vulkan-sample test-sanitize test-arm docs fuzz bench lint lint-quick tidy format \
         clean install-python build-tools vulkan-tools lint-tools
 # Ninja already uses every core, and two of them must not share a build directory.
 .NOTPARALLEL:
@@ -69,6 +69,10 @@ test-large: install-python $(VENV)/cli-tests.installed
 test-sanitize:
 	$(MAKE) test-cpp PRESET=asan
 	$(MAKE) test-cpp PRESET=tsan
+
+test-arm: build-tools
+	@scripts/setup.sh arm
+	scripts/test-arm.sh
 
 fuzz: build-tools $(VENV)/cli-tests.installed
 	@scripts/setup.sh fuzz

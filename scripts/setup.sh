@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the system packages that a job lacks. Usage: setup.sh build|vulkan|python|lint|browser|fuzz
+# Installs the system packages that a job lacks. Usage: setup.sh build|vulkan|python|lint|browser|fuzz|arm
 set -euo pipefail
 [[ -z ${GUNWALE_SKIP_SETUP:-} ]] || exit 0
 
@@ -55,8 +55,12 @@ case ${1:-} in
     need_program llvm-symbolizer llvm
     need_debian_packages libclang-rt-dev
     ;;
+  arm)
+    need_program aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
+    need_program qemu-aarch64 qemu-user
+    ;;
   *)
-    echo "usage: $0 build|vulkan|python|lint|browser|fuzz" >&2
+    echo "usage: $0 build|vulkan|python|lint|browser|fuzz|arm" >&2
     exit 2
     ;;
 esac
