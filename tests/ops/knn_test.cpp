@@ -121,6 +121,16 @@ TEST_P(Knn, ABaseOfEqualRowsComesInIndexOrder) {
   EXPECT_TRUE(same_bits(result.distances, filled(4, {3, 5})));
 }
 
+TEST_P(Knn, SquaresThatLeaveFloat64TieInIndexOrder) {
+  for (const double scale : {1e200, 1e-200}) {
+    const Tensor y = random_rows(700, 20, Dtype::float64, Data::uniform);
+    for (double& value : std::span(y.data<double>(), y.numel())) value *= scale;
+    const Neighbors found =
+        knn(put(filled(0, {1, 20}, Dtype::float64)), put(y), 3, options({Metric::sqeuclidean}));
+    EXPECT_TRUE(holds(found.indices, {0, 1, 2})) << scale;
+  }
+}
+
 TEST_P(Knn, InfinityThenNanRankLast) {
   for (const std::int64_t rows : {20, 3000}) {
     const Tensor queries = random_rows(4, 12, Dtype::float32, Data::uniform);

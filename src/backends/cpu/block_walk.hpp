@@ -1,6 +1,9 @@
 // Visits a tile block by block on all threads, and hands each row of sums to a callback.
 #pragma once
 
+#include <mutex>
+#include <vector>
+
 #include "backends/cpu/kernels.hpp"
 #include "core/parallel.hpp"
 
@@ -33,6 +36,28 @@ struct WalkOrder {
   int64_t step = 1;
 };
 
+/// Runs `step(chain, round, worker)` for every chain and round, with each chain's rounds in order.
+inline void run_chains(Call& call, int64_t chains, int64_t rounds,
+                       const std::function<void(int64_t, int64_t, int)>& step) {
+  // Waiting for a round to end idles a share of the threads, which matters only between these.
+  if (rounds == 1 || chains < 2 * call.threads() || chains > 64 * call.threads()) {
+    for (int64_t round = 0; round < rounds; ++round) {
+      parallel_for(call, chains, [&](int64_t chain, int worker) { step(chain, round, worker); });
+    }
+    return;
+  }
+  struct Chain {
+    std::mutex mutex;
+    int64_t rounds_done = 0;
+  };
+  std::vector<Chain> all(chains);
+  parallel_for(call, chains * rounds, [&](int64_t task, int worker) {
+    Chain& chain = all[task % chains];
+    const std::lock_guard lock(chain.mutex);
+    step(task % chains, chain.rounds_done++, worker);
+  });
+}
+
 template <class P>
 class BlockWalk {
  public:
@@ -57,28 +82,26 @@ class BlockWalk {
         std::min(ceil_div(int64_t{1} << 27, task_rows * kBlockColumns * cost),
                  ceil_div(blocks, order.independent ? call.threads() : order.splits));
     const int64_t spans = ceil_div(blocks, span);
-    const int64_t at_once = order.independent ? spans : order.splits;
+    const int64_t at_once = order.independent ? spans : std::min(spans, order.splits);
 
-    for (int64_t first_span = 0; first_span < spans; first_span += at_once) {
-      const int64_t splits = std::min(at_once, spans - first_span);
-      parallel_for(call, x.batch * splits * row_tasks, [&](int64_t task, int worker) {
-        const int64_t first_row = task % row_tasks * task_rows;
-        const int64_t split = task / row_tasks % splits;
-        const int64_t first_visit = (first_span + split) * span;
-        for (int64_t v = first_visit; v < std::min(blocks, first_visit + span); ++v) {
-          const int64_t column = v * order.step % blocks * kBlockColumns;
-          const int64_t columns = std::min(kBlockColumns, y.count - column);
-          for (int64_t row = first_row; row < std::min(x.count, first_row + task_rows);
-               row += kBlockRows) {
-            const int64_t rows = std::min(kBlockRows, x.count - row);
-            if (order.upper_only && y.first + column + columns <= x.first + row + 1) break;
-            visit_block(x, y, {task / row_tasks / splits, row, rows, column, columns}, split,
-                        worker, visit);
-            call.advance(rows * columns);
-          }
+    const auto visit_span = [&](int64_t chain, int64_t round, int worker) {
+      const int64_t first_row = chain % row_tasks * task_rows;
+      const int64_t split = chain / row_tasks % at_once;
+      const int64_t first_visit = (round * at_once + split) * span;
+      for (int64_t v = first_visit; v < std::min(blocks, first_visit + span); ++v) {
+        const int64_t column = v * order.step % blocks * kBlockColumns;
+        const int64_t columns = std::min(kBlockColumns, y.count - column);
+        for (int64_t row = first_row; row < std::min(x.count, first_row + task_rows);
+             row += kBlockRows) {
+          const int64_t rows = std::min(kBlockRows, x.count - row);
+          if (order.upper_only && y.first + column + columns <= x.first + row + 1) break;
+          visit_block(x, y, {chain / row_tasks / at_once, row, rows, column, columns}, split,
+                      worker, visit);
+          call.advance(rows * columns);
         }
-      });
-    }
+      }
+    };
+    run_chains(call, x.batch * at_once * row_tasks, ceil_div(spans, at_once), visit_span);
   }
 
   /// The exact distance from a row of x to a row of y.

@@ -10,6 +10,9 @@ inline void sum_rounded_block(const Block<float>& /*block*/, int64_t /*width*/) 
 
 inline constexpr bool kHasRoundedProducts = true;
 
+/// `kFused` takes VNNI's one instruction for the products and their sum. Highway has it only in a
+/// further target, for which every kernel would be compiled again.
+template <bool kFused>
 HWY_INLINE void sum_rounded_tile(const float* x, const float* panel, float* sums, int64_t width,
                                  int64_t pitch) {
   constexpr int kRows = tile_rows<Products>();
@@ -30,6 +33,14 @@ HWY_INLINE void sum_rounded_tile(const float* x, const float* panel, float* sums
       const auto pair = hn::BitCast(halves, hn::Set(floats, x[r * width]));
       HWY_UNROLL(2)
       for (int c = 0; c < kPanelVectors; ++c) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+        if constexpr (kFused) {
+          asm("vpdpwssd %2, %1, %0"
+              : "+v"(tile[r][c].raw)
+              : "v"(pair.raw), "v"((c == 0 ? low : high).raw));
+          continue;
+        }
+#endif
         auto rest = hn::Zero(words);
         const auto part =
             hn::ReorderWidenMulAccumulate(words, pair, c == 0 ? low : high, hn::Zero(words), rest);
@@ -52,14 +63,22 @@ HWY_INLINE void sum_rounded_tile(const float* x, const float* panel, float* sums
   }
 }
 
-HWY_NOINLINE void sum_rounded_block(const Block<float> block, int64_t width) {
+template <bool kFused>
+HWY_NOINLINE void sum_rounded_tiles(const Block<float> block, int64_t width) {
   constexpr int64_t kPanel = kPanelVectors * hn::MaxLanes(hn::ScalableTag<float>());
   for (int64_t column = 0; column < block.columns; column += kPanel) {
     for (int64_t row = 0; row < block.rows; row += tile_rows<Products>()) {
-      sum_rounded_tile(block.x + row * width, block.y + column * width,
-                       block.sums + row * block.pitch + column, width, block.pitch);
+      sum_rounded_tile<kFused>(block.x + row * width, block.y + column * width,
+                               block.sums + row * block.pitch + column, width, block.pitch);
     }
   }
+}
+
+inline void sum_rounded_block(const Block<float>& block, int64_t width) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  if (__builtin_cpu_supports("avx512vnni")) return sum_rounded_tiles<true>(block, width);
+#endif
+  sum_rounded_tiles<false>(block, width);
 }
 
 #endif

@@ -35,28 +35,35 @@ struct Shortlist {
     lowers[at] = lower;
     uppers[at] = std::isnan(upper) ? std::numeric_limits<P>::infinity() : upper;
     columns[at] = column;
+    // A thread appends to more lists at once than the processor follows by itself.
+    for (const void* end : {static_cast<void*>(lowers + at), static_cast<void*>(uppers + at),
+                            static_cast<void*>(columns + at)}) {
+      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(end) + 192),
+                         1);
+    }
   }
 
   /// A bound that k of the waiting pairs are within, and at most `spare` more unless they tie. At
   /// least k must be waiting.
   [[nodiscard]] P kth_upper(int64_t spare) const {
-    const auto [least, most] = std::minmax_element(uppers, uppers + counts.waiting);
-    // Halving the ordinals, not the values, ends soon whatever the outliers.
-    uint64_t low = scalar::ordinal_of(*least);
-    uint64_t high = scalar::ordinal_of(*most);
-    P found = *most;
-    constexpr uint64_t kStep = sizeof(P) == 4 ? uint64_t{1} << 29 : 1;
-    for (int64_t within = counts.waiting; within > k + spare && high - low > kStep;) {
-      const uint64_t middle = low + (high - low) / 2;
-      const auto bound = static_cast<P>(scalar::key_of(middle));
-      const int64_t count = count_within(bound);
-      if (count < k) {
-        low = middle;
-      } else {
-        high = middle, found = bound, within = count;
-      }
+    P least = uppers[0];
+    P most = least;
+    for (int64_t at = 1; at < counts.waiting; ++at) {
+      least = std::min(least, uppers[at]);
+      most = std::max(most, uppers[at]);
     }
-    return found;
+    // Halving the ordinals, not the values, ends soon whatever the outliers.
+    uint64_t low = scalar::ordinal_of(least);
+    uint64_t high = scalar::ordinal_of(most);
+    constexpr uint64_t kStep = sizeof(P) == 4 ? uint64_t{1} << 29 : 1;
+    while (high - low > kStep) {
+      const uint64_t middle = low + (high - low) / 2;
+      const int64_t count = count_within(static_cast<P>(scalar::key_of(middle)));
+      low = count < k ? middle : low;
+      high = count < k ? high : middle;
+      if (static_cast<uint64_t>(count - k) <= static_cast<uint64_t>(spare)) break;
+    }
+    return static_cast<P>(scalar::key_of(high));
   }
 
   /// Lowers the limit, and drops the waiting pairs that it rules out.

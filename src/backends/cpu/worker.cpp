@@ -110,7 +110,7 @@ class Worker final : public TileWorker {
         }
         list.add(line.values()[at], line.open.uppers[at], column);
         if (list.counts.waiting < room_) continue;
-        thin(list, k_ / 8);
+        thin(list, k_ / 8 + 1);
         // What is left is too close to tell apart by bounds.
         if (list.counts.waiting > room_ / 4 * 3) settle(tile, line.row, list, line.worker);
       }
