@@ -11,7 +11,7 @@ add_compile_options(-O1 -gline-tables-only -ffunction-sections)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 
 # The linker drops what the parsers never call, and with it all need of a back end.
-set(core dtype.cpp fail.cpp layout.cpp limits.cpp tensor.cpp)
+set(core dtype.cpp fail.cpp layout.cpp limits.cpp platform.cpp tensor.cpp)
 list(TRANSFORM core PREPEND ${root}/src/core/)
 add_library(gunwale_fuzz_core OBJECT ${core})
 

@@ -27,6 +27,7 @@ constexpr std::string_view kBeyondVulkan[] = {
     "Gradient.RefusesWhatItCannotDifferentiate",
     "Indexes.EstimatesComeFromTheBaseAlone",
     "Indexes.Float64RaisesThePrecision",
+    "Knn.SquaresThatLeaveFloat64TieInIndexOrder",
     "Layouts.OutIsFilledAndReturnedAndSetsTheDtype",
 };
 

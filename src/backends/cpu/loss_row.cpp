@@ -25,6 +25,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 // clang-format off
 #include "backends/cpu/lanes.inc"
 #include "backends/cpu/exponential.inc"
+#include "backends/cpu/short_floats.inc"
 #include "backends/cpu/run_lanes.inc"
 // clang-format on
 

@@ -20,7 +20,10 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// clang-format off
+#include "backends/cpu/short_floats.inc"
 #include "backends/cpu/run_lanes.inc"
+// clang-format on
 
 template <class T>
 class BlockProduct {

@@ -1,8 +1,5 @@
 // Moves floating runs to and from plain arrays at SIMD speed. Included once for each instruction
-// set, inside its namespace.
-
-/// Below AVX2, Highway's float16 conversions lose infinities and NaN.
-inline constexpr bool kHasFloat16 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+// set, inside its namespace, after short_floats.inc.
 
 HWY_INLINE Run advanced(Run run, int64_t elements) {
   const int64_t item = run.dtype == Dtype::float64 ? 8 : (run.dtype == Dtype::float32 ? 4 : 2);
@@ -22,13 +19,11 @@ HWY_NOINLINE void load_run(T* HWY_RESTRICT to, const Run& from, int64_t count) {
   } else if (from.dtype == Dtype::bfloat16) {
     for (; j < count; ++j) to[j] = bfloat16_to_float(halves[j]);
   } else if (from.dtype == Dtype::float16) {
-    if constexpr (kHasFloat16 && sizeof(T) == 4) {
+    if constexpr (kLoadsShortFloats && sizeof(T) == 4) {
       const hn::ScalableTag<T> wide;
-      const hn::Rebind<hwy::float16_t, decltype(wide)> narrow;
       constexpr int64_t kCount = hn::MaxLanes(wide);
       for (; j + kCount <= count; j += kCount) {
-        const auto* packed = reinterpret_cast<const hwy::float16_t*>(halves + j);
-        hn::StoreU(hn::PromoteTo(wide, hn::LoadU(narrow, packed)), wide, to + j);
+        hn::StoreU(load_as(wide, static_cast<const Float16*>(from.data) + j), wide, to + j);
       }
     }
     for (; j < count; ++j) to[j] = float16_to_float(halves[j]);
@@ -49,13 +44,11 @@ HWY_NOINLINE void store_run(const Run& to, T* HWY_RESTRICT from, int64_t count) 
   } else if (to.dtype == Dtype::bfloat16) {
     for (; j < count; ++j) halves[j] = float_to_bfloat16(from[j]);
   } else if (to.dtype == Dtype::float16) {
-    if constexpr (kHasFloat16 && sizeof(T) == 4) {
+    if constexpr (kLoadsShortFloats && sizeof(T) == 4) {
       const hn::ScalableTag<T> wide;
-      const hn::Rebind<hwy::float16_t, decltype(wide)> narrow;
       constexpr int64_t kCount = hn::MaxLanes(wide);
       for (; j + kCount <= count; j += kCount) {
-        auto* packed = reinterpret_cast<hwy::float16_t*>(halves + j);
-        hn::StoreU(hn::DemoteTo(narrow, hn::LoadU(wide, from + j)), narrow, packed);
+        store_short(wide, hn::LoadU(wide, from + j), static_cast<Float16*>(to.data) + j);
       }
     }
     for (; j < count; ++j) halves[j] = float_to_float16(from[j]);

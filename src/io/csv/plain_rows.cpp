@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <future>
-#include <thread>
 
+#include "core/platform.hpp"
 #include "io/csv/numbers.hpp"
 
 namespace gunwale::io::csv {
@@ -34,7 +34,7 @@ PlainRows::PlainRows(const Layout& layout, int threads)
     : separator_(layout.separator),
       labelled_(layout.labelled),
       features_(layout.columns.size()),
-      threads_(threads > 0 ? threads : static_cast<int>(std::thread::hardware_concurrency())),
+      threads_(threads > 0 ? threads : detail::usable_cores()),
       credit_(has_plain_rows(layout) && features_ > 0 ? kFirstCredit : 0) {}
 
 bool PlainRows::read(RecordReader& reader, std::optional<char> mark, Record& record,
