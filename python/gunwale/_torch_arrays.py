@@ -33,11 +33,14 @@ def read(op: str, name: str, tensor: torch.Tensor) -> _core.Array:
     except (RuntimeError, BufferError) as error:
         raise Unsupported(f"{op}: the memory of {name} cannot be shared: {error}") from None
     try:
-        return _core.from_dlpack(capsule)[0]
+        array = _core.from_dlpack(capsule)[0]
     except InvalidArgument:
         if is_aligned(tensor):
             raise
         return read(op, name, tensor.detach().clone())
+    if tensor.numel() and array.address == tensor.storage_offset() * tensor.itemsize:
+        raise InvalidArgument(f"{op}: {name} has no memory; its storage may have been freed")
+    return array
 
 
 def is_aligned(tensor: torch.Tensor) -> bool:
@@ -54,6 +57,8 @@ def prepare_out(op: str, out: torch.Tensor, name: str = "out") -> _core.Array:
         raise InvalidArgument(
             f"{op}: {name} requires grad, and writing to it is not differentiable"
         )
+    if out._is_zerotensor():
+        raise InvalidArgument(f"{op}: {name} is a lazy zero, which cannot be written; clone it")
     array = read(op, name, out)
     if not is_aligned(out):
         raise InvalidArgument(f"{op}: {name} must be aligned to be written in place; clone it")

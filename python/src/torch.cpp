@@ -46,6 +46,7 @@ Torch::Torch(nb::handle helper, nb::handle exchange)
       allocate_(helper.attr("allocate")),
       tensor_types_(helper.attr("tensor_types")),
       is_neg_(tensor_types_[0].attr("is_neg")),
+      storage_offset_(tensor_types_[0].attr("storage_offset")),
       dtypes_(all_dtypes().size()) {
   for (const Dtype dtype : all_dtypes()) {
     dtypes_.at(static_cast<std::size_t>(dtype)) = helper.attr("dtype")(to_string(dtype));
@@ -66,6 +67,10 @@ std::optional<Tensor> Torch::read(nb::handle value) const {
   }
   try {
     Tensor tensor = wrap(shared->view, own(shared));
+    // A lazy zero, or a tensor whose storage was freed, is its offset from a null address.
+    const auto offset =
+        nb::cast<std::uintptr_t>(storage_offset_(value)) * item_size(tensor.dtype());
+    if (reinterpret_cast<std::uintptr_t>(tensor.raw_data()) == offset) return std::nullopt;
     if (is_neg_(value).is(Py_True)) return std::nullopt;
     if (is_complex(tensor.dtype()) && value.attr("is_conj")().is(Py_True)) return std::nullopt;
     return tensor;

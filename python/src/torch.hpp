@@ -52,6 +52,7 @@ class Torch : public Allocator {
   nb::object allocate_;
   nb::tuple tensor_types_;
   nb::object is_neg_;
+  nb::object storage_offset_;
   /// By Dtype.
   std::vector<nb::object> dtypes_;
   const Exchange* exchange_ = nullptr;

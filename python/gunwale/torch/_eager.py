@@ -6,6 +6,7 @@ the checks to the library. They give None for any other call, and for a wrong on
 way then reports.
 """
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -31,30 +32,39 @@ _RULE_TYPES = [(int, str, float, cap, float, float, str) for cap in (type(None),
 _TENSOR_TYPES = Helper.tensor_types
 
 
-def _is_eager(first: Tensor, second: Tensor) -> bool:
+def _is_eager(*tensors: Tensor | None) -> bool:
     """Whether nothing traces or transforms a call, and its tensors have plain memory."""
+    if torch.compiler.is_compiling():
+        return False
+    for tensor in tensors:
+        if tensor is not None and (
+            type(tensor) not in _TENSOR_TYPES
+            or not _has_storage(tensor)
+            or torch._is_functional_tensor(tensor)
+        ):
+            return False
     return not (
-        torch.compiler.is_compiling()
-        or type(first) not in _TENSOR_TYPES
-        or type(second) not in _TENSOR_TYPES
-        or not (_has_storage(first) and _has_storage(second))
-        or _are_functorch_transforms_active()
+        _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or _len_torch_dispatch_stack()
         or _is_tracing()
+        or torch.is_inference_mode_enabled()
     )
 
 
 def _is_native(first: Tensor, second: Tensor) -> bool:
-    if not _is_eager(first, second) or not guard_state.native:
+    if first is None or second is None or not _is_eager(first, second) or not guard_state.native:
         return False
     if first.is_cuda:
         return HAS_CUDA_KERNELS and second.is_cuda and first.get_device() == second.get_device()
     return first.is_cpu and second.is_cpu
 
 
-def _is_first_order(upstream: Tensor) -> bool:
-    return _is_eager(upstream, upstream) and not torch.is_grad_enabled()
+def _with_saved(ctx: Any, saved: tuple[Tensor | None, ...]) -> SimpleNamespace:
+    """`ctx` for the general way. Under checkpointing, its tensors can be read only once."""
+    return SimpleNamespace(
+        saved_tensors=saved, settings=ctx.settings, needs_input_grad=ctx.needs_input_grad
+    )
 
 
 def _loss_forward(ctx: Any, logits: Tensor, target: Tensor, settings: LossSettings) -> Tensor:
@@ -66,9 +76,10 @@ def _loss_forward(ctx: Any, logits: Tensor, target: Tensor, settings: LossSettin
 
 
 def _loss_backward(ctx: Any, upstream: Tensor) -> _ops.Gradients:
-    if _is_first_order(upstream):
-        return BRIDGE.cross_entropy_backward(upstream, *ctx.saved_tensors, ctx.settings), None, None
-    return _loss_ops.cross_entropy_gradients(ctx, upstream)[0], None, None
+    saved = ctx.saved_tensors
+    if torch.is_grad_enabled() or not _is_eager(upstream, *saved):
+        return _loss_ops.cross_entropy_gradients(_with_saved(ctx, saved), upstream)[0], None, None
+    return BRIDGE.cross_entropy_backward(upstream, *saved, ctx.settings), None, None
 
 
 def _cdist_forward(ctx: Any, x: Tensor, y: Tensor, settings: Settings) -> Tensor:
@@ -79,10 +90,11 @@ def _cdist_forward(ctx: Any, x: Tensor, y: Tensor, settings: Settings) -> Tensor
 
 
 def _cdist_backward(ctx: Any, upstream: Tensor) -> _ops.Gradients:
-    if not _is_first_order(upstream):
-        return *_ops.cdist_gradients(ctx, upstream), None
+    saved = ctx.saved_tensors
+    if torch.is_grad_enabled() or not _is_eager(upstream, *saved):
+        return *_ops.cdist_gradients(_with_saved(ctx, saved), upstream), None
     needs_x, needs_y, _ = ctx.needs_input_grad
-    on_x, on_y = BRIDGE.cdist_backward(upstream, *ctx.saved_tensors, needs_x, needs_y, ctx.settings)
+    on_x, on_y = BRIDGE.cdist_backward(upstream, *saved, needs_x, needs_y, ctx.settings)
     return on_x if needs_x else None, on_y if needs_y else None, None
 
 
@@ -94,12 +106,9 @@ def cross_entropy(logits: Tensor, target: Tensor, rule: Rule) -> Tensor | None:
     """For rows of logits and their classes, with no class weights."""
     if not _is_native(logits, target) or tuple(map(type, rule)) not in _RULE_TYPES:
         return None
-    if (
-        target.dtype is not torch.int64
-        or logits.dim() < 2
-        or not logits.numel()
-        or abs(rule[0]) >> 63
-    ):
+    if abs(rule[0]) >> 63 or not (rule[1].isascii() and rule[-1].isascii()):
+        return None
+    if target.dtype is not torch.int64 or logits.dim() < 2 or not logits.numel():
         return None
     dtype = _loss_checks.loss_dtype(logits, target)
     try:

@@ -85,6 +85,8 @@ def knn(
     """
     if isinstance(k, float) or not hasattr(k, "__index__"):
         raise InvalidArgument(f"knn: k must be an integer, got {k!r}")
+    if type(k) is int and not -(2**63) <= k < 2**63:
+        raise InvalidArgument(f"knn: k must fit in 64 bits, got {k}")
     if base is None:
         (queries,) = _in_one_dtype("knn", queries)
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gunwale.torch._registration import LIBRARY, Kernel, is_traced, short_function
+from gunwale.torch._registration import LIBRARY, Kernel, is_traced, records_graph, short_function
 from gunwale.torch._settings import SCHEMAS
 
 
@@ -90,7 +90,7 @@ def register(
     def differentiable_call(*arguments: Any) -> Any:
         if _needs_op(arguments):
             return _first(op(*arguments[:-1], *arguments[-1]))
-        return apply(*arguments)
+        return apply(*arguments) if records_graph() else _first(kernel(*arguments))
 
     return differentiable_call
 

@@ -95,7 +95,7 @@ def register(
             return twin.apply(*arguments)
         if is_traced(arguments) or torch._C._len_torch_dispatch_stack():
             return op(*arguments)
-        return short(*arguments) if torch.is_grad_enabled() else kernel(*arguments)
+        return short(*arguments) if records_graph() else kernel(*arguments)
 
     return call
 
@@ -117,7 +117,7 @@ def is_traced(arguments: tuple[Any, ...]) -> bool:
         return True
     for value in arguments:
         if type(value) is Tensor:
-            if not torch._C._has_storage(value):
+            if not torch._C._has_storage(value) or torch._is_functional_tensor(value):
                 return True
         elif type(value) not in _PLAIN and isinstance(value, Tensor):
             return True
@@ -126,6 +126,10 @@ def is_traced(arguments: tuple[Any, ...]) -> bool:
     if not torch._C._len_torch_dispatch_stack():
         return False
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+
+
+def records_graph() -> bool:
+    return torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
 def _under_torch_func() -> bool:

@@ -31,7 +31,8 @@ class Worker final : public TileWorker {
     if (task == Task::nearest) {
       // With few queries, threads split the base and keep a shortlist each.
       lists_ = std::max(tile.rows, std::min(tile.rows, kBlockRows) * workspace.threads());
-      room_ = std::min(2 * k + 8, tile.columns);
+      // The smallest tile needs little more than its k rows, whichever side the planner may cut.
+      room_ = std::min({2 * k + 8, tile.columns, multiply_sizes(tile.rows, kBlockColumns)});
       state_ = workspace.take(Dtype::int64, {lists_, k, 2});
       counts_ = workspace.take(Dtype::int64, {lists_, sizeof(ShortlistCounts) / 8});
       bounds_ = workspace.take(dtype_of<P>, {lists_, 2, room_});
