@@ -109,47 +109,6 @@ struct AlongReader {
   using Total = TotalOf<T>;
   static constexpr int kTotals = 2;
   static constexpr int kCount = 16 / sizeof(T);
-  /// Packs that a thread loads before it folds any.
-  static constexpr int kDepth = 4;
-  using Pack = Packed<T, kCount>;
-
-  static __device__ Pack load(const Pack* from) {
-    return same_bits<Pack>(*reinterpret_cast<const uint4*>(from));
-  }
-
-  template <Fold kFold>
-  static __device__ void fold_pack(const Pack& pack, Total* totals) {
-    if constexpr (kFold == Fold::max) {
-      auto largest = unpacked(pack.at[0]);
-#pragma unroll
-      for (int i = 1; i < kCount; ++i) largest = element::maximum(largest, unpacked(pack.at[i]));
-      fold<kFold, Total>(totals[0], largest);
-    } else {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) fold<kFold, Total>(totals[i % 2], unpacked(pack.at[i]));
-    }
-  }
-
-  /// As in fold_four. Returns false, having done nothing, where that would not add in float32.
-  template <Fold kFold>
-  static __device__ bool fold_packs(const Job& job, const Pack (&packs)[kDepth], Total* totals) {
-    if constexpr (kIsShortFloat<T> && kFold == Fold::sum) {
-      float fours[2 * kDepth];
-      float all = 0;
-#pragma unroll
-      for (int i = 0; i < 2 * kDepth; ++i) {
-        const T* at = packs[i / 2].at + i % 2;
-        all += fours[i] = (unpacked(at[0]) + unpacked(at[2])) + (unpacked(at[4]) + unpacked(at[6]));
-      }
-      if (!job.adds_fours || !isfinite(all)) return false;
-#pragma unroll
-      for (int i = 0; i < 2 * kDepth; ++i) totals[i % 2] += fours[i];
-    } else {
-#pragma unroll
-      for (const Pack& pack : packs) fold_pack<kFold>(pack, totals);
-    }
-    return true;
-  }
 
   template <Fold kFold>
   static __device__ void read(const Job& job, int64_t group, Share share, Total* totals) {
@@ -160,18 +119,34 @@ struct AlongReader {
     const int64_t head = gap < length ? gap : length;
     const int64_t packs = (length - head) / kCount;
     const int64_t end = share.end < packs ? share.end : packs;
-    const Pack* next = reinterpret_cast<const Pack*>(row + head) + share.first;
-    int64_t left = end - share.first;
-    for (; left > (kDepth - 1) * share.stride; left -= kDepth * share.stride) {
-      Pack loaded[kDepth];
+    const auto fold_pack = [&](const Packed<T, kCount>& pack) {
+      if constexpr (kFold == Fold::max) {
+        auto largest = unpacked(pack.at[0]);
 #pragma unroll
-      for (int d = 0; d < kDepth; ++d) loaded[d] = load(next + d * share.stride);
-      if (!fold_packs<kFold>(job, loaded, totals)) break;
-      next += kDepth * share.stride;
+        for (int i = 1; i < kCount; ++i) largest = element::maximum(largest, unpacked(pack.at[i]));
+        fold<kFold, Total>(totals[0], largest);
+      } else if constexpr (kIsShortFloat<T>) {
+        fold_four<kFold>(job, totals[0], pack.at[0], pack.at[2], pack.at[4], pack.at[6]);
+        fold_four<kFold>(job, totals[1], pack.at[1], pack.at[3], pack.at[5], pack.at[7]);
+      } else {
+#pragma unroll
+        for (int i = 0; i < kCount; ++i) fold<kFold, Total>(totals[i % 2], unpacked(pack.at[i]));
+      }
+    };
+    // The loads come first, since the compiler moves none past a branch in the folding.
+    constexpr int kDepth = 4;
+    const auto* words = reinterpret_cast<const uint4*>(row + head);
+    for (int64_t step = share.first; step < end; step += kDepth * share.stride) {
+      uint4 loaded[kDepth];
+#pragma unroll
+      for (int d = 0; d < kDepth; ++d) {
+        if (step + d * share.stride < end) loaded[d] = words[step + d * share.stride];
+      }
+#pragma unroll
+      for (int d = 0; d < kDepth; ++d) {
+        if (step + d * share.stride < end) fold_pack(same_bits<Packed<T, kCount>>(loaded[d]));
+      }
     }
-#pragma unroll 1
-    for (; left > 0; left -= share.stride, next += share.stride)
-      fold_pack<kFold>(load(next), totals);
     if (share.first == 0) {
       const int64_t loose = length - packs * kCount;
 #pragma unroll 1
@@ -259,7 +234,7 @@ __device__ __noinline__ void finish(const Job& job, int64_t output, int64_t part
 }
 
 template <class Reader, Fold kFold>
-__global__ void __launch_bounds__(kThreads, 4) reduce_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(kThreads) reduce_kernel(const __grid_constant__ Job job) {
   using Total = typename Reader::Total;
   using Range = std::numeric_limits<Total>;
   constexpr Total kLowest = Range::has_infinity ? -Range::infinity() : Range::lowest();

@@ -4,7 +4,6 @@
 
 #include <cuda_pipeline.h>
 
-#include "backends/cuda/threads.cuh"
 #include "backends/cuda/working_rows.cuh"
 
 namespace gunwale::detail::cuda {
@@ -39,7 +38,6 @@ class DirectTile {
     const bool has_rows = row + thread_row() < x_.count;
     __syncthreads();
     fetch(slices[0], element, row, column, 0, packs);
-    if (x_.count <= kRows) prefetch_columns(element, column, packs);
     for (int block = 0; block < packs; block += kBlockPacks) {
       Sums sums[kThreadRows][4] = {};
       for (int first = block; first < min(packs, block + kBlockPacks); first += kSlicePacks) {
@@ -149,15 +147,6 @@ class DirectTile {
     if (line < Pack<T>::kCount) {
       slice.weights[pack].values[line] = weight((first + pack) * Pack<T>::kCount + line);
     }
-  }
-
-  /// With one tile of x, no other block has brought these rows of y to the L2 cache.
-  __device__ __forceinline__ void prefetch_columns(int64_t element, int64_t column,
-                                                   int packs) const {
-    const auto* from = static_cast<const Pack<T>*>(y_.working) +
-                       slot_of(y_, element, column + threadIdx.x / 4) * packs;
-#pragma unroll 1
-    for (int at = threadIdx.x % 4 * 8; at < min(packs, 128); at += 32) prefetch(from + at);
   }
 
   __device__ __forceinline__ void add_slice(const Slice& slice, int packs,
