@@ -74,8 +74,9 @@ class BlockWalk {
     // A task reuses each block of y for several blocks of x, while there are tasks to spare. Its
     // size keeps it to tens of milliseconds, so that a call can be cancelled between two.
     const int64_t cost = fitted_.problem.width + 32;
-    const bool plenty = x.batch * x.count >= 16 * kBlockRows * call.threads() && cost <= 1024;
-    const int64_t task_rows = plenty ? 4 * kBlockRows : kBlockRows;
+    const int64_t spare = x.batch * x.count / (2 * kBlockRows * call.threads());
+    const int64_t tallest = cost <= (fitted_.spec.matrix_form ? 8192 : 1024) ? 4 : 1;
+    const int64_t task_rows = kBlockRows * std::clamp<int64_t>(spare, 1, tallest);
     const int64_t row_tasks = ceil_div(x.count, task_rows);
     const int64_t blocks = ceil_div(y.count, kBlockColumns);
     const int64_t span =
