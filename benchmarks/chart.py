@@ -32,12 +32,12 @@ def draw(rows: list[Row], title: str, path: Path) -> None:
     for place, row in enumerate(shown):
         ours, peers = row.times["Gunwale"], peers_of(row)
         axes.hlines(place, ours, max(peers.values()), color="#d0d0d0", zorder=0)
-        axes.scatter(ours, place, 70, OURS, "o", label="Gunwale", zorder=3)
+        axes.scatter(ours, place, 70, OURS, marker="o", label="Gunwale", zorder=3)
         for library, taken in peers.items():
             marker, colour = MARKS[library]
-            axes.scatter(taken, place, 35, colour, marker, label=library, zorder=2)
+            axes.scatter(taken, place, 35, colour, marker=marker, label=library, zorder=2)
         if row.floor is not None:
-            axes.scatter(row.floor, place, 90, "black", "|", label="floor", zorder=4)
+            axes.scatter(row.floor, place, 90, "black", marker="|", label="floor", zorder=4)
         summary = f"{show(ours)}, {min(peers.values()) / ours:.3g}x the best peer"
         axes.text(1.01, place, summary, va="center", size=9, transform=axes.get_yaxis_transform())
     axes.set_yticks(range(len(shown)), [row.work for row in shown], size=9)

@@ -67,8 +67,9 @@ def cross_entropy(bench: Bench, step: Callable[[Loss], object]) -> dict[str, Wor
     def liger() -> Work:
         return partial(step, member("liger_kernel.transformers", "LigerCrossEntropyLoss")())
 
-    makers = {"torch.compile": lambda: partial(step, compiled(F.cross_entropy)), "Liger": liger}
-    return that_run(bench, makers)
+    return that_run(
+        bench, {"torch.compile": lambda: partial(step, compiled(F.cross_entropy)), "Liger": liger}
+    )
 
 
 def linear_cross_entropy(
@@ -79,5 +80,6 @@ def linear_cross_entropy(
         loss = make(accum_dtype=torch.float32)
         return partial(step, lambda hidden, weight, target: loss(weight, hidden, target))
 
-    makers = {"torch.compile": lambda: partial(step, compiled(unfused)), "Liger": liger}
-    return that_run(bench, makers)
+    return that_run(
+        bench, {"torch.compile": lambda: partial(step, compiled(unfused)), "Liger": liger}
+    )

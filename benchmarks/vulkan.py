@@ -40,9 +40,9 @@ def loss(bench: Bench, device: str) -> None:
     target = torch.randint(128_256, (8192,), device="cuda")
     one = torch.ones((), dtype=torch.float16, device="cuda")
 
-    def both_passes(where: str, upstream: Any, *inputs: Any) -> tuple[Any, Any]:
-        value, state = gunwale.cross_entropy(*inputs, return_state=True)
-        gradient = gunwale.cross_entropy_backward(upstream, *inputs, state)
+    def both_passes(where: str, upstream: Any, scores: Any, classes: Any) -> tuple[Any, Any]:
+        value, state = gunwale.cross_entropy(scores, classes, return_state=True)
+        gradient = gunwale.cross_entropy_backward(upstream, scores, classes, state)
         gunwale.synchronize(where)
         return value, gradient
 

@@ -1,6 +1,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, final
 
+from torch import Tensor
+
 HAS_CUDA: bool
 UNLIMITED: int
 
@@ -65,15 +67,15 @@ class Torch:
     def __init__(self, helper: object, exchange: object, /) -> None: ...
     def read(self, value: object, /) -> Array | None: ...
     def join(self, options: Options, device: Device, /) -> None: ...
-    def block_of(self, array: Array, /) -> Any: ...
-    def take_block(self, array: Array, /) -> Any: ...
+    def block_of(self, array: Array, /) -> Tensor | None: ...
+    def take_block(self, array: Array, /) -> Tensor | None: ...
     # The kernels of gunwale.torch, with the arguments that `_ops.py` and `_loss_ops.py` give them.
     cdist: Callable[..., Any]
     cdist_backward: Callable[..., Any]
     pdist: Callable[..., Any]
     pdist_backward: Callable[..., Any]
     knn: Callable[..., Any]
-    cross_entropy: Callable[..., Any]
+    cross_entropy: Callable[..., tuple[Tensor, Tensor]]
     cross_entropy_backward: Callable[..., Any]
     nll_loss: Callable[..., Any]
     nll_loss_backward: Callable[..., Any]
@@ -82,7 +84,7 @@ class Torch:
     linear_cross_entropy: Callable[..., Any]
     linear_cross_entropy_backward: Callable[..., Any]
     linear_cross_entropy_with_gradients: Callable[..., Any]
-    scale_gradient: Callable[..., Any]
+    scale_gradient: Callable[..., Tensor]
 
 @final
 class Options:

@@ -68,7 +68,6 @@ def _with_saved(ctx: Any, saved: tuple[Tensor | None, ...]) -> SimpleNamespace:
 
 
 def _loss_forward(ctx: Any, logits: Tensor, target: Tensor, settings: LossSettings) -> Tensor:
-    loss: Tensor
     loss, state = BRIDGE.cross_entropy(logits, target, None, settings)
     ctx.save_for_backward(logits, target, None, state)
     ctx.settings = settings

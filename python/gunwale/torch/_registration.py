@@ -107,7 +107,7 @@ def _function(name: str, **members: object) -> Any:
 def short_function(name: str, forward: Kernel, backward: Kernel) -> Kernel:
     """The `apply` of a new autograd function, without the part that only torch.func needs."""
     function = _function(name, forward=staticmethod(forward), backward=staticmethod(backward))
-    apply: Kernel = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    apply: Kernel = super(torch.autograd.Function, function).apply
     return apply
 
 
