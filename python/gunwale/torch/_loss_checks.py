@@ -1,4 +1,4 @@
-"""Checks the losses' arguments once, above the kernels, the tiled path and the formulas."""
+"""Checks the losses' arguments for the kernels, the tiled path and the formulas, but for `_eager`."""
 
 import math
 from collections.abc import Sequence

@@ -15,7 +15,7 @@ HAS_CUDA_KERNELS = _core.HAS_CUDA and torch.version.hip is None
 
 
 class Settings(NamedTuple):
-    """The last arguments of every op, in types that a PyTorch schema can hold."""
+    """The last arguments of every distance op, in types that a PyTorch schema can hold."""
 
     metric: str
     """One of "minkowski", "sqeuclidean", "cosine" or "inner_product"."""

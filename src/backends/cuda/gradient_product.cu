@@ -17,7 +17,7 @@ constexpr int kGroups = 14;
 constexpr int kStage = 8 * kWarps;
 /// Other rows whose products are summed before they are subtracted.
 constexpr int kRun = 1024;
-/// A pull that reaches this share of |a| sum(|w|) has an error below 2^-18 of itself.
+/// A pull that reaches this share of |a| sum(|w|) is within 2^-18 of its terms' summed magnitudes.
 constexpr double kLeastShare = 0x1p-24;
 
 struct PairMatrix {
@@ -356,7 +356,7 @@ void add_pull_products(const Launcher& launch, const GradientPass& given, const 
                      .columns = given.others.size(1),
                      .pitch = pitch,
                      .groups = static_cast<int>(even_groups)};
-    // Two blocks run on a multiprocessor at once.
+    // Two waves of the two blocks that a multiprocessor runs at once.
     const int64_t splits =
         std::clamp<int64_t>(4 * launch.gpu().multiprocessors / pass.tiles(), 1, room / pass.count);
     pass.span = round_up(ceil_div(pass.columns, splits), 4 * kStage);

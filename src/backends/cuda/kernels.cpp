@@ -13,7 +13,7 @@ constexpr int64_t kLeastProductWidth = 9;
 constexpr int64_t kMostProductWidth = 65536;
 /// With more, the matrix form could vouch for few pairs.
 constexpr int64_t kMostMatrixWidth = 4096;
-/// With fewer products the direct kernel ends before the split form's rows would be packed.
+/// With fewer products the direct kernel ends before tensor cores' rows would be packed.
 constexpr int64_t kLeastSplitWork = int64_t{1} << 27;
 constexpr int64_t kLeastSplitRows = 33;
 

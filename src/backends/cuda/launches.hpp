@@ -25,7 +25,7 @@ template <class T>
 struct Direct {
   static void distances(const Launcher& launch, const MetricView& metric, const RowsView& x,
                         const RowsView& y, const OutputView& out);
-  /// Recomputes the NaNs that split_distances left in the blocks that it flagged.
+  /// Recomputes the NaNs that the tensor cores left in the blocks that it flagged.
   static void repair(const Launcher& launch, const MetricView& metric, const RowsView& x,
                      const RowsView& y, const OutputView& out, const std::uint32_t* flags);
   static void propose(const Launcher& launch, const SearchView& search);

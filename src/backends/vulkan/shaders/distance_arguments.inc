@@ -5,7 +5,6 @@
 const int32_t kPassFeatures = 4096;
 
 // RowChange's numbers.
-const int32_t kUnitLength = 1;
 const int32_t kCentredUnitLength = 2;
 const int32_t kUnitSum = 3;
 
