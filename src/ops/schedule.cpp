@@ -17,14 +17,13 @@ constexpr int64_t kStagedTileBytes = 64 * kMiB;
 
 bool allocates_result(const Job& job) { return job.delivery == Delivery::array && !job.has_out; }
 
-/// Asking a GPU what is free takes longer than many calls do. It refuses what it cannot give, so it
-/// is asked only where a smaller tile would be the answer.
+/// Asking a GPU what is free takes longer than many calls do. CUDA refuses what it cannot give, so
+/// it is asked only where a smaller tile would be the answer. Other devices may overcommit.
 bool is_large(const Job& job, const Footprint& scratch) {
   const int64_t result = allocates_result(job) ? result_cost(job).bytes(job.rows()) : 0;
-  if (job.device.is_cpu() && job.writes_in_place()) {
-    return add_sizes(scratch.device_bytes, result) > kAskAboveBytes;
-  }
-  return scratch.device_bytes > (job.device.is_cpu() ? kAskAboveBytes : 2 * kGiB) ||
+  const bool counts_result = job.writes_in_place() && job.device.type != DeviceType::cuda;
+  const int64_t on_device = add_sizes(scratch.device_bytes, counts_result ? result : 0);
+  return on_device > (job.device.is_cpu() ? kAskAboveBytes : 2 * kGiB) ||
          (!job.writes_in_place() && result > kAskAboveBytes);
 }
 

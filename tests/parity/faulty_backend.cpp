@@ -24,11 +24,16 @@
 namespace gunwale::detail {
 namespace {
 
+/// Enough for the arrays of 2^32 bytes. As on a real GPU, a larger block is refused.
+constexpr int64_t kMemory = 6 * kGiB;
+
 class HostQueue final : public DeviceQueue {
  public:
   [[nodiscard]] Device device() const override { return Device::cuda(); }
   [[nodiscard]] void* native_handle() const override { return nullptr; }
-  std::shared_ptr<void> allocate(int64_t bytes) override { return host_->allocate(bytes); }
+  std::shared_ptr<void> allocate(int64_t bytes) override {
+    return bytes > kMemory ? nullptr : host_->allocate(bytes);
+  }
   void transfer(const Tensor& to, const Tensor& from) override {
     host_->transfer(to, from);
     if (from.dtype() == Dtype::int8 && from.offset() + from.numel() > int64_t{1} << 31) {
@@ -49,9 +54,9 @@ class FaultyBackend final : public Backend {
  public:
   int device_count(std::string& /*reason*/) override { return 1; }
   DeviceInfo info(int /*index*/) override {
-    return {Device::cuda(), "A faulty device", "test", 1, 1 << 30, {.available = 1 << 30}};
+    return {Device::cuda(), "A faulty device", "test", 1, kMemory, {.available = kMemory}};
   }
-  int64_t available_memory(int /*index*/) override { return 1 << 30; }
+  int64_t available_memory(int /*index*/) override { return kMemory; }
   void release_cached_memory(int /*index*/) override {}
   std::shared_ptr<void> allocate_staging(int index, int64_t bytes) override {
     return host_.allocate_staging(index, bytes);

@@ -1,4 +1,4 @@
-"""Checks the losses' arguments for the kernels, the tiled path and the formulas, but for `_eager`."""
+"""Checks the losses' arguments for the tiled path, the formulas and every kernel but `_eager`'s."""
 
 import math
 from collections.abc import Sequence
