@@ -3,22 +3,18 @@
 
 #include "bindings.hpp"
 #include "gil.hpp"
+#include "wanted.hpp"
 
 namespace gunwale::python {
 namespace {
 
 using Maybe = std::optional<Tensor>;
-using Wanted = std::tuple<bool, bool, bool>;
 
 LossOptions joined(LossOptions rule, const DistanceOptions& run) {
   rule.dtype = run.dtype;
   rule.memory = run.memory;
   rule.context = run.context;
   return rule;
-}
-
-LinearNeeds needs_of(Wanted wanted) {
-  return {std::get<0>(wanted), std::get<1>(wanted), std::get<2>(wanted)};
 }
 
 std::vector<Maybe> listed(const LinearGradients& gradients) {

@@ -6,6 +6,7 @@
 #include "gunwale/neighbors.hpp"
 #include "signals.hpp"
 #include "torch.hpp"
+#include "wanted.hpp"
 
 namespace gunwale::python {
 namespace {
@@ -13,7 +14,6 @@ namespace {
 using Value = nb::handle;
 /// nanobind lets None through only as an optional.
 using Maybe = std::optional<nb::handle>;
-using Wanted = std::tuple<bool, bool, bool>;
 
 /// The fields of a tuple, in order.
 class Fields {
@@ -109,10 +109,6 @@ auto without_gil(Function function, const Arguments&... arguments) {
 template <class... Arrays>
 nb::tuple give_all(Torch& torch, const Arrays&... arrays) {
   return nb::make_tuple(torch.give(arrays)...);
-}
-
-LinearNeeds needs_of(Wanted wanted) {
-  return {std::get<0>(wanted), std::get<1>(wanted), std::get<2>(wanted)};
 }
 
 void bind_distances(nb::class_<Torch>& type) {

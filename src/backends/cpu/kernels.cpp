@@ -231,7 +231,7 @@ class Kernels final : public DistanceKernels {
         continue;
       }
       const T* values = working + row * pitch_;
-      const RowSummary summary = pack_row(packing, values, packed, step);
+      const PackedRow summary = pack_row(packing, values, packed, step);
       floors[row] = static_cast<T>(summary.floor);
       marks[row] = static_cast<P>(summary.mark);
       if (lengths != nullptr) {

@@ -6,6 +6,8 @@
 #include "backends/cpu/array_targets.hpp"
 #include "backends/cpu/rounded_rows.hpp"
 #include "backends/shared/row_summary.hpp"
+#include "core/half.hpp"
+#include "gunwale/dtype.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/row_loops.cpp"
@@ -19,6 +21,8 @@ namespace gunwale::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+
+#include "backends/cpu/short_floats.inc"
 
 /// Features that are centred at once. A row that is rounded has no more.
 constexpr int64_t kStaged = kMostRoundedWidth;
@@ -40,12 +44,7 @@ HWY_INLINE double squared_length(const P* values, int64_t count) {
   for (int64_t begin = 0; begin < count; begin += kSumBlock) {
     auto sums = hn::Zero(wide);
     for (int64_t k = begin; k < std::min(count, begin + kSumBlock); k += hn::MaxLanes(wide)) {
-      auto some = hn::Zero(wide);
-      if constexpr (sizeof(P) == 8) {
-        some = hn::LoadU(wide, values + k);
-      } else {
-        some = hn::PromoteTo(wide, hn::LoadU(hn::Rebind<float, decltype(wide)>(), values + k));
-      }
+      const auto some = load_as(wide, values + k);
       sums = hn::MulAdd(some, some, sums);
     }
     length += hn::GetLane(hn::SumOfLanes(wide, sums));
@@ -83,8 +82,8 @@ HWY_INLINE double pack_centred(const RowPacking packing, const T* working, P* pa
 }
 
 template <class T, class P>
-HWY_INLINE RowSummary pack_as(const RowPacking& packing, const void* working, void* packed,
-                              int64_t step) {
+HWY_INLINE PackedRow pack_as(const RowPacking& packing, const void* working, void* packed,
+                             int64_t step) {
   const auto* values = static_cast<const T*>(working);
   const double floor = scalar::row_floor(scalar::Solo{}, values, packing.width, packing.recipe);
   if (packing.centre != nullptr) {
@@ -94,8 +93,8 @@ HWY_INLINE RowSummary pack_as(const RowPacking& packing, const void* working, vo
   return {floor, floor};
 }
 
-HWY_FLATTEN RowSummary pack_any(const RowPacking& packing, const void* working, bool wide_working,
-                                void* packed, bool wide_packed, int64_t step) {
+HWY_FLATTEN PackedRow pack_any(const RowPacking& packing, const void* working, bool wide_working,
+                               void* packed, bool wide_packed, int64_t step) {
   if (wide_working) {
     return wide_packed ? pack_as<double, double>(packing, working, packed, step)
                        : pack_as<double, float>(packing, working, packed, step);
@@ -114,15 +113,15 @@ namespace gunwale::detail::cpu {
 HWY_EXPORT(pack_any);
 
 template <class T, class P>
-RowSummary pack_row(const RowPacking& packing, const T* working, P* packed, int64_t step) {
+PackedRow pack_row(const RowPacking& packing, const T* working, P* packed, int64_t step) {
   const auto pack = HWY_DYNAMIC_DISPATCH(pack_any);
   return pack(packing, working, sizeof(T) == 8, packed, sizeof(P) == 8, step);
 }
 
-template RowSummary pack_row(const RowPacking&, const float*, float*, int64_t);
-template RowSummary pack_row(const RowPacking&, const float*, double*, int64_t);
-template RowSummary pack_row(const RowPacking&, const double*, float*, int64_t);
-template RowSummary pack_row(const RowPacking&, const double*, double*, int64_t);
+template PackedRow pack_row(const RowPacking&, const float*, float*, int64_t);
+template PackedRow pack_row(const RowPacking&, const float*, double*, int64_t);
+template PackedRow pack_row(const RowPacking&, const double*, float*, int64_t);
+template PackedRow pack_row(const RowPacking&, const double*, double*, int64_t);
 
 }  // namespace gunwale::detail::cpu
 #endif

@@ -18,7 +18,7 @@ struct RowPacking {
   bool rounded = false;
 };
 
-struct RowSummary {
+struct PackedRow {
   double floor;
   /// As in RowMarks.
   double mark;
@@ -26,6 +26,6 @@ struct RowSummary {
 
 /// Writes a working row to every `step`th place of `packed`.
 template <class T, class P>
-RowSummary pack_row(const RowPacking& packing, const T* working, P* packed, int64_t step);
+PackedRow pack_row(const RowPacking& packing, const T* working, P* packed, int64_t step);
 
 }  // namespace gunwale::detail::cpu

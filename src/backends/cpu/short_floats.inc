@@ -3,9 +3,9 @@
 
 /// Only here does every version of Highway convert float16 as IEEE 754 asks.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)
-constexpr bool kLoadsShortFloats = true;
+[[maybe_unused]] constexpr bool kLoadsShortFloats = true;
 #else
-constexpr bool kLoadsShortFloats = false;
+[[maybe_unused]] constexpr bool kLoadsShortFloats = false;
 #endif
 
 template <class D, class T>
