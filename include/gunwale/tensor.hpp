@@ -14,6 +14,10 @@
 
 namespace gunwale {
 
+namespace detail {
+struct Views;
+}
+
 using Shape = std::vector<std::int64_t>;
 
 /// "3 x 4", or "scalar".
@@ -107,6 +111,8 @@ class Tensor {
   }
 
  private:
+  friend struct detail::Views;
+
   [[nodiscard]] std::size_t axis_index(int axis) const;
   void require_dtype(Dtype dtype) const;
   void require_size(std::int64_t count) const;

@@ -24,7 +24,8 @@ inline constexpr int64_t kGiB = 1024 * kMiB;
 inline int64_t add_sizes(int64_t a, int64_t b) { return a > kUnlimited - b ? kUnlimited : a + b; }
 
 inline int64_t multiply_sizes(int64_t a, int64_t b) {
-  return b != 0 && a > kUnlimited / b ? kUnlimited : a * b;
+  int64_t product = 0;
+  return __builtin_mul_overflow(a, b, &product) ? kUnlimited : product;
 }
 
 template <class Sizes>

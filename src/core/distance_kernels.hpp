@@ -23,6 +23,9 @@ struct DistanceProblem {
   /// Real numbers in a row: twice the features if they are complex.
   int64_t width = 0;
   TileShape whole;
+  /// The rows given to `load` are the caller's own, and stay as they are. It may decide only among
+  /// kernels that give the same bits.
+  bool is_resident = false;
 
   /// Working rows are padded with zeros to this length.
   [[nodiscard]] int64_t pitch() const { return round_up(width > 0 ? width : 1, 4); }

@@ -4,7 +4,6 @@
 #include <cstdlib>
 
 #include "core/fail.hpp"
-#include "core/view_owner.hpp"
 
 namespace gunwale::detail {
 namespace {
@@ -25,14 +24,21 @@ Span span_of(const Tensor& tensor) {
   return span;
 }
 
-Tensor view_at(const Tensor& tensor, int64_t offset, Shape shape, Shape strides, Dtype dtype) {
-  auto* origin = static_cast<std::byte*>(tensor.raw_data());
-  if (origin != nullptr) origin += offset * item_size(tensor.dtype());
-  return Tensor::wrap(origin, std::move(shape), dtype, tensor.device(), std::move(strides),
-                      std::shared_ptr<void>(nullptr, ViewOwner{tensor}));
-}
-
 }  // namespace
+
+struct Views {
+  /// It shares the storage itself, so views of views form no chain of owners.
+  static Tensor at(const Tensor& base, int64_t offset, Shape shape, Shape strides, Dtype dtype) {
+    auto* storage = static_cast<std::byte*>(base.storage_.get());
+    const int64_t bytes = storage != nullptr ? (base.offset_ + offset) * item_size(base.dtype_) : 0;
+    Tensor view =
+        Tensor::wrap(storage + bytes, std::move(shape), dtype, base.device_, std::move(strides));
+    const bool whole = bytes % item_size(dtype) == 0;
+    view.storage_ = {base.storage_, whole ? storage : storage + bytes};
+    view.offset_ = whole ? bytes / item_size(dtype) : 0;
+    return view;
+  }
+};
 
 void require_valid_shape(std::string_view op, const Shape& shape) {
   if (shape.size() > Tensor::kMaxRank) {
@@ -86,25 +92,35 @@ bool may_overlap_itself(const Tensor& tensor) {
   return false;
 }
 
-JointLayout JointLayout::merged() const {
-  JointLayout result{{}, std::vector<Shape>(strides.size())};
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) continue;
-    bool continues = !result.shape.empty();
-    for (std::size_t operand = 0; continues && operand < strides.size(); ++operand) {
-      continues = result.strides[operand].back() == strides[operand][axis] * shape[axis];
-    }
-    if (!continues) {
-      result.shape.push_back(1);
-      for (Shape& kept : result.strides) kept.push_back(0);
-    }
-    result.shape.back() *= shape[axis];
-    for (std::size_t operand = 0; operand < strides.size(); ++operand) {
-      result.strides[operand].back() = strides[operand][axis];
-    }
+int merge_axes(int axes, int64_t* shape, std::span<int64_t* const> strides) {
+  int kept = 0;
+  for (int axis = 0; axis < axes; ++axis) {
+    const int64_t size = shape[axis];
+    if (size == 1) continue;
+    const bool continues = kept > 0 && std::ranges::all_of(strides, [&](const int64_t* own) {
+                             return own[kept - 1] == own[axis] * size;
+                           });
+    if (!continues) shape[kept++] = 1;
+    shape[kept - 1] *= size;
+    for (int64_t* own : strides) own[kept - 1] = own[axis];
   }
-  if (result.shape.empty()) return {{1}, std::vector<Shape>(strides.size(), Shape{1})};
-  return result;
+  if (kept > 0) return kept;
+  shape[0] = 1;
+  for (int64_t* own : strides) own[0] = 1;
+  return 1;
+}
+
+JointLayout JointLayout::merged() && {
+  const auto axes = static_cast<int>(shape.size());
+  const auto resize = [&](int count) {
+    shape.resize(count);
+    for (Shape& own : strides) own.resize(count);
+  };
+  resize(std::max(axes, 1));
+  std::vector<int64_t*> starts(strides.size());
+  std::ranges::transform(strides, starts.begin(), [](Shape& own) { return own.data(); });
+  resize(merge_axes(axes, shape.data(), starts));
+  return std::move(*this);
 }
 
 int64_t JointLayout::offset_of(std::size_t operand, int64_t index) const {
@@ -117,13 +133,13 @@ int64_t JointLayout::offset_of(std::size_t operand, int64_t index) const {
 }
 
 Tensor restrided(const Tensor& tensor, Shape shape, Shape strides, int64_t offset) {
-  Tensor view = view_at(tensor, offset, std::move(shape), std::move(strides), tensor.dtype());
+  Tensor view = Views::at(tensor, offset, std::move(shape), std::move(strides), tensor.dtype());
   if (tensor.is_conj()) view = view.conj();
   return tensor.is_neg() ? view.neg_view() : view;
 }
 
 Tensor front_of(const Tensor& buffer, Shape shape, std::optional<Dtype> dtype) {
-  return view_at(buffer, 0, std::move(shape), {}, dtype.value_or(buffer.dtype()));
+  return Views::at(buffer, 0, std::move(shape), {}, dtype.value_or(buffer.dtype()));
 }
 
 }  // namespace gunwale::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -24,13 +25,17 @@ bool may_overlap(const Tensor& a, const Tensor& b);
 /// False only if every element has an address of its own.
 bool may_overlap_itself(const Tensor& tensor);
 
+/// Rewrites a walk over `axes` axes with as few as possible, and returns how many. That is at least
+/// one, for which the arrays must have room.
+int merge_axes(int axes, int64_t* shape, std::span<int64_t* const> strides);
+
 /// One shape, walked by several operands with strides of their own.
 struct JointLayout {
   Shape shape;
   std::vector<Shape> strides;
 
   /// The same walk with as few axes as possible, and at least one.
-  [[nodiscard]] JointLayout merged() const;
+  [[nodiscard]] JointLayout merged() &&;
   /// Where element `index`, counted in row-major order, lies in an operand.
   [[nodiscard]] int64_t offset_of(std::size_t operand, int64_t index) const;
 };

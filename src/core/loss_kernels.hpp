@@ -1,6 +1,7 @@
 // The seam between the losses and a back end.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "core/call.hpp"
@@ -48,9 +49,6 @@ struct LossTotals {
   double denominator;
   double class_weight;
   double loss;
-  /// The first row whose target is out of range, or -1, and that target.
-  int64_t bad_row;
-  int64_t bad_target;
   /// Sums over groups of rows, added in a fixed order so that a call repeats to the bit.
   double partials[kPartials];
 };
@@ -92,14 +90,20 @@ struct BadTarget {
   [[nodiscard]] OutOfRange error(std::string_view op) const;
 };
 
+/// What a survey finds: a bad target now, or the way to wait for the answer, or neither.
+struct Verdict {
+  std::optional<BadTarget> bad{};
+  std::function<std::optional<BadTarget>()> wait{};
+};
+
 class LossKernels {
  public:
   virtual ~LossKernels() = default;
 
-  /// Starts the totals from the targets of all rows, and returns the first bad one. Under a
-  /// deferred check a device may return nothing, and report it from DeviceQueue::throw_deferred.
-  virtual std::optional<BadTarget> survey(Call& call, const LossRows& all,
-                                          TargetCheck check) const = 0;
+  /// Starts the totals from the targets of all rows, and finds the first bad one. Under a deferred
+  /// check a device may find nothing, and report it from DeviceQueue::throw_deferred. Kernels that
+  /// run before a wait take bad targets as they do under that check.
+  virtual Verdict survey(Call& call, const LossRows& all, TargetCheck check) const = 0;
   /// Adds these classes to each row's RowSummary, which starts anew at class 0.
   virtual void summarise(Call& call, const LossRows& rows, const Tensor& summaries) const = 0;
   /// Writes the state, if it is defined, and the rows' losses, or else adds them to the totals.

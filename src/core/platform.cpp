@@ -1,6 +1,7 @@
 #include "core/platform.hpp"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sched.h>
@@ -130,7 +131,12 @@ int64_t available_host_memory() {
        cgroup_headroom({"memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"})});
 }
 
-int64_t process_id() { return getpid(); }
+int64_t process_id() {
+  // Every GPU call asks several times, and a system call can cost as much as a launch.
+  static int64_t own = getpid();
+  static const bool follows_forks = pthread_atfork(nullptr, nullptr, [] { own = getpid(); }) == 0;
+  return follows_forks ? own : getpid();
+}
 
 bool may_have_gpu() {
 #ifdef __linux__

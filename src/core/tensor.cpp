@@ -5,7 +5,6 @@
 #include "core/allocation.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
-#include "core/view_owner.hpp"
 
 namespace gunwale {
 
@@ -59,15 +58,7 @@ Tensor Tensor::wrap(void* data, Shape shape, Dtype dtype, Device device, Shape s
     }
   }
   Tensor result;
-  if (const auto* view = std::get_deleter<detail::ViewOwner>(owner)) {
-    const std::shared_ptr<void>& storage = view->base.storage_;
-    const auto bytes = static_cast<std::byte*>(data) - static_cast<std::byte*>(storage.get());
-    const bool whole = bytes % item_size(dtype) == 0;
-    result.storage_ = whole ? storage : std::shared_ptr<void>(storage, data);
-    result.offset_ = whole ? bytes / item_size(dtype) : 0;
-  } else {
-    result.storage_ = std::shared_ptr<void>(std::move(owner), data);
-  }
+  result.storage_ = std::shared_ptr<void>(std::move(owner), data);
   result.shape_ = std::move(shape);
   result.strides_ = std::move(strides);
   result.device_ = device;

@@ -21,7 +21,7 @@ Shape batch_strides(const Tensor& tensor, const Shape& batch) {
 BatchLayout::BatchLayout(const Shape& batch, const std::vector<Tensor>& operands)
     : layout_{batch, {}}, has_axes_(!batch.empty()) {
   for (const Tensor& operand : operands) layout_.strides.push_back(batch_strides(operand, batch));
-  layout_ = layout_.merged();
+  layout_ = std::move(layout_).merged();
   const auto longest = std::ranges::max_element(layout_.shape) - layout_.shape.begin();
   std::swap(layout_.shape[longest], layout_.shape.back());
   for (Shape& strides : layout_.strides) std::swap(strides[longest], strides.back());

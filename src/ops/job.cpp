@@ -197,6 +197,7 @@ Job describe(Op op, const PlanRequest& request, const DistanceOptions& options,
   job.metric = prepared != nullptr ? prepared->metric
                                    : specify_metric(job.name(), options, job.features, complex);
   if (prepared != nullptr) job.problem.precision = prepared->problem.precision;
+  job.problem.is_resident = is_resident(job.x, job.device) && is_resident(job.y, job.device);
   job.problem.recipe = job.metric.recipe;
   job.problem.width = multiply_sizes(job.features, complex ? 2 : 1);
   // Beyond this, positions and byte counts inside a tile could pass 64 bits.

@@ -10,6 +10,11 @@
 
 namespace gunwale::detail {
 
+/// True if kernels on `device` can read the operand where it is.
+inline bool is_resident(const Operand& operand, Device device) {
+  return !operand.streamed && operand.device == device;
+}
+
 enum class Op : std::uint8_t { cdist, pdist, knn, radius_neighbors, rank };
 
 std::string_view name_of(Op op);

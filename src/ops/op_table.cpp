@@ -40,16 +40,16 @@ void require_support(std::string_view op, std::string_view variant, Dtype dtype,
     for (const OpSupport& row : op_table()) rows[row.op].push_back(&row);
     return rows;
   }();
-  std::string supported = "none";
-  const auto found = rows_of.find(op);
-  for (std::size_t i = 0; found != rows_of.end() && i < found->second.size(); ++i) {
-    const OpSupport& row = *found->second[i];
-    if (row.device != device.type || row.variant != variant) continue;
-    if (std::ranges::find(row.dtypes, dtype) != row.dtypes.end()) return;
-    supported = detail::list_names(row.dtypes);
+  std::span<const Dtype> supported;
+  if (const auto found = rows_of.find(op); found != rows_of.end()) {
+    for (const OpSupport* row : found->second) {
+      if (row->device == device.type && row->variant == variant) supported = row->dtypes;
+    }
   }
+  if (std::ranges::find(supported, dtype) != supported.end()) return;
   detail::fail<Unsupported>(op, "unsupported dtype {}{}{} on {}; supported: {}", to_string(dtype),
-                            variant.empty() ? "" : " for ", variant, to_string(device), supported);
+                            variant.empty() ? "" : " for ", variant, to_string(device),
+                            supported.empty() ? "none" : detail::list_names(supported));
 }
 
 }  // namespace gunwale

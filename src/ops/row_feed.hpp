@@ -4,7 +4,7 @@
 #include <array>
 
 #include "core/distance_kernels.hpp"
-#include "gunwale/plan.hpp"
+#include "ops/job.hpp"
 
 namespace gunwale::detail {
 
@@ -30,11 +30,6 @@ class RowStack {
   RowSource* source_;
   int64_t repeats_;
 };
-
-/// True if kernels on `device` can read the operand where it is.
-inline bool is_resident(const Operand& operand, Device device) {
-  return !operand.streamed && operand.device == device;
-}
 
 /// A second queue of a GPU, for copies that overlap its kernels. Buffers that it uses must be
 /// declared before it, since it waits for its copies as it is destroyed.

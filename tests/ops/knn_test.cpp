@@ -87,6 +87,21 @@ TEST_P(Knn, HardDataWithThousandsOfRows) {
   }
 }
 
+TEST_P(Knn, AFewQueriesFindWhatTheyFindAmongMany) {
+  for (const Measure measure : sample_measures()) {
+    for (const Data data : {Data::typical, Data::near_ties, Data::sorted}) {
+      const Problem p = problem({measure, 40, 3001, 70, Dtype::float32, data});
+      const std::int64_t k = 1 + below(20);
+      const Neighbors all = knn(p.x, p.y, k, p.options);
+      EXPECT_TRUE(is_knn(all, p, k));
+      for (const std::int64_t few : {1, 5, 17, 32}) {
+        EXPECT_TRUE(same_bits(knn(p.x.slice(0, 0, few), p.y, k, p.options),
+                              {all.distances.slice(0, 0, few), all.indices.slice(0, 0, few)}));
+      }
+    }
+  }
+}
+
 TEST_P(Knn, ManyQueriesAgainstThousandsOfRows) {
   for (const Data data : {Data::uniform, Data::clusters}) {
     EXPECT_TRUE(knn_is_right(problem({{}, 261, 4099, 20, Dtype::float32, data}), 10));

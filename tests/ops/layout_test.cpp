@@ -47,6 +47,25 @@ TEST_P(Layouts, StridedInputsGiveTheSameBits) {
   }
 }
 
+// A GPU reads small and thin problems where they lie, and prepares rows that it is sent.
+TEST_P(Layouts, InputsOnTheHostGiveTheSameBits) {
+  constexpr std::int64_t kShapes[][3] = {{1, 700, 100}, {300, 3, 68}, {17, 65, 200}, {70, 130, 7}};
+  constexpr Dtype kDtypes[] = {Dtype::bfloat16, Dtype::float32, Dtype::float32, Dtype::int16};
+  for (const Measure measure : all_measures()) {
+    for (const auto& [rows, columns, features] : kShapes) {
+      const Dtype dtype = one_of(kDtypes);
+      const Data data = is_floating(dtype) ? one_of(kHardData) : Data::typical;
+      const bool weighted = takes_weights(measure.metric) && below(2) == 0;
+      const bool is_slow = measure.metric == Metric::mahalanobis;
+      Problem p = problem({measure, rows, columns, is_slow ? 9 : features, dtype, data, 1, weighted});
+      p.options.device = device();
+      const Tensor expected = cdist(p.x, p.y, p.options);
+      EXPECT_TRUE(is_cdist(expected, p));
+      EXPECT_TRUE(same_bits(cdist(copy_of(p.x), copy_of(p.y), p.options), expected));
+    }
+  }
+}
+
 TEST_P(Layouts, StridedInputsAndResultsAtTensorCoreSize) {
   Problem p = problem({{}, 133, 331, 97, Dtype::float32, Data::clusters});
   const Tensor expected = cdist(p.x, p.y, p.options);

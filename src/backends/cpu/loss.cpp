@@ -107,8 +107,7 @@ void for_loss_rows(Call& call, const LossRows& rows, const Targets<T>& targets, 
 
 class CpuLosses final : public LossKernels {
  public:
-  std::optional<BadTarget> survey(Call& call, const LossRows& all,
-                                  TargetCheck /*check*/) const override {
+  Verdict survey(Call& call, const LossRows& all, TargetCheck /*check*/) const override {
     LossTotals& totals = *address_of<LossTotals>(all.totals);
     loss::set_gradient_scale(totals, 0);
     totals.loss = 0;
@@ -118,12 +117,12 @@ class CpuLosses final : public LossKernels {
       totals.class_weight = sum_rows(call, totals, all.rule.smoothing > 0 ? all.rule.classes : 0,
                                      [&](int64_t index) { return targets.weight(index); });
     });
-    if (!all.indices.defined()) return std::nullopt;
+    if (!all.indices.defined()) return {};
     const int64_t* indices = address_of<int64_t>(all.indices);
     const int64_t* bad = std::find_if(indices, indices + all.count,
                                       [&](int64_t index) { return loss::is_bad(all.rule, index); });
-    if (bad == indices + all.count) return std::nullopt;
-    return BadTarget{bad - indices, *bad, all.rule.classes};
+    if (bad == indices + all.count) return {};
+    return {BadTarget{bad - indices, *bad, all.rule.classes}};
   }
 
   void summarise(Call& call, const LossRows& rows, const Tensor& summaries) const override {

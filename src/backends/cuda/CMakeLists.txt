@@ -7,6 +7,7 @@ target_sources(gunwale PRIVATE
   direct_double.cu
   direct_float.cu
   fit.cu
+  flat.cu
   gradient.cu
   gradient_product.cu
   kernels.cpp
@@ -16,6 +17,7 @@ target_sources(gunwale PRIVATE
   loss.cu
   loss_plain.cu
   loss_rows.cu
+  mailbox.cpp
   matrix.cpp
   matrix_form.cu
   nearest.cu

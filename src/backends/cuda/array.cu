@@ -201,8 +201,7 @@ class Kernels final : public ArrayKernels {
       Complex<Bits> value;
       std::memcpy(&value, &pattern, sizeof(value));
       launch(fill_kernel<Bits>, grid_for(out.numel() - first), address_of<Bits>(out), value,
-             is_complex(out.dtype()) ? 2 : 1, Walk<1>::of({out}, 0, out.rank()), first,
-             out.numel());
+             is_complex(out.dtype()) ? 2 : 1, Walk<1>::of(0, out.rank(), out), first, out.numel());
     });
   }
 
@@ -214,7 +213,7 @@ class Kernels final : public ArrayKernels {
   void clear_below_diagonal(Call& call, const Tensor& matrices) const override {
     const Launcher launch(call);
     launch(clear_below_kernel, grid_for(matrices.numel()), Parts::of(matrices),
-           Walk<1>::of({matrices}, 0, 3), matrices.size(1), matrices.size(2), matrices.numel());
+           Walk<1>::of(0, 3, matrices), matrices.size(1), matrices.size(2), matrices.numel());
   }
 
   [[nodiscard]] int64_t reduce_bytes(const Folding& reduction) const override {
@@ -237,7 +236,7 @@ class Kernels final : public ArrayKernels {
     const int64_t k = selection.values.size(-1);
     visit_bits(rows.dtype(), [&]<class Bits>(Bits) {
       launch(select_kernel<Bits>, {scratch.numel() / select_bytes(0, k), kThreads},
-             Rows<Bits>{address_of<Bits>(rows), Walk<1>::of({rows}, 0, rows.rank() - 1),
+             Rows<Bits>{address_of<Bits>(rows), Walk<1>::of(0, rows.rank() - 1, rows),
                         rows.numel() / rows.size(-1), rows.size(-1), rows.stride(-1),
                         element::RankKey(rows.dtype(), selection.largest), k,
                         address_of<Bits>(selection.values), address_of<int64_t>(selection.indices),

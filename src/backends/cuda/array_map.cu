@@ -220,7 +220,7 @@ void map(const Launcher& launch, const Map& job) {
   const int64_t first = packs > 0 ? packs * (16 / item_size(stored)) : scale_packs(launch, job);
   const int64_t count = job.out.numel();
   if (first == count) return;
-  const auto walk = Walk<3>::of({job.out, job.a.tensor, job.b.tensor}, 0, job.out.rank());
+  const auto walk = Walk<3>::of(0, job.out.rank(), job.out, job.a.tensor, job.b.tensor);
   element::visit_work(job.work, [&]<class Work>(Work) {
     launch(map_kernel<std::conditional_t<std::is_integral_v<Work>, int64_t, Work>>,
            {ceil_div(count - first, 2 * kThreads), kThreads}, operands, walk, first, count);

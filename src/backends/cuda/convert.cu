@@ -58,7 +58,7 @@ void convert(const Launcher& launch, const Tensor& to, const Tensor& from) {
   const bool whole = !is_floating(real_dtype(from.dtype())) && !has_flags(to);
   launch(whole ? convert_kernel<int64_t> : convert_kernel<double>,
          {ceil_div(to.numel(), 4 * kThreads), kThreads}, Parts::of(to), Parts::of(from),
-         Walk<2>::of({to, from}, 0, to.rank()), to.numel());
+         Walk<2>::of(0, to.rank(), to, from), to.numel());
 }
 
 }  // namespace gunwale::detail::cuda

@@ -13,12 +13,7 @@ template <class Tile, class F, class T>
 __device__ __forceinline__ void store_proposals(const DirectJob& job, int64_t row, int64_t column,
                                                 int64_t across,
                                                 const T (&values)[Tile::kThreadRows][4]) {
-  constexpr bool kProducts = std::is_same_v<F, scalar::Products>;
   const Proposals& proposals = job.proposals;
-  const auto relative = static_cast<T>(job.metric.direct_margin);
-  const auto length = [](const RowsView& rows, int64_t at) {
-    return static_cast<const T*>(rows.lengths)[min(at, rows.count - 1)];
-  };
   const unsigned inside = (1U << max(int64_t{0}, min(int64_t{4}, job.y.count - column))) - 1;
   const LaneTeam word_team(8);
 #pragma unroll
@@ -30,11 +25,9 @@ __device__ __forceinline__ void store_proposals(const DirectJob& job, int64_t ro
     unsigned below = 0;
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
-      const T key = kProducts ? -values[r][c] : values[r][c];
-      const T margin =
-          relative * (kProducts ? length(job.x, query) * length(job.y, column + c) : key);
-      near |= key - margin > high ? 0 : 1U << c;
-      below |= key + margin < low ? 1U << c : 0;
+      const KeyRange<T> key = key_range<F>(job, query, column + c, values[r][c]);
+      near |= key.low > high ? 0 : 1U << c;
+      below |= key.high < low ? 1U << c : 0;
     }
     unsigned word = (near & ~below & inside) << 4 * word_team.lane();
     if (__any_sync(kWholeWarp, word != 0)) word = word_team.sum(word);

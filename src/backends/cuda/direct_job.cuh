@@ -22,6 +22,26 @@ struct DirectJob {
   [[nodiscard]] constexpr int64_t tiles() const { return x.batch * tiles_down * tiles_across; }
 };
 
+/// Where the exact key of a pair lies, from its fast distance. NaN if that cannot be trusted.
+template <class T>
+struct KeyRange {
+  T low;
+  T high;
+};
+
+template <class F, class T>
+__device__ __forceinline__ KeyRange<T> key_range(const DirectJob& job, int64_t query,
+                                                 int64_t column, T distance) {
+  constexpr bool kProducts = std::is_same_v<F, scalar::Products>;
+  const auto length = [](const RowsView& rows, int64_t at) {
+    return static_cast<const T*>(rows.lengths)[min(at, rows.count - 1)];
+  };
+  const T key = kProducts ? -distance : distance;
+  const T margin = static_cast<T>(job.metric.direct_margin) *
+                   (kProducts ? length(job.x, query) * length(job.y, column) : key);
+  return {key - margin, key + margin};
+}
+
 /// Bit 4 r + c is set if the thread's pair (r, c) is inside the result.
 template <class Tile>
 __device__ unsigned wanted_pairs(const DirectJob& job, int64_t row, int64_t column) {
@@ -84,11 +104,11 @@ __device__ __forceinline__ void store_values(const DirectJob& job, int64_t eleme
     if (four == 15 && same_type && out.column_stride == 1 &&
         reinterpret_cast<std::uintptr_t>(to) % 16 == 0) {
 #pragma unroll
-      for (int c = 0; c < 4; c += Pack<T>::kCount) {
-        Pack<T> pack;
+      for (int c = 0; c < 4; c += Packed<T>::kCount) {
+        Packed<T> pack;
 #pragma unroll
-        for (int i = 0; i < Pack<T>::kCount; ++i) pack.values[i] = values[r][c + i];
-        *reinterpret_cast<Pack<T>*>(to + c) = pack;
+        for (int i = 0; i < Packed<T>::kCount; ++i) pack.at[i] = values[r][c + i];
+        *reinterpret_cast<Packed<T>*>(to + c) = pack;
       }
     } else if (four != 0) {
       store_four(out, at, four, values[r][0], values[r][1], values[r][2], values[r][3]);
@@ -101,14 +121,5 @@ __device__ __forceinline__ void store_values(const DirectJob& job, int64_t eleme
     store_pair<F>(job, element, row + pair / 4, column + pair % 4, static_cast<T>(kNaN));
   }
 }
-
-/// Quotient and remainder, by the much faster 32-bit division where that will do.
-struct Division {
-  __device__ Division(int64_t a, int64_t b)
-      : quotient((a | b) >> 32 == 0 ? static_cast<unsigned>(a) / static_cast<unsigned>(b) : a / b),
-        remainder(a - quotient * b) {}
-  int64_t quotient;
-  int64_t remainder;
-};
 
 }  // namespace gunwale::detail::cuda

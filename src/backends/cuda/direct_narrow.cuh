@@ -16,8 +16,8 @@ struct NarrowTile {
 template <class F>
 __global__ void __launch_bounds__(kDirectThreads, 3)
     narrow_kernel(const __grid_constant__ DirectJob job) {
-  const DirectTile<float, F> tile(job.metric, job.x, job.y);
-  const Pack<float> weights = tile.weights_at(0);
+  const PackFormula<float, F> formula(job.metric);
+  const Packed<float> weights = formula.weights_at(0);
   const OutputView& out = job.out;
   for (int64_t index = blockIdx.x; index < job.tiles(); index += gridDim.x) {
     const Division inner(index, job.tiles_across);
@@ -26,12 +26,12 @@ __global__ void __launch_bounds__(kDirectThreads, 3)
     const int64_t top = outer.remainder * NarrowTile::kRows;
     const int64_t column = inner.remainder * NarrowTile::kColumns + 4 * threadIdx.x;
     if (column >= job.y.count || column + 4 <= out.first_wanted(top)) continue;
-    Pack<float> b[4];
+    Packed<float> b[4];
     float b_floors[4];
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
       const int64_t slot = element * job.y.slots + min(column + c, job.y.count - 1);
-      b[c] = static_cast<const Pack<float>*>(job.y.working)[slot];
+      b[c] = static_cast<const Packed<float>*>(job.y.working)[slot];
       b_floors[c] = static_cast<const float*>(job.y.floors)[slot];
     }
     const auto* rows = static_cast<const float4*>(job.x.working) + element * job.x.slots + top;
@@ -46,7 +46,9 @@ __global__ void __launch_bounds__(kDirectThreads, 3)
       const float a_floor = __ldg(floors + r);
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
-        four[c] = tile.compute_packs({a.x, a.y, a.z, a.w}, b[c], weights, a_floor + b_floors[c]);
+        scalar::Sums<float> sums{};
+        formula.add_pack(sums, {a.x, a.y, a.z, a.w}, b[c], weights);
+        four[c] = formula.finish(sums, a_floor + b_floors[c]);
       }
     };
     // A NaN in the sum of all values sends every row through the second loop.

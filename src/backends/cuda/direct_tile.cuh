@@ -4,7 +4,7 @@
 
 #include <cuda_pipeline.h>
 
-#include "backends/cuda/working_rows.cuh"
+#include "backends/cuda/pack_formula.cuh"
 
 namespace gunwale::detail::cuda {
 
@@ -19,10 +19,7 @@ class DirectTile {
   using Sums = scalar::Sums<T>;
 
   __device__ DirectTile(const MetricView& metric, const RowsView& x, const RowsView& y)
-      : metric_(metric),
-        x_(x),
-        y_(y),
-        parameters_(scalar::Parameters<T>::from(metric.fast, scale_of(metric))) {}
+      : metric_(metric), x_(x), y_(y), formula_(metric) {}
 
   /// This thread's first row and column within the tile.
   __device__ static int thread_row() { return threadIdx.x / 16 * kThreadRows; }
@@ -34,7 +31,7 @@ class DirectTile {
                                           T (&values)[kThreadRows][4]) const {
     __shared__ Slice slices[2];
     Sums totals[kThreadRows][4] = {};
-    const int packs = metric_.pitch / Pack<T>::kCount;
+    const int packs = metric_.pitch / Packed<T>::kCount;
     const bool has_rows = row + thread_row() < x_.count;
     __syncthreads();
     fetch(slices[0], element, row, column, 0, packs);
@@ -54,40 +51,25 @@ class DirectTile {
     for_each_pair([&](int r, int c) {
       if (c == 0) x_floors[r] = floor_of(x_, element, row + thread_row() + r);
       if (r == 0) y_floors[c] = floor_of(y_, element, column + thread_column() + c);
-      values[r][c] = finish(totals[r][c], x_floors[r] + y_floors[c]);
+      values[r][c] = formula_.finish(totals[r][c], x_floors[r] + y_floors[c]);
     });
   }
 
   /// One pair by one thread, in the same order and so to the same bits.
   __device__ T compute_pair(int64_t row, int64_t column) const {
     const auto pair = row_pair<T>(metric_, x_, y_, row, column);
-    const int packs = metric_.pitch / Pack<T>::kCount;
+    const int packs = metric_.pitch / Packed<T>::kCount;
     Sums total{};
     for (int block = 0; block < packs; block += kBlockPacks) {
       Sums sums{};
 #pragma unroll 8
       for (int at = block; at < min(packs, block + kBlockPacks); ++at) {
-        add_pack(sums, reinterpret_cast<const Pack<T>*>(pair.a)[at],
-                 reinterpret_cast<const Pack<T>*>(pair.b)[at], weights_at(at));
+        formula_.add_pack(sums, reinterpret_cast<const Packed<T>*>(pair.a)[at],
+                          reinterpret_cast<const Packed<T>*>(pair.b)[at], formula_.weights_at(at));
       }
       total = merge_sums<F>(total, sums);
     }
-    return finish(total, static_cast<T>(pair.floors));
-  }
-
-  /// The same for rows of a single pack, which the caller holds in registers.
-  __device__ __forceinline__ T compute_packs(const Pack<T>& a, const Pack<T>& b,
-                                             const Pack<T>& weights, T floors) const {
-    Sums sums{};
-    add_pack(sums, a, b, weights);
-    return finish(sums, floors);
-  }
-
-  __device__ __forceinline__ Pack<T> weights_at(int pack) const {
-    Pack<T> weights;
-    for (int i = 0; i < Pack<T>::kCount; ++i)
-      weights.values[i] = weight(pack * Pack<T>::kCount + i);
-    return weights;
+    return formula_.finish(total, static_cast<T>(pair.floors));
   }
 
   template <class Visit>
@@ -101,19 +83,15 @@ class DirectTile {
 
  private:
   static constexpr int kSlicePacks = 4;
-  static constexpr int kBlockPacks = kSumBlock / Pack<T>::kCount;
+  static constexpr int kBlockPacks = kSumBlock / Packed<T>::kCount;
 
   /// The spare pack in each row spreads neighbouring rows over the banks. Column c of the tile is
   /// row c % 4 * 16 + c / 4, so that neighbouring threads read neighbouring rows.
   struct Slice {
-    Pack<T> x[kRows][kSlicePacks + 1];
-    Pack<T> y[kDirectColumns][kSlicePacks + 1];
-    Pack<T> weights[kSlicePacks];
+    Packed<T> x[kRows][kSlicePacks + 1];
+    Packed<T> y[kDirectColumns][kSlicePacks + 1];
+    Packed<T> weights[kSlicePacks];
   };
-
-  __device__ static double scale_of(const MetricView& metric) {
-    return std::is_base_of_v<scalar::Powers, F> ? metric.fit->scale : 1;
-  }
 
   __device__ static int64_t slot_of(const RowsView& rows, int64_t element, int64_t row) {
     return element * rows.slots + min(row, rows.count - 1);
@@ -123,17 +101,13 @@ class DirectTile {
     return static_cast<const T*>(rows.floors)[slot_of(rows, element, row)];
   }
 
-  __device__ T weight(int k) const {
-    return metric_.row.weights != nullptr ? fast_weight<T>(metric_.row.weights[k]) : T{1};
-  }
-
   __device__ __forceinline__ void fetch(Slice& slice, int64_t element, int64_t row, int64_t column,
                                         int first, int packs) const {
     const int pack = threadIdx.x % kSlicePacks;
     const int line = threadIdx.x / kSlicePacks;
     if (first + pack >= packs) return;
-    const auto copy = [&](Pack<T>& to, const RowsView& rows, int64_t at) {
-      const auto* from = static_cast<const Pack<T>*>(rows.working);
+    const auto copy = [&](Packed<T>& to, const RowsView& rows, int64_t at) {
+      const auto* from = static_cast<const Packed<T>*>(rows.working);
       __pipeline_memcpy_async(&to, from + slot_of(rows, element, at) * packs + first + pack, 16);
     };
 #pragma unroll
@@ -144,8 +118,8 @@ class DirectTile {
     }
     copy(slice.y[line % 4 * 16 + line / 4][pack], y_, column + line);
     __pipeline_commit();
-    if (line < Pack<T>::kCount) {
-      slice.weights[pack].values[line] = weight((first + pack) * Pack<T>::kCount + line);
+    if (line < Packed<T>::kCount) {
+      slice.weights[pack].at[line] = formula_.weight((first + pack) * Packed<T>::kCount + line);
     }
   }
 
@@ -153,34 +127,21 @@ class DirectTile {
                                             Sums (&sums)[kThreadRows][4]) const {
 #pragma unroll 1
     for (int pack = 0; pack < packs; ++pack) {
-      const Pack<T> weights = slice.weights[pack];
-      Pack<T> a;
-      Pack<T> b[4];
+      const Packed<T> weights = slice.weights[pack];
+      Packed<T> a;
+      Packed<T> b[4];
       for_each_pair([&](int r, int c) {
         if (c == 0) a = slice.x[thread_row() + r][pack];
         if (r == 0) b[c] = slice.y[c * 16 + threadIdx.x % 16][pack];
-        add_pack(sums[r][c], a, b[c], weights);
+        formula_.add_pack(sums[r][c], a, b[c], weights);
       });
     }
-  }
-
-  __device__ __forceinline__ void add_pack(Sums& sums, const Pack<T> a, const Pack<T> b,
-                                           const Pack<T>& weights) const {
-#pragma unroll
-    for (int i = 0; i < Pack<T>::kCount; i += F::kStep) {
-      scalar::add_feature<F>(sums, a.values + i, b.values + i, weights.values[i], parameters_);
-    }
-  }
-
-  __device__ __forceinline__ T finish(Sums sums, T floors) const {
-    const T value = F::finish(sums, parameters_);
-    return scalar::is_trusted<F>(sums, floors, parameters_) ? value : static_cast<T>(kNaN);
   }
 
   const MetricView& metric_;
   const RowsView& x_;
   const RowsView& y_;
-  scalar::Parameters<T> parameters_;
+  PackFormula<T, F> formula_;
 };
 
 }  // namespace gunwale::detail::cuda

@@ -236,13 +236,10 @@ struct Piece {
   }
 };
 
-struct alignas(16) Four {
-  float at[4];
-};
-
-__device__ __forceinline__ Four four_at(const ProductPass& pass, const float* matrix, int64_t row,
-                                        int feature) {
-  return *reinterpret_cast<const Four*>(matrix + row * pass.pitch + min(feature, pass.pitch - 4));
+__device__ __forceinline__ Packed<float> four_at(const ProductPass& pass, const float* matrix,
+                                                 int64_t row, int feature) {
+  return *reinterpret_cast<const Packed<float>*>(matrix + row * pass.pitch +
+                                                 min(feature, pass.pitch - 4));
 }
 
 /// Adds up the splits. Returns whether the whole piece can be vouched for.
@@ -250,12 +247,12 @@ __device__ bool gather_piece(const ProductPass& pass, Piece piece, double (&pull
   double size = 0;
 #pragma unroll 4
   for (int64_t line = piece.row; line < pass.splits() * pass.count; line += pass.count) {
-    const Four part = four_at(pass, pass.pulls, line, piece.feature);
+    const Packed<float> part = four_at(pass, pass.pulls, line, piece.feature);
     for (int k = 0; k < 4; ++k) pulls[k] += part.at[k];
     size += pass.sizes[line];
   }
-  const Four a = four_at(pass, pass.rows, piece.row, piece.feature);
-  const Four centre = four_at(pass, pass.others, 0, piece.feature);
+  const Packed<float> a = four_at(pass, pass.rows, piece.row, piece.feature);
+  const Packed<float> centre = four_at(pass, pass.others, 0, piece.feature);
   bool vouched = true;
   for (int k = 0; k < 4; ++k) {
     const double least = kLeastShare * size * fabs(static_cast<double>(a.at[k]) - centre.at[k]);
@@ -266,7 +263,7 @@ __device__ bool gather_piece(const ProductPass& pass, Piece piece, double (&pull
 
 /// A warp's share of the other rows, term by term.
 __device__ void sum_terms(const ProductPass& pass, Piece piece, double (&pulls)[4]) {
-  const Four a = four_at(pass, pass.rows, piece.row, piece.feature);
+  const Packed<float> a = four_at(pass, pass.rows, piece.row, piece.feature);
   for (int64_t first = threadIdx.x / 32 * 32; first < pass.columns; first += 32 * kPieceWarps) {
     const int64_t column = min(first + warp_lane(), pass.columns - 1);
     const float distance = *pass.distances.at(piece.row, column);
@@ -277,7 +274,7 @@ __device__ void sum_terms(const ProductPass& pass, Piece piece, double (&pulls)[
     float sums[4] = {};
 #pragma unroll 8
     for (int j = 0; j < count; ++j) {
-      const Four b = four_at(pass, pass.others, first + j, piece.feature);
+      const Packed<float> b = four_at(pass, pass.others, first + j, piece.feature);
       const float its_weight = __shfl_sync(kWholeWarp, weight, j);
       const float its_inverse = __shfl_sync(kWholeWarp, inverse, j);
       for (int k = 0; k < 4; ++k) {

@@ -15,23 +15,40 @@ constexpr int64_t kMostProductWidth = 65536;
 constexpr int64_t kMostMatrixWidth = 4096;
 /// With fewer products the direct kernel ends before tensor cores' rows would be packed.
 constexpr int64_t kLeastSplitWork = int64_t{1} << 27;
-constexpr int64_t kLeastSplitRows = 33;
+/// With fewer pairs the direct kernel's tiles leave most of a GPU idle.
+constexpr int64_t kLeastDirectPairs = int64_t{1} << 19;
+
+/// How a result is computed, which decides its bits.
+Form choose_for_distances(const DistanceProblem& problem, bool has_products) {
+  const TileShape one{1, problem.whole.rows, problem.whole.columns};
+  const bool pays = multiply_sizes(one.pairs(), problem.width) >= kLeastSplitWork &&
+                    std::min(one.rows, one.columns) > kMostFlatRows;
+  if (!has_products || (!pays && kernel_override() == KernelOverride::none)) return Form::direct;
+  if (problem.precision == Dtype::float32) return Form::split;
+  const bool vouches =
+      problem.recipe.formula == Formula::squares && problem.width <= kMostMatrixWidth;
+  return vouches ? Form::matrix : Form::direct;
+}
 
 Form choose_form(const DistanceProblem& problem) {
   const MetricRecipe& recipe = problem.recipe;
-  const bool has_products = recipe.is_euclidean() || recipe.formula == Formula::products;
-  if (!has_products || problem.width < kLeastProductWidth || problem.width > kMostProductWidth) {
-    return Form::direct;
+  const TileShape& whole = problem.whole;
+  const bool has_products = (recipe.is_euclidean() || recipe.formula == Formula::products) &&
+                            problem.width >= kLeastProductWidth &&
+                            problem.width <= kMostProductWidth;
+  const bool may_be_flat = kernel_override() == KernelOverride::none &&
+                           has_flat_kernel(recipe, problem.working_dtype(), problem.width);
+  if (problem.search) {
+    if (may_be_flat && whole.rows <= kMostFlatRows) return Form::flat;
+    return has_products ? Form::filter : Form::direct;
   }
-  if (problem.search) return Form::filter;
-  const int64_t work = multiply_sizes(
-      TileShape{1, problem.whole.rows, problem.whole.columns}.pairs(), problem.width);
-  const bool pays = (work >= kLeastSplitWork && problem.whole.rows >= kLeastSplitRows) ||
-                    kernel_override() != KernelOverride::none;
-  if (!pays) return Form::direct;
-  if (problem.precision == Dtype::float32) return Form::split;
-  const bool vouches = recipe.formula == Formula::squares && problem.width <= kMostMatrixWidth;
-  return vouches ? Form::matrix : Form::direct;
+  const Form form = choose_for_distances(problem, has_products);
+  const bool is_thin =
+      std::min(whole.rows, whole.columns) <= kMostFlatRows && problem.width >= kLeastProductWidth;
+  const bool reads_inputs = may_be_flat && problem.is_resident && recipe.change == RowChange::none;
+  return form == Form::direct && reads_inputs && (is_thin || whole.pairs() < kLeastDirectPairs)
+             ? Form::flat
+             : form;
 }
 
 class Kernels final : public DistanceKernels {
@@ -72,15 +89,14 @@ class Kernels final : public DistanceKernels {
     const Formula formula = problem_.recipe.formula;
     const bool slow = formula == Formula::powers || formula == Formula::jensenshannon ||
                       formula == Formula::canberra || problem_.recipe.takes_pairs();
-    const bool on_tensor_cores =
-        form_ != Form::direct && form_ != Form::matrix && task != Task::ranks;
+    const bool on_tensor_cores = packs_rows(form_) && form_ != Form::matrix && task != Task::ranks;
     const int work = on_tensor_cores ? 44 : 41 - (slow ? 3 : 0) - (metric_.wide ? 2 : 0);
     return {.row_step = kTileRows,
             .column_step = kPanel,
             .max_pairs = std::max<int64_t>((int64_t{1} << work) / (problem_.width + 32), 1 << 20),
             .scratch = 4 * kGiB};
   }
-  [[nodiscard]] bool takes_batches() const override { return form_ == Form::direct; }
+  [[nodiscard]] bool takes_batches() const override { return !packs_rows(form_); }
   [[nodiscard]] int64_t sample_rows() const override { return sample_.slots; }
 
   void fit(Call& call, const MetricConstants& constants, const Tensor& sample) override {
@@ -104,12 +120,13 @@ class Kernels final : public DistanceKernels {
     auto rows = std::make_unique<CudaRows>();
     rows->side = side;
     rows->slots = count;
+    if (reads_inputs()) return rows;
     rows->working = workspace.take(working_, {batch, count, metric_.pitch});
     rows->floors = workspace.take(working_, {batch, count});
     if (problem_.search && problem_.recipe.formula == Formula::products) {
       rows->lengths = workspace.take(working_, {batch, count});
     }
-    if (form_ == Form::direct) return rows;
+    if (!packs_rows(form_)) return rows;
     const int64_t padded = round_up(count, side == Side::queries ? kTileRows : kPanel);
     rows->packed = workspace.take(Dtype::float16, {padded, metric_.depth});
     if (form_ != Form::filter || side == Side::queries) {
@@ -121,6 +138,10 @@ class Kernels final : public DistanceKernels {
   void load(Call& call, PreparedRows& rows, const Tensor& source) const override {
     rows.batch = source.size(0);
     rows.count = source.size(1);
+    if (reads_inputs()) {
+      static_cast<CudaRows&>(rows).source = source;
+      return;
+    }
     const Launcher launch(call);
     load_rows(launch, metric_, view_of(rows), source);
     if (form_ == Form::split) pack_split(launch, metric_, view_of(rows));
@@ -137,6 +158,8 @@ class Kernels final : public DistanceKernels {
 
  private:
   static constexpr int64_t kFitDoubles = sizeof(Fit) / sizeof(double);
+
+  [[nodiscard]] bool reads_inputs() const { return form_ == Form::flat && !problem_.search; }
 
   DistanceProblem problem_;
   Form form_;

@@ -17,7 +17,13 @@ struct CudaRows final : PreparedRows {
   Tensor lengths;
   Tensor packed;
   Tensor marks;
+  /// For flat distances, in place of them all: the caller's rows.
+  Tensor source;
 };
+
+inline const Tensor& source_of(const PreparedRows& prepared) {
+  return static_cast<const CudaRows&>(prepared).source;
+}
 
 inline RowsView view_of(const PreparedRows& prepared) {
   const auto& rows = static_cast<const CudaRows&>(prepared);

@@ -33,6 +33,17 @@ struct Direct {
 extern template struct Direct<float>;
 extern template struct Direct<double>;
 
+// flat.cu, whose distances have the bits of Direct<float>'s
+/// Up to this many rows on one side, it is the fastest kernel.
+inline constexpr int64_t kMostFlatRows = 32;
+bool has_flat_kernel(const MetricRecipe& recipe, Dtype working, int64_t width);
+/// From batch x count x features, for a metric that changes no row.
+void flat_distances(const Launcher& launch, const MetricView& metric, const Tensor& x,
+                    const Tensor& y, const OutputView& out);
+/// As filter_propose and filter_scores. They count no rows as closer.
+void flat_propose(const Launcher& launch, const SearchView& search);
+void flat_scores(const Launcher& launch, const SearchView& search);
+
 // product_distances.cu
 /// `flags` has a word for each 32 rows of each panel of y, with a bit for each row that has a NaN.
 void split_distances(const Launcher& launch, const MetricView& metric, const RowsView& x,
@@ -50,7 +61,7 @@ void filter_propose(const Launcher& launch, const SearchView& search);
 void filter_scores(const Launcher& launch, const SearchView& search);
 
 // seeds.cu
-/// Proposes about k of the nearest pairs, at most one in a word.
+/// Turns scores into proposals of about k of the nearest pairs, at most one in a word.
 void propose_seeds(const Launcher& launch, const SearchView& search, int64_t k);
 
 // nearest.cu

@@ -1,5 +1,4 @@
 // From the caller's rows to working rows: converted, changed by the metric, and summarised.
-#include "backends/cuda/elements.cuh"
 #include "backends/cuda/launches.hpp"
 #include "backends/cuda/working_rows.cuh"
 #include "backends/shared/row_summary.hpp"
@@ -9,18 +8,9 @@ namespace {
 
 constexpr int kThreads = 256;
 
-struct Source {
-  Parts parts;
-  int64_t batch_stride;
-  int64_t row_stride;
-  int64_t feature_stride;
-  /// A row is already a run of the working type.
-  bool plain;
-};
-
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    load_kernel(const __grid_constant__ MetricView metric, RowsView rows, Source source,
+    load_kernel(const __grid_constant__ MetricView metric, RowsView rows, SourceRows source,
                 int team_size) {
   const LaneTeam team(team_size);
   const int64_t width = metric.row.width;
@@ -28,11 +18,11 @@ __global__ void __launch_bounds__(kThreads)
        at += grid_threads() / team_size) {
     const int64_t element = rows.batch > 1 ? at / rows.count : 0;
     const int64_t row = at - element * rows.count;
-    const int64_t origin = element * source.batch_stride + row * source.row_stride;
+    const int64_t origin = source.origin(element, row);
     const int64_t slot = element * rows.slots + row;
     T* working = static_cast<T*>(rows.working) + slot * metric.pitch;
-    if (source.plain) {
-      const T* values = source.parts.as<T>() + origin * source.parts.parts;
+    if (source.has_runs_of(dtype_of<T>)) {
+      const T* values = source.run<T>(origin);
       const bool in_packs =
           width == metric.pitch && reinterpret_cast<std::uintptr_t>(values) % 16 == 0;
       const auto copy = [&]<class Unit>(Unit* to, const Unit* from, int64_t given, int64_t all) {
@@ -50,17 +40,15 @@ __global__ void __launch_bounds__(kThreads)
         }
       };
       if (in_packs) {
-        const int64_t packs = width / Pack<T>::kCount;
-        copy(reinterpret_cast<Pack<T>*>(working), reinterpret_cast<const Pack<T>*>(values), packs,
-             packs);
+        const int64_t packs = width / Packed<T>::kCount;
+        copy(reinterpret_cast<Packed<T>*>(working), reinterpret_cast<const Packed<T>*>(values),
+             packs, packs);
       } else {
         copy(working, values, width, metric.pitch);
       }
     } else {
-      const int shift = metric.recipe.complex ? 1 : 0;
       for (int64_t k = team.lane(); k < metric.pitch; k += team_size) {
-        const int64_t feature = origin + (k >> shift) * source.feature_stride;
-        working[k] = k < width ? source.parts.read<T>(feature, k & shift) : 0;
+        working[k] = k < width ? source.read<T>(origin, k) : 0;
       }
     }
     team.sync();
@@ -68,9 +56,9 @@ __global__ void __launch_bounds__(kThreads)
     // The padding is zeros, which change no floor.
     const T floor = scalar::floor_of<T>(team, width, metric.recipe, [&](auto visit) {
 #pragma unroll 4
-      for (int64_t at = team.lane(); at < metric.pitch / Pack<T>::kCount; at += team_size) {
-        const Pack<T> pack = reinterpret_cast<const Pack<T>*>(working)[at];
-        for (const T value : pack.values) visit(value);
+      for (int64_t at = team.lane(); at < metric.pitch / Packed<T>::kCount; at += team_size) {
+        const Packed<T> pack = reinterpret_cast<const Packed<T>*>(working)[at];
+        for (const T value : pack.at) visit(value);
       }
     });
     if (team.lane() == 0) static_cast<T*>(rows.floors)[slot] = floor;
@@ -84,17 +72,11 @@ __global__ void __launch_bounds__(kThreads)
 
 void load_rows(const Launcher& launch, const MetricView& metric, const RowsView& rows,
                const Tensor& tensor) {
-  const bool plain =
-      real_dtype(tensor.dtype()) == (metric.wide ? Dtype::float64 : Dtype::float32) &&
-      is_complex(tensor.dtype()) == metric.recipe.complex && tensor.stride(2) == 1 &&
-      !tensor.is_conj() && !tensor.is_neg();
-  const Source source{Parts::of(tensor), tensor.stride(0), tensor.stride(1), tensor.stride(2),
-                      plain};
   // The team's size sets the order of a row's sums, so it depends on the width alone.
   const int team = metric.pitch <= 8 ? 4 : (metric.pitch <= 256 ? 8 : 32);
   launch(metric.wide ? load_kernel<double> : load_kernel<float>,
-         {ceil_div(rows.batch * rows.count, kThreads / team), kThreads}, metric, rows, source,
-         team);
+         {ceil_div(rows.batch * rows.count, kThreads / team), kThreads}, metric, rows,
+         SourceRows::of(tensor, metric.recipe), team);
 }
 
 }  // namespace gunwale::detail::cuda

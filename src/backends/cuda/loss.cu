@@ -1,8 +1,10 @@
 // The work that a loss does once for each row, and its sums over the rows.
 #include <atomic>
+#include <cub/block/block_reduce.cuh>
 #include <mutex>
 
 #include "backends/cuda/loss.hpp"
+#include "backends/cuda/mailbox.hpp"
 #include "backends/cuda/row_packs.cuh"
 #include "backends/shared/loss_math.hpp"
 
@@ -15,7 +17,9 @@ using loss::Targets;
 using loss::with_targets;
 
 constexpr int kThreads = RowTeam::kBlock;
-/// Of the totals' partials, each group has one for its sum and one for its first bad row.
+constexpr int kSurveyThreads = 1024;
+/// Of the totals' partials, each group has one for its sum and, in a survey, one for its first bad
+/// row. After the survey they hold the losses.
 constexpr int kMostGroups = LossTotals::kPartials / 2;
 static_assert(kMostGroups <= kThreads);
 
@@ -42,76 +46,99 @@ struct Groups {
   int64_t size;
   int64_t count;
 
-  static Groups of(int64_t rows) {
-    const int64_t size = std::max<int64_t>(kThreads, ceil_div(rows, kMostGroups));
+  static Groups of(int64_t rows, int64_t least_size) {
+    const int64_t size = std::max(least_size, ceil_div(rows, kMostGroups));
     return {rows, size, ceil_div(rows, size)};
   }
 
-  template <class Term>
-  __device__ void sum_each(LossTotals& totals, Term term) const {
-    for (int64_t group = blockIdx.x; group < count; group += gridDim.x) {
-      double sum = 0;
-      const int64_t end = std::min(rows, (group + 1) * size);
-      for (int64_t row = group * size + threadIdx.x; row < end; row += kThreads) sum += term(row);
-      sum = RowTeam(kThreads).sum(sum);
-      if (threadIdx.x == 0) totals.partials[group] = sum;
-    }
-  }
-
-  __device__ double sum_all(const LossTotals& totals) const {
-    return RowTeam(kThreads).sum(threadIdx.x < count ? totals.partials[threadIdx.x] : 0);
-  }
+  __device__ int64_t end(int64_t group) const { return std::min(rows, (group + 1) * size); }
 };
 
-/// The least of the block's values, where -1 counts as the greatest.
-__device__ int64_t first_row(int64_t row) {
-  return RowTeam(kThreads).reduce<uint64_t>(row, [](uint64_t a, uint64_t b) { return min(a, b); });
+struct Survey {
+  double denominator = 0;
+  /// The first bad row; all ones for none.
+  uint64_t bad_row = ~uint64_t{0};
+};
+
+/// Thread 0 gets the block's combination.
+__device__ Survey combined(Survey own) {
+  using Reduce = cub::BlockReduce<Survey, kSurveyThreads>;
+  __shared__ Reduce::TempStorage room;
+  __syncthreads();  // The last combination has been read.
+  return Reduce(room).Reduce(own, [](Survey a, Survey b) {
+    return Survey{a.denominator + b.denominator, min(a.bad_row, b.bad_row)};
+  });
+}
+
+/// This thread's share of rows [first, end).
+template <class T>
+__device__ Survey survey_rows(const Targets<T>& targets, int64_t first, int64_t end) {
+  if (targets.indices == nullptr) return {threadIdx.x == 0 ? static_cast<double>(end - first) : 0};
+  constexpr int kDepth = 16;
+  Survey own;
+  for (int64_t row = first + threadIdx.x; row < end; row += kDepth * kSurveyThreads) {
+    int64_t loaded[kDepth];
+#pragma unroll
+    for (int d = 0; d < kDepth; ++d) {
+      const int64_t at = row + d * kSurveyThreads;
+      loaded[d] = at < end ? targets.indices[at] : targets.rule.ignore_index;
+    }
+#pragma unroll
+    for (int d = 0; d < kDepth; ++d) {
+      own.denominator += targets.of_class(loaded[d]).share;
+      if (!loss::is_bad(targets.rule, loaded[d])) continue;
+      own.bad_row = std::min<uint64_t>(own.bad_row, row + d * kSurveyThreads);
+    }
+  }
+  return own;
 }
 
 template <class T>
-__global__ void survey_kernel(Targets<T> targets, Groups groups, LossTotals* totals) {
-  int64_t bad = -1;
-  groups.sum_each(*totals, [&](int64_t row) {
-    const bool is_bad =
-        targets.indices != nullptr && loss::is_bad(targets.rule, targets.indices[row]);
-    if (is_bad && bad < 0) bad = row;
-    return targets.at(row).share;
-  });
-  bad = first_row(bad);
-  for (int64_t group = blockIdx.x + int64_t{threadIdx.x} * gridDim.x; group < groups.count;
-       group += grid_threads()) {
-    totals->partials[kMostGroups + group] = __longlong_as_double(bad);
+__global__ void __launch_bounds__(kSurveyThreads)
+    survey_kernel(Targets<T> targets, Groups groups, LossTotals* totals) {
+  for (int64_t group = blockIdx.x; group < groups.count; group += gridDim.x) {
+    const Survey all = combined(survey_rows(targets, group * groups.size, groups.end(group)));
+    if (threadIdx.x != 0) continue;
+    totals->partials[group] = all.denominator;
+    totals->partials[kMostGroups + group] = same_bits<double>(all.bad_row);
   }
 }
 
-/// One block. `report` has no op unless the check is deferred.
+/// One block, which surveys a single group itself. `report` has no op unless the check is
+/// deferred, and `mail` is null unless the host waits for it.
 template <class T>
-__global__ void start_totals_kernel(Targets<T> targets, Groups groups, LossTotals* totals,
-                                    DeferredTarget report) {
-  const double denominator = groups.sum_all(*totals);
+__global__ void __launch_bounds__(kSurveyThreads)
+    start_totals_kernel(Targets<T> targets, Groups groups, LossTotals* totals,
+                        DeferredTarget report, BadTarget* mail) {
+  Survey own;
+  if (groups.count <= 1) {
+    own = survey_rows(targets, 0, groups.rows);
+  } else if (threadIdx.x < groups.count) {
+    own = {totals->partials[threadIdx.x],
+           same_bits<uint64_t>(totals->partials[kMostGroups + threadIdx.x])};
+  }
+  if (threadIdx.x < kMostGroups) totals->partials[threadIdx.x] = 0;
+  const Survey all = combined(own);
   auto class_weight = static_cast<double>(targets.rule.classes);
   if (targets.rule.smoothing > 0 && targets.weights != nullptr) {
     double sum = 0;
-    for (int64_t j = threadIdx.x; j < targets.rule.classes; j += kThreads)
+    for (int64_t j = threadIdx.x; j < targets.rule.classes; j += kSurveyThreads)
       sum += targets.weights[j];
-    class_weight = RowTeam(kThreads).sum(sum);
+    class_weight = combined({sum}).denominator;
   }
-  const int64_t bad_row = first_row(
-      threadIdx.x < groups.count ? __double_as_longlong(totals->partials[kMostGroups + threadIdx.x])
-                                 : -1);
   if (threadIdx.x != 0) return;
-  totals->bad_row = bad_row;
+  const auto bad_row = static_cast<int64_t>(all.bad_row);
   loss::set_gradient_scale(*totals, 0);
-  totals->denominator = denominator;
+  totals->denominator = all.denominator;
   totals->class_weight = class_weight;
-  totals->loss = 0;
-  if (totals->bad_row < 0) return;
-  totals->bad_target = targets.indices[totals->bad_row];
-  if (report.op == nullptr || atomicCAS(&deferred_target.stage, DeferredTarget::kEmpty,
-                                        DeferredTarget::kClaimed) != DeferredTarget::kEmpty) {
+  const BadTarget found{bad_row, bad_row < 0 ? 0 : targets.indices[bad_row], targets.rule.classes};
+  if (mail != nullptr) *mail = found;
+  if (bad_row < 0 || report.op == nullptr ||
+      atomicCAS(&deferred_target.stage, DeferredTarget::kEmpty, DeferredTarget::kClaimed) !=
+          DeferredTarget::kEmpty) {
     return;
   }
-  deferred_target.target = {totals->bad_row, totals->bad_target, targets.rule.classes};
+  deferred_target.target = found;
   deferred_target.op = report.op;
   deferred_target.op_length = report.op_length;
   __threadfence();
@@ -121,26 +148,32 @@ __global__ void start_totals_kernel(Targets<T> targets, Groups groups, LossTotal
 template <class T>
 __global__ void finish_kernel(Targets<T> targets, Groups groups, const RowSummary* summaries,
                               Strided state, Strided losses, LossTotals* totals) {
-  groups.sum_each(*totals, [&](int64_t row) {
-    const RowTarget target = targets.at(row);
-    const RowSummary summary = summaries[row];
-    const double rest = target.ignored ? 0 : loss::log_rest(targets.rule, summary);
-    if (state.data != nullptr) {
-      state.write(2 * row, target.ignored ? 0 : summary.max);
-      state.write(2 * row + 1, rest);
+  for (int64_t group = blockIdx.x; group < groups.count; group += gridDim.x) {
+    double sum = 0;
+    for (int64_t row = group * groups.size + threadIdx.x; row < groups.end(group);
+         row += kThreads) {
+      const RowTarget target = targets.at(row);
+      const RowSummary summary = summaries[row];
+      const double rest = target.ignored ? 0 : loss::log_rest(targets.rule, summary);
+      if (state.data != nullptr) {
+        state.write(2 * row, target.ignored ? 0 : summary.max);
+        state.write(2 * row + 1, rest);
+      }
+      const double value = loss::row_loss(targets.rule, target, summary, rest);
+      if (losses.data != nullptr) losses.write(row, value);
+      sum += value;
     }
-    const double value = loss::row_loss(targets.rule, target, summary, rest);
-    if (losses.data != nullptr) losses.write(row, value);
-    return value;
-  });
+    sum = RowTeam(kThreads).sum(sum);
+    if (threadIdx.x == 0 && losses.data == nullptr) totals->partials[group] += sum;
+  }
 }
 
-__global__ void add_losses_kernel(Groups groups, LossTotals* totals) {
-  const double sum = groups.sum_all(*totals);
-  if (threadIdx.x == 0) totals->loss += sum;
-}
-
-__global__ void conclude_kernel(LossRule rule, const LossTotals* totals, Strided result) {
+/// One block.
+__global__ void conclude_kernel(LossRule rule, LossTotals* totals, Strided result) {
+  const double sum =
+      RowTeam(kThreads).sum(threadIdx.x < kMostGroups ? totals->partials[threadIdx.x] : 0);
+  if (threadIdx.x != 0) return;
+  totals->loss = sum;
   result.write(0, loss::reduced_loss(rule, *totals));
 }
 
@@ -158,31 +191,31 @@ __global__ void fit_scale_kernel(Targets<T> targets, Pulls pulls, Strided upstre
 
 class CudaLosses final : public LossKernels {
  public:
-  std::optional<BadTarget> survey(Call& call, const LossRows& all,
-                                  TargetCheck when) const override {
+  Verdict survey(Call& call, const LossRows& all, TargetCheck when) const override {
     const Launcher launch(call);
     auto* totals = address_of<LossTotals>(all.totals);
-    const Groups groups = Groups::of(all.count);
+    const Groups groups = Groups::of(all.count, 64 * kSurveyThreads);
     DeferredTarget report{};
     if (when == TargetCheck::deferred) {
       report.op = call.op().data();
       report.op_length = call.op().size();
       has_deferred_checks = true;
     }
+    const bool waits = when == TargetCheck::now && all.indices.defined();
+    const auto mailbox = waits ? std::make_shared<Mailbox>(call.device().index) : nullptr;
+    BadTarget* mail = waits ? mailbox->contents<BadTarget>() : nullptr;
     with_targets(all, [&]<class T>(Targets<T> targets) {
-      launch(survey_kernel<T>, {groups.count, kThreads}, targets, groups, totals);
-      launch(start_totals_kernel<T>, {1, kThreads}, targets, groups, totals, report);
+      if (groups.count > 1) {
+        launch(survey_kernel<T>, {groups.count, kSurveyThreads}, targets, groups, totals);
+      }
+      launch(start_totals_kernel<T>, {1, kSurveyThreads}, targets, groups, totals, report, mail);
     });
-    if (when == TargetCheck::deferred || !all.indices.defined()) return std::nullopt;
-
-    static_assert(offsetof(LossTotals, bad_target) == offsetof(LossTotals, bad_row) + 8);
-    int64_t found[2];
-    check(cudaMemcpyAsync(found, &totals->bad_row, sizeof(found), cudaMemcpyDeviceToHost,
-                          launch.stream()),
-          "reading the targets' check");
-    call.queue().synchronize();
-    if (found[0] < 0) return std::nullopt;
-    return BadTarget{found[0], found[1], all.rule.classes};
+    if (!waits) return {};
+    mailbox->post(launch);
+    return {.wait = [mailbox, mail] {
+      mailbox->wait();
+      return mail->row < 0 ? std::nullopt : std::optional(*mail);
+    }};
   }
 
   void summarise(Call& call, const LossRows& rows, const Tensor& summaries) const override {
@@ -193,17 +226,16 @@ class CudaLosses final : public LossKernels {
               const Tensor& losses) const override {
     const Launcher launch(call);
     auto* totals = address_of<LossTotals>(rows.totals);
-    const Groups groups = Groups::of(rows.count);
+    const Groups groups = Groups::of(rows.count, kThreads);
     with_targets(rows, [&]<class T>(Targets<T> targets) {
       launch(finish_kernel<T>, {groups.count, kThreads}, targets, groups,
              address_of<RowSummary>(summaries), Strided::of(state), Strided::of(losses), totals);
     });
-    if (!losses.defined()) launch(add_losses_kernel, {1, kThreads}, groups, totals);
   }
 
   void conclude(Call& call, const LossRows& all, const Tensor& result) const override {
     const Launcher launch(call);
-    launch(conclude_kernel, {1, 1}, all.rule, address_of<LossTotals>(all.totals),
+    launch(conclude_kernel, {1, kThreads}, all.rule, address_of<LossTotals>(all.totals),
            Strided::of(result));
   }
 

@@ -36,11 +36,11 @@ __device__ int place_in_panel(int row, Side side, Form form) {
 template <class T>
 __device__ void read_chunk(const T* row, int width, int chunk, double (&values)[8]) {
 #pragma unroll
-  for (int first = 0; first < 8; first += Pack<T>::kCount) {
+  for (int first = 0; first < 8; first += Packed<T>::kCount) {
     const int k = 8 * chunk + first;
-    const Pack<T> pack = k < width ? *reinterpret_cast<const Pack<T>*>(row + k) : Pack<T>{};
+    const Packed<T> pack = k < width ? *reinterpret_cast<const Packed<T>*>(row + k) : Packed<T>{};
 #pragma unroll
-    for (int i = 0; i < Pack<T>::kCount; ++i) values[first + i] = pack.values[i];
+    for (int i = 0; i < Packed<T>::kCount; ++i) values[first + i] = pack.at[i];
   }
 }
 

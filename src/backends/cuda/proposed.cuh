@@ -23,24 +23,24 @@ __device__ __forceinline__ double sum_packs(const scalar::RowPair<T>& pair,
                                             const MetricView& metric) {
   const LaneTeam team(kPairTeam);
   const auto parameters = scalar::Parameters<double>::from(metric.exact, 1);
-  const int packs = metric.pitch / Pack<T>::kCount;
+  const int packs = metric.pitch / Packed<T>::kCount;
   scalar::Sums<double> sums{};
   for (int first = team.lane(); first < packs; first += 4 * kPairTeam) {
     // All of a group's loads are issued before the first is used.
-    Pack<T> b[4] = {};
+    Packed<T> b[4] = {};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int at = first + i * kPairTeam;
-      if (at < packs) b[i] = reinterpret_cast<const Pack<T>*>(pair.b)[at];
+      if (at < packs) b[i] = reinterpret_cast<const Packed<T>*>(pair.b)[at];
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int at = first + i * kPairTeam;
       if (at >= packs) break;
-      const Pack<T> a = reinterpret_cast<const Pack<T>*>(pair.a)[at];
+      const Packed<T> a = reinterpret_cast<const Packed<T>*>(pair.a)[at];
 #pragma unroll
-      for (int k = 0; k < Pack<T>::kCount; ++k) {
-        F::add(sums, static_cast<double>(a.values[k]), static_cast<double>(b[i].values[k]), 1.0,
+      for (int k = 0; k < Packed<T>::kCount; ++k) {
+        F::add(sums, static_cast<double>(a.at[k]), static_cast<double>(b[i].at[k]), 1.0,
                parameters);
       }
     }

@@ -86,7 +86,6 @@ __global__ void __launch_bounds__(kQueryThreads)
 }  // namespace
 
 void propose_seeds(const Launcher& launch, const SearchView& search, int64_t k) {
-  filter_scores(launch, search);
   launch(seeds_kernel, {ceil_div(search.queries.count, kQueryWarps), kQueryThreads}, search, k);
 }
 

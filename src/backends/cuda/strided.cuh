@@ -2,38 +2,48 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "backends/cuda/elements.cuh"
 #include "backends/cuda/threads.cuh"
+#include "backends/shared/stored_bits.hpp"
 #include "core/layout.hpp"
 
 namespace gunwale::detail::cuda {
 
 /// A JointLayout that a kernel can be passed.
-template <int kOperands>
+template <int kOperands, int kAxes = Tensor::kMaxRank>
 struct Walk {
   int axes;
   /// Positions fit in 32 bits, in which division is several times faster.
   bool is_short;
-  int64_t shape[Tensor::kMaxRank];
-  int64_t strides[kOperands][Tensor::kMaxRank];
+  int64_t shape[kAxes];
+  int64_t strides[kOperands][kAxes];
 
   /// Over the axes [first, end) of tensors of one shape. An undefined one does not move.
-  static Walk of(std::initializer_list<Tensor> tensors, int first, int end) {
-    const auto part = [&](const Shape& all) {
-      return Shape(all.begin() + first, all.begin() + end);
-    };
-    JointLayout joint{part(tensors.begin()->shape()), {}};
-    for (const Tensor& tensor : tensors) {
-      joint.strides.push_back(tensor.defined() ? part(tensor.strides()) : Shape(end - first));
+  template <class... Tensors>
+  static Walk of(int first, int end, const Tensor& model, const Tensors&... others) {
+    Walk walk{};
+    std::copy(model.shape().begin() + first, model.shape().begin() + end, walk.shape);
+    std::array<int64_t*, kOperands> starts;
+    int operand = 0;
+    for (const Tensor* tensor : {&model, &others...}) {
+      int64_t* own = starts[operand] = walk.strides[operand];
+      if (tensor->defined()) std::copy_n(tensor->strides().begin() + first, end - first, own);
+      ++operand;
     }
-    joint = joint.merged();
-    Walk walk{static_cast<int>(joint.shape.size()), product_of(joint.shape) < (int64_t{1} << 32)};
-    std::copy(joint.shape.begin(), joint.shape.end(), walk.shape);
-    for (int i = 0; i < kOperands; ++i) {
-      std::copy(joint.strides[i].begin(), joint.strides[i].end(), walk.strides[i]);
-    }
+    walk.axes = merge_axes(end - first, walk.shape, starts);
+    walk.is_short = product_of(std::span(walk.shape, walk.axes)) < (int64_t{1} << 32);
+    return walk;
+  }
+
+  /// The same with room for fewer axes, which must be enough.
+  template <int kFewer>
+  Walk<kOperands, kFewer> within() const {
+    Walk<kOperands, kFewer> walk{axes, is_short};
+    std::copy_n(shape, kFewer, walk.shape);
+    for (int i = 0; i < kOperands; ++i) std::copy_n(strides[i], kFewer, walk.strides[i]);
     return walk;
   }
 
@@ -95,12 +105,6 @@ __device__ __noinline__ void write_element(Parts to, int64_t element, Wide real,
   }
 }
 
-/// Adjacent elements, which a thread moves 16 bytes to an instruction.
-template <class T, int kCount>
-struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Packed {
-  T at[kCount];
-};
-
 inline bool is_aligned(const Tensor& tensor, int64_t bytes = 16) {
   return reinterpret_cast<std::uintptr_t>(tensor.raw_data()) % bytes == 0;
 }
@@ -142,13 +146,6 @@ __host__ __device__ __forceinline__ void visit_floating(Dtype dtype, const Visit
   if (dtype == Dtype::float16) return visitor(__half{});
   if (dtype == Dtype::bfloat16) return visitor(__nv_bfloat16{});
   return dtype == Dtype::float32 ? visitor(float{}) : visitor(double{});
-}
-
-template <class To, class From>
-__device__ __forceinline__ To same_bits(const From& from) {
-  To to;
-  memcpy(&to, &from, sizeof(To));
-  return to;
 }
 
 }  // namespace gunwale::detail::cuda

@@ -15,7 +15,7 @@ __global__ void bounds_kernel(const __grid_constant__ SearchView search, Form fo
   for (int64_t query = grid_thread(); query < search.queries.count; query += grid_threads()) {
     const double key = limits != nullptr ? scalar::key_of(limits[query].ordinal) : fixed_key;
     T* bounds = static_cast<T*>(search.proposals.bounds) + 2 * query;
-    if (form == Form::direct) {
+    if (!packs_rows(form)) {
       bounds[0] = search.proposals.closer != nullptr ? scalar::at_most<T>(key) : -kInfinity;
       bounds[1] = scalar::at_least<T>(key);
       continue;

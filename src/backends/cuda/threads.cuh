@@ -13,6 +13,22 @@ __device__ __forceinline__ int64_t grid_thread() {
 __device__ __forceinline__ int64_t grid_threads() { return int64_t{gridDim.x} * blockDim.x; }
 __device__ __forceinline__ int warp_lane() { return threadIdx.x % 32; }
 
+/// Quotient and remainder, by the much faster 32-bit division where that will do.
+struct Division {
+  __device__ Division(int64_t a, int64_t b)
+      : quotient((a | b) >> 32 == 0 ? static_cast<unsigned>(a) / static_cast<unsigned>(b) : a / b),
+        remainder(a - quotient * b) {}
+  int64_t quotient;
+  int64_t remainder;
+};
+
+/// Adjacent elements, which a thread moves 16 bytes to an instruction.
+template <class T, int kSize = 16 / sizeof(T)>
+struct alignas(sizeof(T) * kSize < 16 ? sizeof(T) * kSize : 16) Packed {
+  static constexpr int kCount = kSize;
+  T at[kSize];
+};
+
 /// Asks the L2 cache for memory that will soon be loaded.
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -15,10 +15,13 @@ inline constexpr int kPivotSample = 256;
 
 enum class Form : std::uint8_t {
   direct,  ///< the formula itself, on the ordinary cores
+  flat,    ///< the same in tiles of few rows; for distances, from the caller's rows
   split,   ///< distances from three float16 products, repaired where they miss the bound
   matrix,  ///< the same from one float64 product
   filter,  ///< one float16 product that rules pairs out of a search
 };
+
+constexpr bool packs_rows(Form form) { return form != Form::direct && form != Form::flat; }
 
 /// Call-wide statistics, computed on the device so that the host need not wait for them.
 struct alignas(16) Fit {

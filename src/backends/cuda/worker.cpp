@@ -49,7 +49,7 @@ class Worker final : public TileWorker {
       : metric_(metric), form_(form), k_(k) {
     const int64_t panels = ceil_div(tile.columns, kPanel);
     if (task == Task::distances) {
-      if (form != Form::direct) {
+      if (packs_rows(form)) {
         bits_ = workspace.take(Dtype::int32, {round_up(tile.rows, kTileRows) / 32, panels});
       }
       return;
@@ -80,6 +80,8 @@ class Worker final : public TileWorker {
                          x.first,
                          y.first};
     const Launcher launch(call);
+    if (form_ == Form::flat)
+      return flat_distances(launch, metric_, source_of(x), source_of(y), out);
     if (form_ == Form::direct) {
       const auto run = metric_.wide ? Direct<double>::distances : Direct<float>::distances;
       return run(launch, metric_, view_of(x), view_of(y), out);
@@ -102,6 +104,7 @@ class Worker final : public TileWorker {
     if (seeded > 0) {
       proposals.visits = seeded;
       for_each_group(search, [&](const SearchView& group, const Pools& own) {
+        (form_ == Form::flat ? flat_scores : filter_scores)(launch, group);
         propose_seeds(launch, group, k_);
         offer_proposed(launch, group, own, true);
       });
@@ -188,7 +191,7 @@ class Worker final : public TileWorker {
         std::sqrt(static_cast<double>(cost * k_) * static_cast<double>(panels * kPanel));
     const int64_t wanted = std::max(static_cast<int64_t>(rows) / kPanel, k_);
     const int64_t chosen = std::min({wanted, panels, widest});
-    return form_ == Form::filter && chosen * kPanelWords > k_ + k_ / 4 + 4 ? chosen : 0;
+    return form_ != Form::direct && chosen * kPanelWords > k_ + k_ / 4 + 4 ? chosen : 0;
   }
 
   /// Takes the queries of a round in even groups whose proposals fit.
@@ -215,6 +218,7 @@ class Worker final : public TileWorker {
 
   void propose(const Launcher& launch, const SearchView& search) const {
     if (form_ == Form::filter) return filter_propose(launch, search);
+    if (form_ == Form::flat) return flat_propose(launch, search);
     (metric_.wide ? Direct<double>::propose : Direct<float>::propose)(launch, search);
   }
 

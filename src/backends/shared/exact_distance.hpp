@@ -6,11 +6,11 @@
 
 namespace gunwale::detail::scalar {
 
-/// Two working rows.
-template <class T>
+/// Two working rows, or anything that gives their values by index.
+template <class T, class Row = const T*>
 struct RowPair {
-  const T* a;
-  const T* b;
+  Row a;
+  Row b;
   /// Null for all ones.
   const double* weights;
   int64_t width;
@@ -34,9 +34,9 @@ struct Rescaling {
   double differences = 0;
 };
 
-template <class F, class T, class Team>
-GUNWALE_FORMULA Sums<double> sum_pair(const Team& team, const RowPair<T>& pair, Rescaling scaling,
-                                      const Parameters<double>& parameters) {
+template <class F, class T, class Row, class Team>
+GUNWALE_FORMULA Sums<double> sum_pair(const Team& team, const RowPair<T, Row>& pair,
+                                      Rescaling scaling, const Parameters<double>& parameters) {
   Sums<double> sums{0, 0};
   GUNWALE_ROLLED
   for (int64_t k = team.lane() * F::kStep; k < pair.width; k += team.size() * F::kStep) {
@@ -56,8 +56,8 @@ GUNWALE_FORMULA Sums<double> sum_pair(const Team& team, const RowPair<T>& pair, 
   return {team.reduce(sums.first, merge), F::kSums == 2 ? team.reduce(sums.second, merge) : 0};
 }
 
-template <class T, class Team>
-GUNWALE_OUT_OF_LINE Rescaling choose_rescaling(const Team team, const RowPair<T> pair,
+template <class T, class Row, class Team>
+GUNWALE_OUT_OF_LINE Rescaling choose_rescaling(const Team team, const RowPair<T, Row> pair,
                                                const MetricRecipe& recipe, Rescue rescue) {
   if (rescue == Rescue::scale_differences) {
     const double largest = team_max(team, pair.width, [&](int64_t k) {
@@ -77,8 +77,8 @@ GUNWALE_OUT_OF_LINE Rescaling choose_rescaling(const Team team, const RowPair<T>
 }
 
 /// `constants` are formula_constants<double>.
-template <class F, class T, class Team>
-GUNWALE_FORMULA double exact_distance_by(const Team& team, const RowPair<T>& pair,
+template <class F, class T, class Row, class Team>
+GUNWALE_FORMULA double exact_distance_by(const Team& team, const RowPair<T, Row>& pair,
                                          const MetricRecipe& recipe,
                                          const FormulaConstants& constants) {
   if (std::isnan(pair.floors)) return kNaN;

@@ -79,8 +79,9 @@ struct Targets {
   }
 
   [[nodiscard]] GUNWALE_HOST_DEVICE RowTarget at(int64_t row) const {
-    if (indices == nullptr) return {-1, 0, 1, false};
-    const int64_t index = indices[row];
+    return indices != nullptr ? of_class(indices[row]) : RowTarget{-1, 0, 1, false};
+  }
+  [[nodiscard]] GUNWALE_HOST_DEVICE RowTarget of_class(int64_t index) const {
     if (index == rule.ignore_index) return {-1, 0, 0, true};
     if (is_bad(rule, index)) return {-1, kUndefined, 0, false};
     return {index, (1 - rule.smoothing) * weight(index), weight(index), false};

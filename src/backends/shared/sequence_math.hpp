@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "backends/shared/complex_math.hpp"
+#include "backends/shared/stored_bits.hpp"
 #include "core/array_terms.hpp"
 
 namespace gunwale::detail::element {
@@ -37,13 +38,6 @@ GUNWALE_ELEMENT RandomBits philox(uint64_t seed, uint64_t counter) {
     d = static_cast<Word>(left);
   }
   return {uint64_t{b} << 32 | a, uint64_t{d} << 32 | c};
-}
-
-template <class To, class From>
-GUNWALE_ELEMENT To same_bits(From value) {
-  To result;
-  memcpy(&result, &value, sizeof(To));
-  return result;
 }
 
 /// The top 52 bits as a fraction in [0, 1).

@@ -1,10 +1,21 @@
 // Real elements as plain bits, for kernels that only move and compare them.
 #pragma once
 
+#include <cstring>
+
 #include "core/arithmetic.hpp"
 #include "gunwale/dtype.hpp"
 
 namespace gunwale::detail {
+
+/// std::bit_cast, which a GPU's compiler lacks.
+template <class To, class From>
+GUNWALE_HOST_DEVICE inline To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
 
 /// Calls `visitor` with an unsigned integer of the dtype's size.
 template <class Visitor>

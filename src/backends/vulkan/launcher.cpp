@@ -84,7 +84,7 @@ void Launcher::walk(const std::vector<Tensor>& tensors,
     for (int64_t& stride : strides) stride *= item_size(tensor.dtype());
     layout.strides.push_back(std::move(strides));
   }
-  cut(layout.merged(), 0, most, start, body);
+  cut(JointLayout(layout).merged(), 0, most, start, body);
 }
 
 uint64_t bits_of(double value) { return std::bit_cast<uint64_t>(value); }

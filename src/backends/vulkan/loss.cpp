@@ -148,16 +148,15 @@ void run_softmax(Call& call, const Tensor& out, const Tensor& x, const Tensor& u
 
 class VulkanLosses final : public LossKernels {
  public:
-  std::optional<BadTarget> survey(Call& call, const LossRows& all,
-                                  TargetCheck /*check*/) const override {
+  Verdict survey(Call& call, const LossRows& all, TargetCheck /*check*/) const override {
     LossRun run(call, all);
     run.tally(kShares, all.count);
     if (all.rule.smoothing > 0) run.tally(kClassWeights, all.rule.classes);
-    if (!all.indices.defined()) return std::nullopt;
+    if (!all.indices.defined()) return {};
     Totals totals{};
     run.launch().gpu().download(&totals, all.totals.raw_data(), sizeof(totals));
-    if (totals.bad_row == kUnlimited) return std::nullopt;
-    return BadTarget{totals.bad_row, totals.bad_target, all.rule.classes};
+    if (totals.bad_row == kUnlimited) return {};
+    return {BadTarget{totals.bad_row, totals.bad_target, all.rule.classes}};
   }
 
   void summarise(Call& call, const LossRows& rows, const Tensor& summaries) const override {

@@ -1,6 +1,7 @@
 #include "ops/array/array_call.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <numeric>
@@ -40,6 +41,42 @@ bool fits(const ops::Scalar& value, Dtype dtype) {
   if (dtype == Dtype::uint8) return z.real() >= (whole ? -255 : 0) && z.real() < 256;
   const double limit = std::ldexp(1.0, static_cast<int>(8 * item_size(dtype) - 1));
   return z.real() >= -limit && z.real() < limit;
+}
+
+/// Each group of axes is walked as the values lie in memory, in as few axes as possible.
+void put_folded_axes_last(Folding& reduction, const std::vector<bool>& folded) {
+  const Tensor& values = reduction.values;
+  const Tensor& factors = reduction.factors.defined() ? reduction.factors : values;
+  Shape order = memory_order(values);
+  if (reduction.factors.defined()) std::ranges::sort(order);
+  // An empty group still takes an axis.
+  using Axes = std::array<int64_t, Tensor::kMaxRank + 1>;
+  Axes shape{};
+  Axes of_values{};
+  Axes of_factors{};
+  Axes of_out{};
+  const auto add_group = [&](int first, bool is_folded) {
+    int end = first;
+    for (const int64_t axis : order) {
+      if (folded[axis] != is_folded) continue;
+      const auto kept_before = std::count(folded.begin(), folded.begin() + axis, false);
+      shape[end] = values.shape()[axis];
+      of_values[end] = values.strides()[axis];
+      of_factors[end] = factors.strides()[axis];
+      of_out[end++] = is_folded ? 0 : reduction.out.strides()[kept_before];
+    }
+    const std::array starts{&of_values[first], &of_factors[first], &of_out[first]};
+    return first + merge_axes(end - first, &shape[first], starts);
+  };
+  const int kept = add_group(0, false);
+  const int all = add_group(kept, true);
+  const auto rearrange = [&](Tensor& tensor, const Axes& strides, int axes) {
+    tensor = restrided(tensor, Shape(shape.begin(), shape.begin() + axes),
+                       Shape(strides.begin(), strides.begin() + axes));
+  };
+  rearrange(reduction.out, of_out, kept);
+  rearrange(reduction.values, of_values, all);
+  if (reduction.factors.defined()) rearrange(reduction.factors, of_factors, all);
 }
 
 }  // namespace
@@ -102,7 +139,7 @@ Shape memory_order(const Tensor& tensor) {
   return order;
 }
 
-Tensor permuted(const Tensor& tensor, const Shape& order) {
+Tensor permuted(Tensor tensor, const Shape& order) {
   if (!tensor.defined() || std::ranges::is_sorted(order)) return tensor;
   Shape shape;
   Shape strides;
@@ -216,9 +253,9 @@ void ArrayCall::map(Map map) {
   for (Tensor* operand : {&map.a.tensor, &map.b.tensor}) {
     if (!operand->defined()) continue;
     if (operand->shape() != map.out.shape()) *operand = operand->expand(map.out.shape());
-    *operand = permuted(*operand, order);
+    *operand = permuted(std::move(*operand), order);
   }
-  map.out = permuted(map.out, order);
+  map.out = permuted(std::move(map.out), order);
   call_.run([&] { kernels_.map(call_, map); });
 }
 
@@ -251,38 +288,7 @@ void ArrayCall::generate(const Tensor& out, const Sequence& sequence) {
 
 void ArrayCall::reduce(Folding reduction, const std::vector<bool>& folded) {
   if (reduction.out.numel() == 0) return;
-  const Tensor values = reduction.values;
-  const Tensor factors = reduction.factors.defined() ? reduction.factors : values;
-  Shape out_strides(folded.size());
-  for (std::size_t axis = 0, kept = 0; axis < folded.size(); ++axis) {
-    if (!folded[axis]) out_strides[axis] = reduction.out.strides()[kept++];
-  }
-  // Each group of axes is walked as the values lie in memory, in as few axes as possible.
-  Shape order = memory_order(values);
-  if (reduction.factors.defined()) std::ranges::sort(order);
-  const auto group = [&](bool is_folded) {
-    JointLayout layout{{}, std::vector<Shape>(3)};
-    for (const int64_t axis : order) {
-      if (folded[axis] != is_folded) continue;
-      layout.shape.push_back(values.shape()[axis]);
-      layout.strides[0].push_back(values.strides()[axis]);
-      layout.strides[1].push_back(factors.strides()[axis]);
-      layout.strides[2].push_back(out_strides[axis]);
-    }
-    return layout.merged();
-  };
-  const JointLayout kept = group(false);
-  const JointLayout terms = group(true);
-  const auto joined = [](Shape first, const Shape& second) {
-    first.insert(first.end(), second.begin(), second.end());
-    return first;
-  };
-  const Shape shape = joined(kept.shape, terms.shape);
-  reduction.out = restrided(reduction.out, kept.shape, kept.strides[2]);
-  reduction.values = restrided(values, shape, joined(kept.strides[0], terms.strides[0]));
-  if (reduction.factors.defined()) {
-    reduction.factors = restrided(factors, shape, joined(kept.strides[1], terms.strides[1]));
-  }
+  put_folded_axes_last(reduction, folded);
   const int64_t bytes = kernels_.reduce_bytes(reduction);
   const Tensor partial =
       scratch({bytes <= room() && admits(bytes, Dtype::uint8) ? bytes : 0}, Dtype::uint8);

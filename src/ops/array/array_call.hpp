@@ -27,7 +27,7 @@ std::string list_text(const Shape& values);
 /// The axes from the slowest in memory to the fastest. Those that do not move keep their places.
 Shape memory_order(const Tensor& tensor);
 /// Axis i of the view is axis order[i] of the tensor. Unchecked.
-Tensor permuted(const Tensor& tensor, const Shape& order);
+Tensor permuted(Tensor tensor, const Shape& order);
 /// The same elements with no lazy flags: what is stored.
 Tensor as_stored(const Tensor& tensor);
 /// The real (0) or imaginary (1) parts of a complex tensor.

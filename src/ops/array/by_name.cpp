@@ -89,21 +89,21 @@ Bound::Bound(const ops::Signature& signature, const ops::Arguments& arguments,
     fail(op, "it takes at most {} arguments, got {}", parameters.size(),
          arguments.positional.size());
   }
-  std::vector<const Value*> chosen(parameters.size());
+  values_.resize(parameters.size());
   for (std::size_t i = 0; i < arguments.positional.size(); ++i)
-    chosen[i] = &arguments.positional[i];
+    values_[i] = &arguments.positional[i];
   for (const auto& [name, value] : arguments.named) {
     const auto found = std::ranges::find(parameters, name, &ops::Parameter::name);
     if (found == parameters.end()) fail(op, "it has no parameter '{}'", name);
-    if (std::exchange(chosen[found - parameters.begin()], &value) != nullptr) {
+    if (std::exchange(values_[found - parameters.begin()], &value) != nullptr) {
       fail(op, "{} was given twice", name);
     }
   }
-  values_.reserve(parameters.size());
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const auto& [name, kind, fallback] = parameters[i];
-    if (chosen[i] == nullptr && !fallback) fail(op, "{} is missing", name);
-    const Value& value = values_.emplace_back(chosen[i] != nullptr ? *chosen[i] : *fallback);
+    if (values_[i] == nullptr && fallback) values_[i] = &*fallback;
+    if (values_[i] == nullptr) fail(op, "{} is missing", name);
+    const Value& value = *values_[i];
     const KindRow& row = kKinds[static_cast<std::size_t>(kind)];
     const bool none_is_default = value.index() == 0 && fallback && fallback->index() == 0;
     if (!none_is_default && !row.takes(value)) {
@@ -112,21 +112,21 @@ Bound::Bound(const ops::Signature& signature, const ops::Arguments& arguments,
   }
 }
 
-bool Bound::is_single(int at) const { return holds<int64_t>(values_[at]); }
-const Tensor& Bound::tensor(int at) const { return std::get<Tensor>(values_[at]); }
-bool Bound::flag(int at) const { return std::get<bool>(values_[at]); }
-int64_t Bound::integer(int at) const { return std::get<int64_t>(values_[at]); }
+bool Bound::is_single(int at) const { return holds<int64_t>(*values_[at]); }
+const Tensor& Bound::tensor(int at) const { return std::get<Tensor>(*values_[at]); }
+bool Bound::flag(int at) const { return std::get<bool>(*values_[at]); }
+int64_t Bound::integer(int at) const { return std::get<int64_t>(*values_[at]); }
 
 const std::vector<Tensor>& Bound::tensors(int at) const {
-  return std::get<std::vector<Tensor>>(values_[at]);
+  return std::get<std::vector<Tensor>>(*values_[at]);
 }
 
 ops::Operand Bound::operand(int at) const {
-  return holds<Tensor>(values_[at]) ? ops::Operand(tensor(at)) : ops::Operand(number(at));
+  return holds<Tensor>(*values_[at]) ? ops::Operand(tensor(at)) : ops::Operand(number(at));
 }
 
 ops::Scalar Bound::number(int at) const {
-  const Value& value = values_[at];
+  const Value& value = *values_[at];
   if (holds<bool>(value)) return flag(at);
   if (holds<int64_t>(value)) return integer(at);
   if (holds<double>(value)) return std::get<double>(value);
@@ -139,23 +139,23 @@ std::optional<int64_t> Bound::integer_if_given(int at) const {
 
 Shape Bound::integers(int at) const {
   if (!given(at)) return {};
-  return is_single(at) ? Shape{integer(at)} : std::get<Shape>(values_[at]);
+  return is_single(at) ? Shape{integer(at)} : std::get<Shape>(*values_[at]);
 }
 
 std::optional<Dtype> Bound::dtype(int at) const {
   if (!given(at)) return {};
-  const auto* name = std::get_if<std::string>(&values_[at]);
-  return name != nullptr ? parse_dtype(*name) : std::get<Dtype>(values_[at]);
+  const auto* name = std::get_if<std::string>(values_[at]);
+  return name != nullptr ? parse_dtype(*name) : std::get<Dtype>(*values_[at]);
 }
 
 std::optional<Device> Bound::device(int at) const {
   if (!given(at)) return {};
-  const auto* name = std::get_if<std::string>(&values_[at]);
-  return name != nullptr ? parse_device(*name) : std::get<Device>(values_[at]);
+  const auto* name = std::get_if<std::string>(values_[at]);
+  return name != nullptr ? parse_device(*name) : std::get<Device>(*values_[at]);
 }
 
 int Bound::choice(int at, std::initializer_list<std::string_view> names) const {
-  const std::string text = given(at) ? std::get<std::string>(values_[at]) : "None";
+  const std::string text = given(at) ? std::get<std::string>(*values_[at]) : "None";
   const auto* found = std::ranges::find(names, text);
   if (found != names.end()) return static_cast<int>(found - names.begin());
   std::string known;

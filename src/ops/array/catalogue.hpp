@@ -10,7 +10,7 @@ class Bound {
  public:
   Bound(const ops::Signature& signature, const ops::Arguments& arguments, const Context& context);
 
-  [[nodiscard]] bool given(int at) const { return values_[at].index() != 0; }
+  [[nodiscard]] bool given(int at) const { return values_[at]->index() != 0; }
   /// For Kind::integers: whether one integer was given, and not a list.
   [[nodiscard]] bool is_single(int at) const;
 
@@ -34,7 +34,8 @@ class Bound {
 
  private:
   const ops::Signature& signature_;
-  std::vector<ops::Value> values_;
+  /// In the arguments or the signature, which outlive this.
+  std::vector<const ops::Value*> values_;
 };
 
 struct ArrayOp {

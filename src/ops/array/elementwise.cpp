@@ -34,9 +34,8 @@ int priority_of(const Operand& operand) {
   return operand.is_number() ? 0 : (operand.tensor().rank() == 0 ? 1 : 2);
 }
 
-Shape shape_of(const Operand& operand) {
-  return operand.is_number() ? Shape{} : operand.tensor().shape();
-}
+/// A number's tensor is undefined, and so has no axes.
+const Shape& shape_of(const Operand& operand) { return operand.tensor().shape(); }
 
 bool is_on_gpu(const Operand& operand) {
   return !operand.is_number() && !operand.tensor().device().is_cpu();

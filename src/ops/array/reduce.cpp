@@ -38,7 +38,7 @@ Tensor reduced(std::string_view op, const Tensor& input, const Shape& dim, bool 
     terms = multiply_sizes(terms, std::exchange(full[axis], 1));
   }
   ArrayCall call(op, input.device(), context);
-  const Tensor out = call.result(kept, dtype);
+  Tensor out = call.result(kept, dtype);
   if (terms == 0) {
     const double nothing = op == "mean" ? NAN : 0;
     call.fill(out, std::complex<double>(nothing, nothing));
@@ -50,7 +50,8 @@ Tensor reduced(std::string_view op, const Tensor& input, const Shape& dim, bool 
                  .divisor = op == "mean" ? static_cast<double>(terms) : 1},
                 folded);
   }
-  return keepdim ? out.view(full) : out;
+  if (keepdim) return out.view(full);
+  return out;
 }
 
 }  // namespace

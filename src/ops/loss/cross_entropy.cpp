@@ -85,7 +85,7 @@ Loss forward(const LossJob& job, const Tensor& logits) {
     if (job.rule.normalises) loss.state = call.allocate({job.rows, 2}, job.state_dtype, job.device);
     Workspace workspace(call);
     Buffers buffers(workspace, job, tile.rows);
-    buffers.common.start(call, kernels);
+    buffers.common.start_unchecked(call, kernels);
     for_row_runs({with_axis_last(logits, class_axis(logits)), job.probabilities}, tile.rows,
                  [&](int64_t first, int64_t count, const std::vector<Tensor>& views) {
                    LossRows rows = buffers.common.rows(first, count);
@@ -95,9 +95,11 @@ Loss forward(const LossJob& job, const Tensor& logits) {
                    kernels.finish(
                        call, rows, buffers.summaries, flat_part(loss.state, first, count, 2),
                        job.is_reduced() ? Tensor() : flat_part(loss.value, first, count));
+                   if (first + count < job.rows) buffers.common.finish_check();
                    call.finish_tile(count * job.rule.classes);
                  });
     if (job.is_reduced()) kernels.conclude(call, buffers.common.rows(0, job.rows), loss.value);
+    buffers.common.finish_check();
     call.finish();
     return loss;
   });

@@ -169,6 +169,16 @@ LossBuffers::LossBuffers(Workspace& workspace, const LossJob& job)
       state_(plain_or_room(workspace, job.state, job.state_dtype)) {}
 
 void LossBuffers::start(Call& call, const LossKernels& kernels) {
+  start_unchecked(call, kernels);
+  finish_check();
+}
+
+void LossBuffers::finish_check() {
+  if (!wait_for_check_) return;
+  if (const auto bad = std::exchange(wait_for_check_, nullptr)()) throw bad->error(job_.op);
+}
+
+void LossBuffers::start_unchecked(Call& call, const LossKernels& kernels) {
   const auto copy = [&](const Tensor& held, const Tensor& given) {
     if (held.raw_data() == given.raw_data() || given.numel() == 0) return;
     // Converted where it is, a host tensor needs no second buffer on the device.
@@ -183,7 +193,8 @@ void LossBuffers::start(Call& call, const LossKernels& kernels) {
     upstream_ = upstream_.rank() > 1 ? upstream_.view({job_.rows}) : upstream_.expand({job_.rows});
   }
 
-  const std::optional<BadTarget> bad = kernels.survey(call, rows(0, job_.rows), job_.check);
+  auto [bad, wait] = kernels.survey(call, rows(0, job_.rows), job_.check);
+  wait_for_check_ = std::move(wait);
   if (!bad) return;
   if (job_.check == TargetCheck::now) throw bad->error(job_.op);
   call.context().stream->defer_error(std::make_exception_ptr(bad->error(job_.op)));

@@ -54,6 +54,9 @@ class LossBuffers {
 
   /// Makes the copies and checks the targets.
   void start(Call& call, const LossKernels& kernels);
+  /// The same in two steps, between which a GPU can be given work that overwrites no input.
+  void start_unchecked(Call& call, const LossKernels& kernels);
+  void finish_check();
 
   /// Rows [first, first + count), for the caller to give logits.
   [[nodiscard]] LossRows rows(int64_t first, int64_t count) const;
@@ -71,6 +74,7 @@ class LossBuffers {
   Tensor weights_;
   Tensor upstream_;
   Tensor state_;
+  std::function<std::optional<BadTarget>()> wait_for_check_;
 };
 
 inline constexpr int64_t kSummaryDoubles = sizeof(RowSummary) / sizeof(double);

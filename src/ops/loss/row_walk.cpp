@@ -34,7 +34,7 @@ void for_row_runs(const std::vector<Tensor>& tensors, int64_t most_rows,
   for (const Tensor& tensor : tensors) {
     layout.strides.push_back(all_but_last((tensor.defined() ? tensor : model).strides()));
   }
-  layout = layout.merged();
+  layout = std::move(layout).merged();
   const std::size_t axes = layout.shape.size();
   const int64_t inner = layout.shape.back();
   const int64_t outer = axes > 1 ? layout.shape[axes - 2] : 1;
