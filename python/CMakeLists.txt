@@ -24,7 +24,8 @@ nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/options.cpp
   src/plan.cpp
   src/torch.cpp
-  src/torch_kernels.cpp)
+  src/torch_kernels.cpp
+  src/torch_usual.cpp)
 target_link_libraries(gunwale_python PRIVATE gunwale::gunwale)
 target_compile_definitions(gunwale_python PRIVATE GUNWALE_HAS_CUDA=$<BOOL:${GUNWALE_HAS_CUDA}>)
 

@@ -17,6 +17,9 @@ Array: TypeAlias = Any
 LEGACY_DEFAULT_STREAM = 1
 """DLPack's number for the CUDA stream on which calls without PyTorch run."""
 
+BRIDGES: dict[type, _core.Torch] = {}
+"""The short way into the library for each type of plain tensor, once a call has met PyTorch."""
+
 _DLPACK_CUDA_TYPES = (2, 13)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Unpack
 
 from gunwale import _core
-from gunwale._arrays import Array
+from gunwale._arrays import BRIDGES, Array
 from gunwale._call import Call
 from gunwale._errors import InvalidArgument
 from gunwale._options import Options
@@ -33,6 +33,9 @@ def cdist(
     array([[7.],
            [5.]])
     """
+    bridge = BRIDGES.get(type(x)) if out is None else None
+    if bridge is not None and (usual := bridge.usual_cdist(x, y, metric, options)) is not None:
+        return usual
     call = Call("cdist", metric, options)
     x_rows = call.rows("x", x, expects_gradient=True)
     y_rows = call.rows("y", y, expects_gradient=True)

@@ -7,7 +7,7 @@ NaN comes last, and under "inner_product" larger means closer.
 from typing import Any, NamedTuple, TypeAlias, Unpack
 
 from gunwale import _core, _scalars
-from gunwale._arrays import Array
+from gunwale._arrays import BRIDGES, Array
 from gunwale._call import Call
 from gunwale._options import Options
 
@@ -61,6 +61,9 @@ def knn(
     >>> distances, indices
     (array([[1., 2.]]), array([[1, 0]]))
     """
+    bridge = BRIDGES.get(type(queries)) if exclude is None else None
+    if bridge is not None and (usual := bridge.usual_knn(queries, base, k, metric, options)):
+        return Neighbors(*usual)
     call = Call("knn", metric, options)
     query_rows = call.rows("queries", queries, expects_gradient=True)
     base_rows = None if base is None else call.rows("base", base, expects_gradient=True)

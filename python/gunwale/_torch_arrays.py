@@ -1,12 +1,11 @@
 """PyTorch's tensors, streams and memory. Imported only once a caller has passed a tensor."""
 
-import functools
 from collections.abc import Sequence
 
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from gunwale import _core, _indexing
+from gunwale import _arrays, _core, _indexing
 from gunwale._errors import InvalidArgument, Unsupported
 
 
@@ -103,6 +102,8 @@ class Helper:
     """What `_core.Torch` needs from Python. Devices are CUDA's numbers, or -1 for the CPU."""
 
     tensor_types = (torch.Tensor, torch.nn.Parameter)
+    out_of_memory = torch.OutOfMemoryError
+    empty = staticmethod(torch.empty)
     read = staticmethod(read)
     export = staticmethod(export)
     threads = staticmethod(torch.get_num_threads)
@@ -111,20 +112,32 @@ class Helper:
         found: torch.dtype = getattr(torch, name)
         return found
 
-    def allocate(
-        self, shape: Sequence[int], dtype: torch.dtype, index: int, stream: int | None
-    ) -> tuple[int, torch.Tensor] | None:
-        """A `stream` of None is the current one."""
-        if stream is not None and stream != self.current_stream(index):
+    def device(self, index: int) -> torch.device:
+        return torch.device("cuda", index) if index >= 0 else torch.device("cpu")
+
+    def empty_on(
+        self, stream: int, shape: Sequence[int], dtype: torch.dtype, index: int
+    ) -> torch.Tensor | None:
+        """None if memory is short."""
+        if stream != self.current_stream(index):
             # PyTorch reuses a block in the order of the stream on which it was made.
             own = torch.cuda.get_stream_from_external(stream, index) if stream else None
             with torch.cuda.stream(own or torch.cuda.default_stream(index)):
-                return self.allocate(shape, dtype, index, None)
+                return self.empty_on(stream, shape, dtype, index)
         try:
-            block = torch.empty(shape, dtype=dtype, device=_device_at(index))
+            return torch.empty(shape, dtype=dtype, device=self.device(index))
         except torch.OutOfMemoryError:
             return None
-        return block.data_ptr(), block
+
+    def written(self, tensor: torch.Tensor) -> torch.Tensor:
+        torch.autograd.graph.increment_version(tensor)
+        return tensor
+
+    def export_result(self, result: object) -> object:
+        """What an array op returned, with tensors for its arrays."""
+        if isinstance(result, list):
+            return tuple(map(export_view, result))
+        return export_view(result) if isinstance(result, _core.Array) else result
 
     def cached_bytes(self, index: int) -> int:
         stats = torch.cuda.memory_stats_as_nested_dict(index)
@@ -136,23 +149,8 @@ class Helper:
         return torch._C._cuda_getCurrentRawStream(index) if index >= 0 else 0
 
 
-@functools.cache
-def _device_at(index: int) -> torch.device:
-    return torch.device("cuda", index) if index >= 0 else torch.device("cpu")
-
-
 BRIDGE = _core.Torch(Helper(), getattr(torch.Tensor, "__dlpack_c_exchange_api__", None))
-
-
-def call_op(op: str, values: tuple[object, ...]) -> object:
-    """The result of an array op on plain tensors and numbers; None if there are others."""
-    result = _core.call_op_on(BRIDGE, op, values)
-    if result is not None and op[-1] == "_":
-        torch.autograd.graph.increment_version(values[0])  # type: ignore[arg-type]
-        return values[0]
-    if isinstance(result, list):
-        return tuple(map(export_view, result))
-    return export_view(result) if isinstance(result, _core.Array) else result
+_arrays.BRIDGES.update(dict.fromkeys(Helper.tensor_types, BRIDGE))
 
 
 def has_started(device: _core.Device) -> bool:

@@ -53,6 +53,12 @@ class GilHeld {
 
 using WithoutGil = nb::call_guard<GilReleased>;
 
+template <class Function, class... Arguments>
+auto without_gil(Function function, const Arguments&... arguments) {
+  const GilReleased released;
+  return function(arguments...);
+}
+
 /// A reference to `object` that any thread may copy and drop, with or without the GIL.
 inline std::shared_ptr<PyObject> share(nb::handle object) {
   return {object.inc_ref().ptr(), [](PyObject* held) {

@@ -6,7 +6,6 @@
 #include "gil.hpp"
 #include "gunwale/ops/call.hpp"
 #include "gunwale/options.hpp"
-#include "signals.hpp"
 #include "torch.hpp"
 
 namespace gunwale::python {
@@ -62,7 +61,9 @@ bool is_ready(nb::handle value, ops::Kind kind) {
   PyObject* object = value.ptr();
   const bool number = kind == ops::Kind::number || kind == ops::Kind::operand;
   const bool integer = kind == ops::Kind::integer || kind == ops::Kind::integers;
-  if (value.is_none()) return integer || kind == ops::Kind::dtype || kind == ops::Kind::device;
+  const bool named =
+      kind == ops::Kind::text || kind == ops::Kind::dtype || kind == ops::Kind::device;
+  if (value.is_none()) return integer || named;
   if (PyBool_Check(object)) return number || kind == ops::Kind::flag;
   if (PyFloat_CheckExact(object)) return number || kind == ops::Kind::real;
   if (kind == ops::Kind::dtype && PyUnicode_CheckExact(object)) {
@@ -73,11 +74,12 @@ bool is_ready(nb::handle value, ops::Kind kind) {
   return (number || integer) && PyLong_CheckExact(object) && nb::try_cast(value, small);
 }
 
-/// `call_op` for plain PyTorch tensors on one device, with no options. The result is a tensor where
-/// that costs nothing. For any other arguments it does nothing and returns None.
+/// `call_op` for plain PyTorch tensors on one device, with no options, and with tensors for
+/// results. For any other arguments it does nothing and returns None.
 nb::object call_op_on(Torch& torch, std::string_view op, const nb::tuple& values) {
   const std::vector<ops::Parameter>& parameters = ops::signature(op).parameters;
   ops::Arguments arguments;
+  arguments.positional.reserve(parameters.size());
   std::optional<Device> device;
   for (const nb::handle value : values) {
     const ops::Kind kind = parameters.at(arguments.positional.size()).kind;
@@ -86,26 +88,22 @@ nb::object call_op_on(Torch& torch, std::string_view op, const nb::tuple& values
       continue;
     }
     if (kind != ops::Kind::tensor && kind != ops::Kind::operand) return nb::none();
-    std::optional<Tensor> tensor = torch.read(value);
-    if (!tensor || device.value_or(tensor->device()) != tensor->device() ||
-        value.attr("requires_grad").is(Py_True)) {
-      return nb::none();
-    }
+    std::optional<Tensor> tensor = torch.read_untracked(value);
+    if (!tensor || device.value_or(tensor->device()) != tensor->device()) return nb::none();
     device = tensor->device();
     arguments.positional.emplace_back(std::move(*tensor));
   }
   if (!device) return nb::none();
-  Context context;
-  watch_signals(context);
-  if (!device->is_cpu()) torch.join(context, *device);
+  const Context context = torch.usual_context(*device);
   Value result;
   {
     const GilReleased released;
     result = ops::call(op, arguments, context);
   }
+  if (op.ends_with('_')) return torch.helper().attr("written")(values[0]);
   const auto* array = std::get_if<Tensor>(&result);
   const nb::object block = array != nullptr ? torch.take_block(*array) : nb::none();
-  return block.is_none() ? to_python(result) : block;
+  return block.is_none() ? torch.helper().attr("export_result")(to_python(result)) : block;
 }
 
 }  // namespace

@@ -1,15 +1,28 @@
 #include "torch.hpp"
 
+#include <array>
 #include <string>
 
 #include "gil.hpp"
 #include "gunwale/error.hpp"
 #include "gunwale/options.hpp"
+#include "signals.hpp"
 
 namespace gunwale::python {
 namespace {
 
 int number_of(Device device) { return device.is_cpu() ? -1 : device.index; }
+
+nb::object interned(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
+
+/// A lazy zero, or a tensor whose storage was freed, is its offset from a null address.
+bool has_no_memory(const Tensor& tensor, nb::handle value) {
+  constexpr std::uint64_t kBeyondAnyOffset = std::uint64_t{1} << 44;
+  const auto address = reinterpret_cast<std::uintptr_t>(tensor.raw_data());
+  return address < kBeyondAnyOffset &&
+         address ==
+             nb::cast<std::uintptr_t>(value.attr("storage_offset")()) * item_size(tensor.dtype());
+}
 
 }  // namespace
 
@@ -43,10 +56,13 @@ struct Torch::Exchange {
 
 Torch::Torch(nb::handle helper, nb::handle exchange)
     : helper_(nb::borrow(helper)),
-      allocate_(helper.attr("allocate")),
       tensor_types_(helper.attr("tensor_types")),
+      empty_(helper.attr("empty")),
+      empty_keywords_(nb::make_tuple(interned("size"), interned("dtype"), interned("device"))),
+      out_of_memory_(helper.attr("out_of_memory")),
+      data_ptr_(tensor_types_[0].attr("data_ptr")),
       is_neg_(tensor_types_[0].attr("is_neg")),
-      storage_offset_(tensor_types_[0].attr("storage_offset")),
+      requires_grad_(interned("requires_grad")),
       dtypes_(all_dtypes().size()) {
   for (const Dtype dtype : all_dtypes()) {
     dtypes_.at(static_cast<std::size_t>(dtype)) = helper.attr("dtype")(to_string(dtype));
@@ -67,16 +83,18 @@ std::optional<Tensor> Torch::read(nb::handle value) const {
   }
   try {
     Tensor tensor = wrap(shared->view, own(shared));
-    // A lazy zero, or a tensor whose storage was freed, is its offset from a null address.
-    const auto offset =
-        nb::cast<std::uintptr_t>(storage_offset_(value)) * item_size(tensor.dtype());
-    if (reinterpret_cast<std::uintptr_t>(tensor.raw_data()) == offset) return std::nullopt;
-    if (is_neg_(value).is(Py_True)) return std::nullopt;
+    if (has_no_memory(tensor, value) || is_neg_(value).is(Py_True)) return std::nullopt;
     if (is_complex(tensor.dtype()) && value.attr("is_conj")().is(Py_True)) return std::nullopt;
     return tensor;
   } catch (const Error&) {
     return std::nullopt;
   }
+}
+
+std::optional<Tensor> Torch::read_untracked(nb::handle value) const {
+  std::optional<Tensor> tensor = read(value);
+  if (tensor && nb::getattr(value, requires_grad_).is(Py_True)) tensor.reset();
+  return tensor;
 }
 
 Tensor Torch::read_any(const char* op, const char* name, nb::handle value) const {
@@ -106,6 +124,13 @@ void Torch::join(Context& context, Device device) {
   }
   context.stream = Stream::wrap(device, *stream);
   context.allocator = {share(nb::find(*this)), this};
+}
+
+Context Torch::usual_context(Device device) {
+  Context context;
+  watch_signals(context);
+  if (!device.is_cpu()) join(context, device);
+  return context;
 }
 
 nb::object Torch::block_of(const Tensor& array) const {
@@ -140,17 +165,30 @@ std::shared_ptr<void> Torch::allocate(std::int64_t bytes, const Stream& stream) 
   throw DeviceError("PyTorch's allocator: " + error);
 }
 
+nb::object Torch::empty(const Shape& shape, Dtype dtype, Device device) {
+  nb::object& place = devices_[number_of(device)];
+  if (!place.is_valid()) place = helper_.attr("device")(number_of(device));
+  // Named, the sizes match the first signature that PyTorch tries.
+  const nb::object size = nb::cast(shape);
+  const std::array values{size.ptr(), dtypes_[static_cast<std::size_t>(dtype)].ptr(), place.ptr()};
+  PyObject* made = PyObject_Vectorcall(empty_.ptr(), values.data(), 0, empty_keywords_.ptr());
+  if (made != nullptr) return nb::steal(made);
+  if (PyErr_ExceptionMatches(out_of_memory_.ptr()) == 0) throw nb::python_error();
+  PyErr_Clear();
+  return nb::none();
+}
+
 std::shared_ptr<void> Torch::allocate_array(const Shape& shape, Dtype dtype, const Stream& stream) {
   const GilHeld gil;
-  std::optional<std::uintptr_t> other;
-  if (exchange_ == nullptr || !exchange_->is_current(stream)) {
-    other = reinterpret_cast<std::uintptr_t>(stream.native_handle());
-  }
-  const nb::object answer =
-      allocate_(shape, dtypes_[static_cast<std::size_t>(dtype)], number_of(stream.device()), other);
-  if (answer.is_none()) return nullptr;
-  void* address = PyLong_AsVoidPtr(nb::object(answer[0]).ptr());
-  const std::shared_ptr<PyObject> tensor = share(answer[1]);
+  const nb::object block =
+      exchange_ != nullptr && exchange_->is_current(stream)
+          ? empty(shape, dtype, stream.device())
+          : helper_.attr("empty_on")(reinterpret_cast<std::uintptr_t>(stream.native_handle()),
+                                     shape, dtypes_[static_cast<std::size_t>(dtype)],
+                                     number_of(stream.device()));
+  if (block.is_none()) return nullptr;
+  void* address = PyLong_AsVoidPtr(data_ptr_(block).ptr());
+  const std::shared_ptr<PyObject> tensor = share(block);
   std::erase_if(blocks_, [](const auto& entry) { return entry.second.tensor.expired(); });
   blocks_[address] = {tensor, shape, dtype};
   return {tensor, address};
@@ -165,6 +203,7 @@ std::int64_t Torch::cached_bytes(Device device) {
 void bind_torch(nb::module_& module) {
   nb::class_<Torch> type(module, "Torch");
   bind_torch_kernels(type);
+  bind_usual_calls(type);
   type.def(nb::init<nb::handle, nb::handle>(), nb::arg(), nb::arg().none())
       .def("read", &Torch::read)
       .def("join", [](Torch& self, DistanceOptions& options,

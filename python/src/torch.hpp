@@ -4,6 +4,7 @@
 // through DLPack's table of C functions, and only the rest through `_torch_arrays.py`.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <unordered_map>
 
@@ -19,6 +20,8 @@ class Torch : public Allocator {
 
   /// Nothing unless `value` is a dense, aligned tensor with no lazy flag, on the CPU or CUDA.
   [[nodiscard]] std::optional<Tensor> read(nb::handle value) const;
+  /// The same, and nothing if it requires grad, of which `gunwale`'s own functions must warn.
+  [[nodiscard]] std::optional<Tensor> read_untracked(nb::handle value) const;
   /// Any tensor, or an error that names it.
   [[nodiscard]] Tensor read_any(const char* op, const char* name, nb::handle value) const;
   /// A tensor on the memory of `array`, or None if that is undefined.
@@ -27,6 +30,10 @@ class Torch : public Allocator {
   [[nodiscard]] int threads() const;
   /// Makes a call run on PyTorch's current stream on `device`, and take its memory from there.
   void join(Context& context, Device device);
+
+  /// A Context for one of `gunwale`'s own functions with no options.
+  [[nodiscard]] Context usual_context(Device device);
+  [[nodiscard]] nb::handle helper() const { return helper_; }
 
   /// The tensor that holds the storage of `array`, or None if that came from elsewhere.
   [[nodiscard]] nb::object block_of(const Tensor& array) const;
@@ -47,12 +54,20 @@ class Torch : public Allocator {
     bool taken = false;
   };
 
+  /// None if memory is short.
+  nb::object empty(const Shape& shape, Dtype dtype, Device device);
+
   nb::object helper_;
   /// What the common cases need of the helper.
-  nb::object allocate_;
   nb::tuple tensor_types_;
+  nb::object empty_;
+  nb::object empty_keywords_;
+  nb::object out_of_memory_;
+  nb::object data_ptr_;
   nb::object is_neg_;
-  nb::object storage_offset_;
+  nb::object requires_grad_;
+  /// By the helper's number; guarded by the GIL.
+  std::map<int, nb::object> devices_;
   /// By Dtype.
   std::vector<nb::object> dtypes_;
   const Exchange* exchange_ = nullptr;
@@ -61,5 +76,6 @@ class Torch : public Allocator {
 };
 
 void bind_torch_kernels(nb::class_<Torch>& type);
+void bind_usual_calls(nb::class_<Torch>& type);
 
 }  // namespace gunwale::python

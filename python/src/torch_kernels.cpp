@@ -1,6 +1,7 @@
 // The native kernels of gunwale.torch: tensors and a tuple of `_settings.py` in, tensors out.
 #include "gil.hpp"
 #include "gunwale/distance.hpp"
+#include "gunwale/error.hpp"
 #include "gunwale/gradient.hpp"
 #include "gunwale/loss.hpp"
 #include "gunwale/neighbors.hpp"
@@ -15,14 +16,18 @@ using Value = nb::handle;
 /// nanobind lets None through only as an optional.
 using Maybe = std::optional<nb::handle>;
 
-/// The fields of a tuple, in order.
+/// The fields of a tuple, in order. One of another type is not converted, but refused.
 class Fields {
  public:
   explicit Fields(nb::tuple tuple) : tuple_(std::move(tuple)) {}
 
-  template <class T = Value>
+  Value next() { return tuple_[at_++]; }
+
+  template <class T>
   T next() {
-    return nb::cast<T>(tuple_[at_++]);
+    T value{};
+    if (nb::try_cast(next(), value, false)) return value;
+    throw InvalidArgument("setting " + std::to_string(at_) + " has the wrong type");
   }
 
  private:
@@ -98,12 +103,6 @@ class Call {
   const char* op_;
   Tensor first_;
 };
-
-template <class Function, class... Arguments>
-auto without_gil(Function function, const Arguments&... arguments) {
-  const GilReleased released;
-  return function(arguments...);
-}
 
 /// None stands for an undefined array.
 template <class... Arrays>

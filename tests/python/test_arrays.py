@@ -241,6 +241,42 @@ def test_a_result_from_pytorchs_allocator_owns_its_storage(has_c_functions, monk
         assert found.untyped_storage().resizable() and found._base is None
 
 
+@pytest.mark.parametrize(
+    ("metric", "options"), [("euclidean", {}), ("cosine", {}), ("minkowski", {"p": 3.0})]
+)
+def test_a_call_without_options_gives_what_one_with_them_gives(metric, options, device):
+    x, y = torch.rand(7, 20, device=device), torch.rand(20, 50, device=device).T
+    general = {**options, "memory": "1GiB"}
+    expected = gunwale.cdist(x, y, metric, **general)
+    assert torch.equal(gunwale.cdist(x, y, metric, **options), expected)
+    found = gunwale.knn(x, y, 3, metric, **options)
+    assert isinstance(found, gunwale.Neighbors)
+    assert all(map(torch.equal, found, gunwale.knn(x, y, 3, metric, **general)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, **options: gunwale.cdist(x, x[:, :2], **options),
+        lambda x, **options: gunwale.cdist(x, x, "nearest", **options),
+        lambda x, **options: gunwale.cdist(x, x, "minkowski", p=-1.0, **options),
+        lambda x, **options: gunwale.cdist(x, x, "cosine", p=3.0, **options),
+        lambda x, **options: gunwale.cdist(x[0], x, **options),
+        lambda x, **options: gunwale.knn(x, x, 6, **options),
+        lambda x, **options: gunwale.knn(x, x, -1, **options),
+        lambda x, **options: gunwale.knn(x, x, True, **options),
+        lambda x, **options: gunwale.knn(x, x, 2**70, **options),
+    ],
+)
+def test_a_call_without_options_fails_as_one_with_them_fails(call, device):
+    x = torch.rand(5, 3, device=device)
+    with pytest.raises(gunwale.Error) as general:
+        call(x, memory="1GiB")
+    with pytest.raises(general.type) as usual:
+        call(x)
+    assert str(usual.value) == str(general.value)
+
+
 def test_an_upstream_gradient_with_no_memory_counts_as_zeros(device):
     x = torch.rand(3, 4, device=device, requires_grad=True)
     for result in (gunwale.torch.cdist(x, x + 1), gunwale.torch.log_softmax(x, 1)):

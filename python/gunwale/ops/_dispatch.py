@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypedDict
 import numpy as np
 
 from gunwale import _arrays, _core, _numpy_arrays, _scalars, _tensor
-from gunwale._arrays import Array, Library, torch_arrays
+from gunwale._arrays import BRIDGES, Array, Library, torch_arrays
 from gunwale._call import Call
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._limits import LimitsLike
@@ -198,10 +198,9 @@ def _frames_to_caller() -> int:
 
 def run(op: str, *values: object, **options: Any) -> Any:
     """The op's result for `values`, which are in the order of its signature."""
-    if values and not options and _arrays.library_of(values[0]) is _TORCH:
-        found = torch_arrays().call_op(op, values)
-        if found is not None:
-            return found
+    bridge = BRIDGES.get(type(values[0])) if values and not options else None
+    if bridge is not None and (usual := _core.call_op_on(bridge, op, values)) is not None:
+        return usual
     call = _OpCall(op, options)
     arguments = []
     for (name, read), value in zip(_parameters(op), values, strict=True):

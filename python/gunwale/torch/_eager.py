@@ -10,14 +10,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _has_storage,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
+from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._torch_arrays import BRIDGE, Helper
@@ -28,36 +24,29 @@ from gunwale.torch._settings import HAS_CUDA_KERNELS, LossSettings, Settings, gu
 Rule = tuple[int, str, float, float | None, float, float, str]
 """The fields of `LossSettings` up to `check`."""
 
-_RULE_TYPES = [(int, str, float, cap, float, float, str) for cap in (type(None), float)]
 _TENSOR_TYPES = Helper.tensor_types
+# The library also refuses a tensor with no memory of its own, and a setting of another type.
+_REFUSALS = (InvalidArgument, Unsupported)
 
 
-def _is_eager(*tensors: Tensor | None) -> bool:
-    """Whether nothing traces or transforms a call, and its tensors have plain memory."""
-    if torch.compiler.is_compiling():
-        return False
-    for tensor in tensors:
-        if tensor is not None and (
-            type(tensor) not in _TENSOR_TYPES
-            or not _has_storage(tensor)
-            or torch._is_functional_tensor(tensor)
-        ):
-            return False
+def _is_eager(first: object, second: object) -> bool:
+    """Whether nothing traces or transforms a call on these, and they are plain tensors."""
     return not (
-        _are_functorch_transforms_active()
+        is_compiling()
+        or type(first) not in _TENSOR_TYPES
+        or type(second) not in _TENSOR_TYPES
+        or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or _len_torch_dispatch_stack()
         or _is_tracing()
-        or torch.is_inference_mode_enabled()
+        or is_inference_mode_enabled()
     )
 
 
 def _is_native(first: Tensor, second: Tensor) -> bool:
-    if first is None or second is None or not _is_eager(first, second) or not guard_state.native:
+    if not _is_eager(first, second) or not guard_state.native:
         return False
-    if first.is_cuda:
-        return HAS_CUDA_KERNELS and second.is_cuda and first.get_device() == second.get_device()
-    return first.is_cpu and second.is_cpu
+    return HAS_CUDA_KERNELS and second.is_cuda if first.is_cuda else first.is_cpu and second.is_cpu
 
 
 def _with_saved(ctx: Any, saved: tuple[Tensor | None, ...]) -> SimpleNamespace:
@@ -76,9 +65,12 @@ def _loss_forward(ctx: Any, logits: Tensor, target: Tensor, settings: LossSettin
 
 def _loss_backward(ctx: Any, upstream: Tensor) -> _ops.Gradients:
     saved = ctx.saved_tensors
-    if torch.is_grad_enabled() or not _is_eager(upstream, *saved):
-        return _loss_ops.cross_entropy_gradients(_with_saved(ctx, saved), upstream)[0], None, None
-    return BRIDGE.cross_entropy_backward(upstream, *saved, ctx.settings), None, None
+    if not is_grad_enabled() and _is_eager(upstream, saved[0]):
+        try:
+            return BRIDGE.cross_entropy_backward(upstream, *saved, ctx.settings), None, None
+        except _REFUSALS:
+            pass
+    return _loss_ops.cross_entropy_gradients(_with_saved(ctx, saved), upstream)[0], None, None
 
 
 def _cdist_forward(ctx: Any, x: Tensor, y: Tensor, settings: Settings) -> Tensor:
@@ -90,11 +82,14 @@ def _cdist_forward(ctx: Any, x: Tensor, y: Tensor, settings: Settings) -> Tensor
 
 def _cdist_backward(ctx: Any, upstream: Tensor) -> _ops.Gradients:
     saved = ctx.saved_tensors
-    if torch.is_grad_enabled() or not _is_eager(upstream, *saved):
-        return *_ops.cdist_gradients(_with_saved(ctx, saved), upstream), None
-    needs_x, needs_y, _ = ctx.needs_input_grad
-    on_x, on_y = BRIDGE.cdist_backward(upstream, *saved, needs_x, needs_y, ctx.settings)
-    return on_x if needs_x else None, on_y if needs_y else None, None
+    if not is_grad_enabled() and _is_eager(upstream, saved[0]):
+        needs_x, needs_y, _ = ctx.needs_input_grad
+        try:
+            on_x, on_y = BRIDGE.cdist_backward(upstream, *saved, needs_x, needs_y, ctx.settings)
+            return on_x if needs_x else None, on_y if needs_y else None, None
+        except _REFUSALS:
+            pass
+    return *_ops.cdist_gradients(_with_saved(ctx, saved), upstream), None
 
 
 _loss = short_function("cross_entropy", _loss_forward, _loss_backward)
@@ -103,9 +98,7 @@ _cdist = short_function("cdist", _cdist_forward, _cdist_backward)
 
 def cross_entropy(logits: Tensor, target: Tensor, rule: Rule) -> Tensor | None:
     """For rows of logits and their classes, with no class weights."""
-    if not _is_native(logits, target) or tuple(map(type, rule)) not in _RULE_TYPES:
-        return None
-    if abs(rule[0]) >> 63 or not (rule[1].isascii() and rule[-1].isascii()):
+    if not _is_native(logits, target):
         return None
     if target.dtype is not torch.int64 or logits.dim() < 2 or not logits.numel():
         return None
@@ -114,7 +107,7 @@ def cross_entropy(logits: Tensor, target: Tensor, rule: Rule) -> Tensor | None:
         loss: Tensor = _loss(
             logits, target, LossSettings(*rule, False, dtype, guard_state.limits, True)
         )
-    except (InvalidArgument, Unsupported):
+    except _REFUSALS:
         return None
     return loss
 
@@ -127,6 +120,6 @@ def cdist(x: Tensor, y: Tensor, p: float) -> Tensor | None:
         return None
     try:
         distances: Tensor = _cdist(x, y, Settings("minkowski", float(p), guard_state.limits, True))
-    except (InvalidArgument, Unsupported, OverflowError):
+    except (*_REFUSALS, OverflowError):
         return None
     return distances

@@ -107,6 +107,8 @@ def _function(name: str, **members: object) -> Any:
 def short_function(name: str, forward: Kernel, backward: Kernel) -> Kernel:
     """The `apply` of a new autograd function, without the part that only torch.func needs."""
     function = _function(name, forward=staticmethod(forward), backward=staticmethod(backward))
+    # The node would look `backward` up through two more calls.
+    function._backward_cls.apply = backward
     apply: Kernel = super(torch.autograd.Function, function).apply
     return apply
 
