@@ -82,7 +82,7 @@ bool Tensor::is_contiguous() const {
 
 void* Tensor::raw_data() const {
   auto* base = static_cast<std::byte*>(storage_.get());
-  return base != nullptr ? base + offset_ * item_size(dtype_) : nullptr;
+  return base != nullptr && offset_ != 0 ? base + offset_ * item_size(dtype_) : base;
 }
 
 Tensor Tensor::slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step) const {

@@ -5,7 +5,6 @@
 
 #include "backends/cpu/rounded_rows.hpp"
 #include "backends/cpu/simd_targets.hpp"
-#include "core/half.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/block_kernel.cpp"
@@ -52,22 +51,6 @@ class KernelBase : public BlockKernel<P> {
 
   [[nodiscard]] int64_t panel_width() const final { return kPanelVectors * V::kCount; }
 
-  void store_row(const P* values, int64_t count, const Run& to) const final {
-    if (to.dtype == Dtype::float64) {
-      store_as<double>(values, count, to, [](P value) HWY_ATTR { return value; });
-    } else if (to.dtype == Dtype::float32) {
-      store_as<float>(values, count, to, [](P value) HWY_ATTR { return value; });
-    } else if (to.dtype == Dtype::float16) {
-      store_as<std::uint16_t>(values, count, to, [](P value) HWY_ATTR {
-        return float_to_float16(static_cast<float>(value));
-      });
-    } else {
-      store_as<std::uint16_t>(values, count, to, [](P value) HWY_ATTR {
-        return float_to_bfloat16(static_cast<float>(value));
-      });
-    }
-  }
-
  protected:
   using V = Lanes<hn::ScalableTag<P>>;
   static constexpr unsigned kAllLanes = (1U << V::kCount) - 1;
@@ -112,19 +95,6 @@ class KernelBase : public BlockKernel<P> {
   FormulaConstants constants_;
   FormulaConstants exact_constants_;
   P direct_margin_;
-
- private:
-  template <class T, class Round>
-  HWY_INLINE static void store_as(const P* HWY_RESTRICT values, int64_t count, const Run& to,
-                                  Round round) {
-    T* HWY_RESTRICT out = static_cast<T*>(to.data);
-    const int64_t stride = to.stride;
-    if (stride == 1) {
-      for (int64_t j = 0; j < count; ++j) out[j] = static_cast<T>(round(values[j]));
-    } else {
-      for (int64_t j = 0; j < count; ++j) out[j * stride] = static_cast<T>(round(values[j]));
-    }
-  }
 };
 
 /// Sums the formula itself.
@@ -137,6 +107,7 @@ class DirectKernel final : public KernelBase<P> {
  public:
   using Base::Base;
 
+  [[nodiscard]] int64_t panel_height() const override { return tile_rows<F>(); }
   [[nodiscard]] int sums_per_pair() const override { return F::kSums; }
 
   void accumulate(const Block<P>& block) const override {
@@ -193,6 +164,7 @@ class MatrixKernel final : public KernelBase<P> {
  public:
   using Base::Base;
 
+  [[nodiscard]] int64_t panel_height() const override { return tile_rows<Products>(); }
   [[nodiscard]] int sums_per_pair() const override { return 1; }
 
   void accumulate(const Block<P>& block) const override {

@@ -5,7 +5,6 @@
 #include <memory>
 #include <string>
 
-#include "backends/cpu/convert.hpp"
 #include "backends/shared/exact_distance.hpp"
 
 namespace gunwale::detail::cpu {
@@ -33,9 +32,8 @@ struct BlockSpec {
 /// Up to kBlockRows x kBlockColumns pairs.
 template <class P>
 struct Block {
-  /// Row-major.
+  /// Panels of panel_height() and of panel_width() rows, each stored feature by feature.
   const P* x;
-  /// Panels of panel_width() rows, each stored feature by feature.
   const P* y;
   const P* weights;
   int64_t rows;
@@ -71,6 +69,7 @@ class BlockKernel {
  public:
   virtual ~BlockKernel() = default;
 
+  [[nodiscard]] virtual int64_t panel_height() const = 0;
   [[nodiscard]] virtual int64_t panel_width() const = 0;
   [[nodiscard]] virtual int sums_per_pair() const = 0;
 
@@ -86,9 +85,6 @@ class BlockKernel {
   /// are not surely above `high`.
   virtual int screen_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks, P low,
                          P high, OpenPairs<P>& open, int64_t& closer) const = 0;
-
-  /// Rounds to the run's floating type, by way of float32 for the half types.
-  virtual void store_row(const P* values, int64_t count, const Run& to) const = 0;
 
   /// The exact path, over working rows padded to a multiple of 4.
   [[nodiscard]] virtual double exact(const scalar::RowPair<float>& pair) const = 0;

@@ -212,7 +212,8 @@ class Kernels final : public DistanceKernels {
                              fitted_.constants.weights,
                              fitted_.scale,
                              fitted_.spec.rounded};
-    const int64_t step = rows.side == Side::base ? fitted_.kernel->panel_width() : 1;
+    const int64_t step =
+        rows.side == Side::base ? fitted_.kernel->panel_width() : fitted_.kernel->panel_height();
     const int64_t origin = element * rows.slots;
     T* const working = address_of<T>(rows.working) + origin * pitch_;
     T* const floors = address_of<T>(rows.floors) + origin;
@@ -220,9 +221,8 @@ class Kernels final : public DistanceKernels {
     P* const marks = address_of<P>(rows.marks) + origin;
     P* const lengths = needs_lengths() ? address_of<P>(rows.lengths) + origin : nullptr;
     read_rows(source, element, first, std::min(end, rows.count), working + first * pitch_);
-    for (int64_t row = first; row < end; ++row) {
-      // A panel's width is a power of two.
-      const int64_t lane = row & (step - 1);
+    for (int64_t row = first, lane = first % step; row < end; ++row, ++lane) {
+      if (lane == step) lane = 0;
       P* packed = panels + (row - lane) * width_ + lane;
       if (row >= rows.count) {
         for (int64_t k = 0; k < width_; ++k) packed[k * step] = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/block_kernel.hpp"
+#include "backends/cpu/convert.hpp"
 #include "backends/shared/row_change.hpp"
 #include "core/distance_kernels.hpp"
 

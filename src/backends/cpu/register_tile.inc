@@ -17,7 +17,7 @@ constexpr int tile_rows() {
 
 /// Sums features [begin, end) and merges them into `sums`, or stores them there if `begin` is 0.
 template <class F, class V, class P>
-HWY_INLINE void sum_tile(const Block<P>& block, const P* x, const P* panel, P* sums, int64_t width,
+HWY_INLINE void sum_tile(const Block<P>& block, const P* x, const P* panel, P* sums,
                          int64_t begin, int64_t end, const Parameters<V>& parameters) {
   constexpr int kRows = tile_rows<F>();
   Sums<V> tile[kRows][kPanelVectors];
@@ -37,7 +37,7 @@ HWY_INLINE void sum_tile(const Block<P>& block, const P* x, const P* panel, P* s
     HWY_UNROLL(12)
     for (int r = 0; r < kRows; ++r) {
       V a[F::kStep];
-      for (int part = 0; part < F::kStep; ++part) a[part] = V(x[r * width + k + part]);
+      for (int part = 0; part < F::kStep; ++part) a[part] = V(x[(k + part) * kRows + r]);
       for (int c = 0; c < kPanelVectors; ++c) {
         add_feature<F>(tile[r][c], a, b[c], weight, parameters);
       }
@@ -72,7 +72,7 @@ HWY_INLINE void sum_block(const Block<P> block, int64_t width, const Parameters<
         int64_t begin = cached;
         do {
           sum_tile<F>(block, block.x + row * width, block.y + column * width,
-                      block.sums + row * block.pitch + column, width, begin,
+                      block.sums + row * block.pitch + column, begin,
                       std::min(stop, begin + kSumBlock), parameters);
           begin += kSumBlock;
         } while (begin < stop);

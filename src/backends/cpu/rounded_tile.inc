@@ -24,13 +24,13 @@ HWY_INLINE void sum_rounded_tile(const float* x, const float* panel, float* sums
   hn::Vec<decltype(words)> tile[kRows][kPanelVectors];
   HWY_UNROLL(12)
   for (int r = 0; r < kRows; ++r) tile[r][0] = tile[r][1] = hn::Zero(words);
-  const float* const end = x + rounded_words(width);
-  for (; x < end; ++x, panel += kPanelVectors * kLanes) {
+  const float* const end = x + rounded_words(width) * kRows;
+  for (; x < end; x += kRows, panel += kPanelVectors * kLanes) {
     const auto low = hn::BitCast(halves, hn::LoadU(floats, panel));
     const auto high = hn::BitCast(halves, hn::LoadU(floats, panel + kLanes));
     HWY_UNROLL(12)
     for (int r = 0; r < kRows; ++r) {
-      const auto pair = hn::BitCast(halves, hn::Set(floats, x[r * width]));
+      const auto pair = hn::BitCast(halves, hn::Set(floats, x[r]));
       HWY_UNROLL(2)
       for (int c = 0; c < kPanelVectors; ++c) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
@@ -56,7 +56,7 @@ HWY_INLINE void sum_rounded_tile(const float* x, const float* panel, float* sums
   for (int r = 0; r < kRows; ++r) {
     HWY_UNROLL(2)
     for (int c = 0; c < kPanelVectors; ++c) {
-      const auto by_row = hn::Mul(hn::ConvertTo(floats, tile[r][c]), hn::Set(floats, x[r * width]));
+      const auto by_row = hn::Mul(hn::ConvertTo(floats, tile[r][c]), hn::Set(floats, x[r]));
       hn::StoreU(hn::Mul(by_row, hn::LoadU(floats, panel + c * kLanes)), floats,
                  sums + r * pitch + c * kLanes);
     }

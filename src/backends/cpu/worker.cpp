@@ -2,6 +2,7 @@
 
 #include "backends/cpu/block_walk.hpp"
 #include "backends/cpu/shortlist.hpp"
+#include "backends/cpu/sort_candidates.hpp"
 
 namespace gunwale::detail::cpu {
 namespace {
@@ -23,6 +24,16 @@ void store_distance(const Tensor& distances, int64_t at, double value) {
   }
 }
 
+/// The same for a row of a block.
+template <class P>
+void store_row(const Run& to, P* values, int64_t count) {
+  if (sizeof(P) == 4 || item_size(to.dtype) > 2)
+    return convert_run(to, {values, dtype_of<P>}, count);
+  std::array<float, kBlockColumns> singles;  // NOLINT(*-member-init): filled as far as it is read
+  convert_run({singles.data(), Dtype::float32}, {values, dtype_of<P>}, count);
+  convert_run(to, {singles.data(), Dtype::float32}, count);
+}
+
 template <class P>
 class Worker final : public TileWorker {
  public:
@@ -37,7 +48,7 @@ class Worker final : public TileWorker {
       counts_ = workspace.take(Dtype::int64, {lists_, sizeof(ShortlistCounts) / 8});
       bounds_ = workspace.take(dtype_of<P>, {lists_, 2, room_});
       columns_ = workspace.take(Dtype::int64, {lists_, room_});
-      measured_ = workspace.take(Dtype::int64, {workspace.threads(), room_, 2});
+      measured_ = workspace.take(Dtype::int64, {workspace.threads(), 2 * room_, 2});
     } else if (task == Task::ranks) {
       state_ = workspace.take(Dtype::float64, {tile.rows});
     }
@@ -79,7 +90,7 @@ class Worker final : public TileWorker {
         values[at] = static_cast<P>(
             walk_.exact(own(x), own(y), line.element, line.row, line.first_column + at));
       }
-      if (!in_place) fitted_.kernel->store_row(values + skipped, line.block.columns - skipped, to);
+      if (!in_place) store_row(to, values + skipped, line.block.columns - skipped);
     });
   }
 
@@ -239,7 +250,7 @@ class Worker final : public TileWorker {
   /// Measures the waiting pairs.
   void settle(const SearchTile& tile, int64_t row, const Shortlist<P>& list, int worker) const {
     constexpr int64_t kAhead = 4;
-    Candidate* found = address_of<Candidate>(measured_) + worker * room_;
+    Candidate* found = address_of<Candidate>(measured_) + worker * 2 * room_;
     const int64_t waiting = std::exchange(list.counts.waiting, 0);
     int64_t count = 0;
     for (int64_t at = 0; at < waiting; ++at) {
@@ -247,7 +258,7 @@ class Worker final : public TileWorker {
       found[count] = measure(tile, row, list.columns[at]);
       count += found[count] < list.kept[k_ - 1] ? 1 : 0;
     }
-    std::sort(found, found + count);
+    sort_candidates(found, count, found + room_);
     list.keep(found, count);
     list.tighten(scalar::at_least<P>(screened(scalar::key_of(list.kept[k_ - 1].ordinal))));
   }
@@ -272,7 +283,7 @@ class Worker final : public TileWorker {
   Tensor counts_;
   Tensor bounds_;
   Tensor columns_;
-  /// For each thread.
+  /// For each thread, with room to sort them.
   Tensor measured_;
   int64_t lists_ = 0;
   int64_t room_ = 0;
