@@ -54,9 +54,9 @@ def cross_entropy(
         "torch": partial(forward_and_backward, F.cross_entropy, target, logits),
         COPY: logits.detach().clone,
     }
-    # Liger writes the gradient over its logits, so the rivals get their own.
-    spare = logits.detach().clone().requires_grad_()
-    if not note:
+    if bench.with_rivals and not note:
+        # Liger writes the gradient over its logits, so the rivals get their own.
+        spare = logits.detach().clone().requires_grad_()
         peers |= rivals.cross_entropy(bench, lambda loss: forward_and_backward(loss, target, spare))
     kind = str(dtype).removeprefix("torch.")
     work = f"cross-entropy forward and backward {shape[0]:,} x {shape[1]:,}, {kind}{note}"

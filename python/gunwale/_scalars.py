@@ -19,7 +19,7 @@ def integer(op: str, name: str, value: Any, bits: int = 64) -> int:
         result = operator.index(value)
     except TypeError:
         raise InvalidArgument(f"{op}: {name} must be an integer, got {value!r}") from None
-    if result.bit_length() >= bits:
+    if not -(1 << bits - 1) <= result < 1 << bits - 1:
         raise InvalidArgument(f"{op}: {name} must fit in {bits} bits, got {result}")
     return result
 

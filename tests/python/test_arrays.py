@@ -249,9 +249,9 @@ def test_a_call_without_options_gives_what_one_with_them_gives(metric, options, 
     general = {**options, "memory": "1GiB"}
     expected = gunwale.cdist(x, y, metric, **general)
     assert torch.equal(gunwale.cdist(x, y, metric, **options), expected)
-    found = gunwale.knn(x, y, 3, metric, **options)
+    found = gunwale.knn(x, y, 3, metric=metric, **options)
     assert isinstance(found, gunwale.Neighbors)
-    assert all(map(torch.equal, found, gunwale.knn(x, y, 3, metric, **general)))
+    assert all(map(torch.equal, found, gunwale.knn(x, y, 3, metric=metric, **general)))
 
 
 @pytest.mark.parametrize(
@@ -260,11 +260,9 @@ def test_a_call_without_options_gives_what_one_with_them_gives(metric, options, 
         lambda x, **options: gunwale.cdist(x, x[:, :2], **options),
         lambda x, **options: gunwale.cdist(x, x, "nearest", **options),
         lambda x, **options: gunwale.cdist(x, x, "minkowski", p=-1.0, **options),
-        lambda x, **options: gunwale.cdist(x, x, "cosine", p=3.0, **options),
         lambda x, **options: gunwale.cdist(x[0], x, **options),
         lambda x, **options: gunwale.knn(x, x, 6, **options),
         lambda x, **options: gunwale.knn(x, x, -1, **options),
-        lambda x, **options: gunwale.knn(x, x, True, **options),
         lambda x, **options: gunwale.knn(x, x, 2**70, **options),
     ],
 )

@@ -61,6 +61,8 @@ def test_indexing_follows_numpy(key):
     [
         (lambda: ops.zeros(2.5), gunwale.InvalidArgument, "size must be an integer"),
         (lambda: ops.zeros(2**63), gunwale.InvalidArgument, "must fit in 64 bits"),
+        (lambda: ops.zeros(-(2**63) - 1), gunwale.InvalidArgument, "must fit in 64 bits"),
+        (lambda: ops.zeros(-(2**63)), gunwale.InvalidArgument, "negative"),
         (lambda: ops.zeros(2**40, 2**40), gunwale.OutOfMemory, "Invalid buffer size"),
         (lambda: ops.zeros(9, limits={"max_elements": 8}), gunwale.OutOfMemory, "at most 8"),
         (lambda: ops.full(2, "a"), gunwale.InvalidArgument, "fill_value must be a number"),
