@@ -82,6 +82,11 @@ def cases(device: str, embeddings: Sequence[Path]) -> Iterator[Case]:
     for rows in (1, 16, 256):
         yield f"cdist-queries-{rows}", uniform(rows, 2 * base, 100), None
         yield f"knn-queries-{rows}", uniform(rows, 2 * base, 100), 10
+    for rows, others, features in ((256, 256, 100), (256, 256, 4096), (100, base // 2, 768)):
+        shape = f"{rows}x{others}x{features}"
+        yield f"cdist-shape-{shape}", uniform(rows, others, features), None
+        yield f"knn-shape-{shape}", uniform(rows, others, features), 10
+    yield "knn-queries-16-k-2048", uniform(16, 2 * base, 100), 2048
     yield "knn-queries-100000", uniform(100_000, 1000, 100), 10
     for k in (1, 100, 512, 2048):
         yield f"knn-k-{k}", uniform(queries, base, 100), k

@@ -26,6 +26,8 @@ struct DistanceProblem {
   /// The rows given to `load` are the caller's own, and stay as they are. It may decide only among
   /// kernels that give the same bits.
   bool is_resident = false;
+  /// The base is kept for any number of queries, whatever `whole` says.
+  bool is_indexed = false;
 
   /// Working rows are padded with zeros to this length.
   [[nodiscard]] int64_t pitch() const { return round_up(width > 0 ? width : 1, 4); }

@@ -109,7 +109,8 @@ Index::State::State(const Rows& rows, const DistanceOptions& options)
   if (options.exclude.offsets.defined() || options.exclude.indices.defined()) {
     fail(kOp, "exclude belongs to each search, not to the index");
   }
-  const Job job = describe(Op::knn, rows, {}, 0, Delivery::sink, options);
+  Job job = describe(Op::knn, rows, {}, 0, Delivery::sink, options);
+  job.problem.is_indexed = true;
   device = job.device;
   base = {job.y.shape, job.y.dtype};
   prepared = {job.metric, job.problem};

@@ -63,6 +63,7 @@ TEST_P(Accuracy, NarrowRowsAgainstManyColumns) {
       EXPECT_TRUE(cdist_is_right(problem({measure, 35, columns, 3})));
     }
   }
+  EXPECT_TRUE(cdist_is_right(problem({{}, 1501, 1028, 3})));
   for (const Data data : kHardData) {
     EXPECT_TRUE(cdist_is_right(problem({{}, 33, 516, 4, Dtype::float32, data})));
     const Problem p = problem({{}, 530, kSelf, 2, Dtype::float32, data});

@@ -87,6 +87,13 @@ TEST_P(Knn, HardDataWithThousandsOfRows) {
   }
 }
 
+TEST_P(Knn, ThousandsOfNeighboursOnHardData) {
+  for (const Data data : kHardData) {
+    const Metric metric = below(2) == 0 ? Metric::euclidean : Metric::inner_product;
+    EXPECT_TRUE(knn_is_right(problem({{metric}, 3, 4001, 10, Dtype::float32, data}), 3000));
+  }
+}
+
 TEST_P(Knn, AFewQueriesFindWhatTheyFindAmongMany) {
   for (const Measure measure : sample_measures()) {
     for (const Data data : {Data::typical, Data::near_ties, Data::sorted}) {
@@ -105,6 +112,13 @@ TEST_P(Knn, AFewQueriesFindWhatTheyFindAmongMany) {
 TEST_P(Knn, ManyQueriesAgainstThousandsOfRows) {
   for (const Data data : {Data::uniform, Data::clusters}) {
     EXPECT_TRUE(knn_is_right(problem({{}, 261, 4099, 20, Dtype::float32, data}), 10));
+  }
+}
+
+// With so many, a GPU gives each query a warp instead of a block.
+TEST_P(Knn, AThousandQueries) {
+  for (const Data data : {Data::duplicates, Data::sorted}) {
+    EXPECT_TRUE(knn_is_right(problem({{}, 1001, 700, 12, Dtype::float32, data}), 40));
   }
 }
 

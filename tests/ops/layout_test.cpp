@@ -57,7 +57,8 @@ TEST_P(Layouts, InputsOnTheHostGiveTheSameBits) {
       const Data data = is_floating(dtype) ? one_of(kHardData) : Data::typical;
       const bool weighted = takes_weights(measure.metric) && below(2) == 0;
       const bool is_slow = measure.metric == Metric::mahalanobis;
-      Problem p = problem({measure, rows, columns, is_slow ? 9 : features, dtype, data, 1, weighted});
+      Problem p =
+          problem({measure, rows, columns, is_slow ? 9 : features, dtype, data, 1, weighted});
       p.options.device = device();
       const Tensor expected = cdist(p.x, p.y, p.options);
       EXPECT_TRUE(is_cdist(expected, p));

@@ -76,9 +76,11 @@ void launch_direct(const Launcher& launch, DirectJob job) {
       // Both kernels give the same bits, so the choice may depend on the tile.
       if (job.proposals.bits == nullptr && job.metric.pitch == 4 &&
           job.y.count >= NarrowTile::kColumns / 2) {
-        job.tiles_down = ceil_div(job.x.count, NarrowTile::kRows);
         job.tiles_across = ceil_div(job.y.count, NarrowTile::kColumns);
-        return launch(narrow_kernel<F>, {job.tiles(), kDirectThreads}, job);
+        const int height =
+            NarrowTile::height(launch.gpu(), job.x.count, job.x.batch * job.tiles_across);
+        job.tiles_down = ceil_div(job.x.count, height);
+        return launch(narrow_kernel<F>, {job.tiles(), kDirectThreads}, job, height);
       }
     }
     job.tiles_down = ceil_div(job.x.count, DirectTile<T, F>::kRows);

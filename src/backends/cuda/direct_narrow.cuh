@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cuda/direct_job.cuh"
+#include "backends/cuda/runtime.hpp"
 
 namespace gunwale::detail::cuda {
 
@@ -9,13 +10,22 @@ namespace gunwale::detail::cuda {
 /// thread keeps four rows of y in registers and walks down x, at the speed of the stores.
 struct NarrowTile {
   static constexpr int kThreadRows = 1;
-  static constexpr int kRows = 32;
   static constexpr int kColumns = 4 * kDirectThreads;
+  /// That a multiprocessor runs at once.
+  static constexpr int kBlocks = 3;
+
+  /// About a hundred rows, so that the tiles fill whole waves of blocks, which end together.
+  static int height(const Gpu& gpu, int64_t rows, int64_t strips) {
+    const int64_t at_once = int64_t{kBlocks} * gpu.multiprocessors;
+    const int64_t waves = ceil_div(ceil_div(rows, 128) * strips, at_once);
+    const int64_t tiles_down = std::max<int64_t>(1, waves * at_once / strips);
+    return static_cast<int>(std::max<int64_t>(8, ceil_div(rows, tiles_down)));
+  }
 };
 
 template <class F>
-__global__ void __launch_bounds__(kDirectThreads, 3)
-    narrow_kernel(const __grid_constant__ DirectJob job) {
+__global__ void __launch_bounds__(kDirectThreads, NarrowTile::kBlocks)
+    narrow_kernel(const __grid_constant__ DirectJob job, int height) {
   const PackFormula<float, F> formula(job.metric);
   const Packed<float> weights = formula.weights_at(0);
   const OutputView& out = job.out;
@@ -23,7 +33,7 @@ __global__ void __launch_bounds__(kDirectThreads, 3)
     const Division inner(index, job.tiles_across);
     const Division outer(inner.quotient, job.tiles_down);
     const int64_t element = outer.quotient;
-    const int64_t top = outer.remainder * NarrowTile::kRows;
+    const int64_t top = outer.remainder * height;
     const int64_t column = inner.remainder * NarrowTile::kColumns + 4 * threadIdx.x;
     if (column >= job.y.count || column + 4 <= out.first_wanted(top)) continue;
     Packed<float> b[4];
@@ -36,7 +46,7 @@ __global__ void __launch_bounds__(kDirectThreads, 3)
     }
     const auto* rows = static_cast<const float4*>(job.x.working) + element * job.x.slots + top;
     const auto* floors = static_cast<const float*>(job.x.floors) + element * job.x.slots + top;
-    const int count = min(int64_t{NarrowTile::kRows}, job.x.count - top);
+    const int count = min(int64_t{height}, job.x.count - top);
     auto* to = static_cast<float*>(out.data) + out.row_offset(element, top) + column;
     const bool plain = out.dtype == Dtype::float32 && !out.upper_only && out.column_stride == 1 &&
                        out.row_stride % 4 == 0 && reinterpret_cast<std::uintptr_t>(to) % 16 == 0 &&

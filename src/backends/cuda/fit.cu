@@ -14,23 +14,57 @@ __device__ double root_weight(const MetricView& metric, int64_t k) {
   return metric.recipe.formula == Formula::weighted_squares ? metric.row.weights[k] : 1;
 }
 
-/// One block. Inner products change with the origin, so theirs stays at 0.
-template <class T>
-__global__ void centre_kernel(const __grid_constant__ MetricView metric, RowsView sample) {
+/// Thread 0 gets the largest of the block's values.
+__device__ double block_max(double value) {
   using Reduce = cub::BlockReduce<double, kThreads>;
   __shared__ Reduce::TempStorage room;
-  const int64_t step = ceil_div(sample.count, 64);
-  double spread = 0;
-  for (int64_t k = threadIdx.x; k < metric.pitch; k += kThreads) {
-    const auto feature = scalar::summarise_feature(static_cast<const T*>(sample.working) + k,
-                                                   sample.count / step, step * metric.pitch);
-    metric.pivots[k] = metric.recipe.formula == Formula::products ? 0 : feature.centre;
-    spread = fmax(spread, feature.spread * root_weight(metric, k));
-  }
-  spread = Reduce(room).Reduce(spread, [](double a, double b) { return fmax(a, b); });
-  if (threadIdx.x > 0) return;
+  return Reduce(room).Reduce(value, [](double a, double b) { return fmax(a, b); });
+}
+
+__device__ void set_scale(const MetricView& metric, double spread) {
   metric.fit->scale = scalar::call_scale(spread, true);
   metric.fit->pivots = 1;
+}
+
+/// A thread for each feature. One block sets the scale itself, and several store their `spreads`.
+/// Inner products change with the origin, so theirs stays at 0.
+template <class T>
+__global__ void centre_kernel(const __grid_constant__ MetricView metric, RowsView sample,
+                              double* spreads) {
+  constexpr int kMostRows = 64;
+  const int64_t step = ceil_div(sample.count, kMostRows);
+  const int rows = sample.count / step;
+  const int64_t blocks = ceil_div(metric.pitch, kThreads);
+  for (int64_t block = blockIdx.x; block < blocks; block += gridDim.x) {
+    const int64_t k = block * kThreads + threadIdx.x;
+    double spread = 0;
+    if (k < metric.pitch) {
+      // The summary would wait for each value in turn.
+      const T* first = static_cast<const T*>(sample.working) + k;
+      T values[kMostRows];
+#pragma unroll
+      for (int row = 0; row < kMostRows; ++row) {
+        values[row] = first[min(row, rows - 1) * step * metric.pitch];
+      }
+      const auto feature = scalar::summarise_feature(values, rows, 1);
+      metric.pivots[k] = metric.recipe.formula == Formula::products ? 0 : feature.centre;
+      spread = fmax(0.0, feature.spread * root_weight(metric, k));
+    }
+    spread = block_max(spread);
+    if (threadIdx.x == 0 && blocks == 1) set_scale(metric, spread);
+    if (threadIdx.x == 0 && blocks > 1) spreads[block] = spread;
+    __syncthreads();
+  }
+}
+
+/// One block.
+__global__ void scale_kernel(const __grid_constant__ MetricView metric, const double* spreads) {
+  double spread = 0;
+  for (int64_t at = threadIdx.x; at < ceil_div(metric.pitch, kThreads); at += kThreads) {
+    spread = fmax(spread, spreads[at]);
+  }
+  spread = block_max(spread);
+  if (threadIdx.x == 0) set_scale(metric, spread);
 }
 
 /// Where a pair lies in the lower triangle, diagonal included.
@@ -139,19 +173,28 @@ __global__ void pivots_kernel(const __grid_constant__ MetricView metric, RowsVie
 
 template <class T>
 void fit_as(const Launcher& launch, const MetricView& metric, Form form, const RowsView& sample,
-            double* gaps) {
-  launch(centre_kernel<T>, {1, kThreads}, metric, sample);
-  if (form != Form::filter) return;
-  launch(gaps_kernel<T>, {ceil_div(sample.count * sample.count * 8, kThreads), kThreads}, metric,
-         sample, gaps);
-  launch(pivots_kernel<T>, {1, kThreads}, metric, sample, gaps);
+            double* scratch) {
+  const int64_t blocks = ceil_div(metric.pitch, kThreads);
+  launch(centre_kernel<T>, {blocks, kThreads}, metric, sample, scratch);
+  if (form == Form::filter) {
+    launch(gaps_kernel<T>, {ceil_div(sample.count * sample.count * 8, kThreads), kThreads}, metric,
+           sample, scratch);
+    launch(pivots_kernel<T>, {1, kThreads}, metric, sample, scratch);
+  } else if (blocks != 1) {
+    launch(scale_kernel, {1, kThreads}, metric, scratch);
+  }
 }
 
 }  // namespace
 
+int64_t fit_scratch(const MetricView& metric, Form form, int64_t sample_rows) {
+  const int64_t gaps = form == Form::filter ? pair_count(sample_rows + 1) : 0;
+  return std::max(gaps, ceil_div(metric.pitch, kThreads));
+}
+
 void fit_sample(const Launcher& launch, const MetricView& metric, Form form, const RowsView& sample,
-                double* gaps) {
-  (metric.wide ? fit_as<double> : fit_as<float>)(launch, metric, form, sample, gaps);
+                double* scratch) {
+  (metric.wide ? fit_as<double> : fit_as<float>)(launch, metric, form, sample, scratch);
 }
 
 }  // namespace gunwale::detail::cuda

@@ -15,14 +15,19 @@ constexpr int64_t kMostProductWidth = 65536;
 constexpr int64_t kMostMatrixWidth = 4096;
 /// With fewer products the direct kernel ends before tensor cores' rows would be packed.
 constexpr int64_t kLeastSplitWork = int64_t{1} << 27;
+/// Tensor cores do not repay packing a long side for so few rows on the other.
+constexpr int64_t kMostDirectRows = 32;
+/// From this many queries on, the filter is faster than the flat kernel.
+constexpr int64_t kLeastFilterRows = 17;
 /// With fewer pairs the direct kernel's tiles leave most of a GPU idle.
 constexpr int64_t kLeastDirectPairs = int64_t{1} << 19;
 
 /// How a result is computed, which decides its bits.
-Form choose_for_distances(const DistanceProblem& problem, bool has_products) {
+Form choose_for_distances(const DistanceProblem& problem, bool has_products, bool suits_flat) {
   const TileShape one{1, problem.whole.rows, problem.whole.columns};
-  const bool pays = multiply_sizes(one.pairs(), problem.width) >= kLeastSplitWork &&
-                    std::min(one.rows, one.columns) > kMostFlatRows;
+  const bool pays =
+      multiply_sizes(one.pairs(), problem.width) >= kLeastSplitWork &&
+      std::min(one.rows, one.columns) > (suits_flat ? kMostFlatRows : kMostDirectRows);
   if (!has_products || (!pays && kernel_override() == KernelOverride::none)) return Form::direct;
   if (problem.precision == Dtype::float32) return Form::split;
   const bool vouches =
@@ -38,17 +43,21 @@ Form choose_form(const DistanceProblem& problem) {
                             problem.width <= kMostProductWidth;
   const bool may_be_flat = kernel_override() == KernelOverride::none &&
                            has_flat_kernel(recipe, problem.working_dtype(), problem.width);
+  const bool has_few_pairs = whole.pairs() < kLeastDirectPairs;
   if (problem.search) {
-    if (may_be_flat && whole.rows <= kMostFlatRows) return Form::flat;
+    const bool is_small =
+        has_few_pairs && multiply_sizes(whole.pairs(), problem.width) < kLeastSplitWork;
+    const bool is_thin = has_products ? whole.rows < kLeastFilterRows : whole.rows <= kMostFlatRows;
+    if (may_be_flat && !problem.is_indexed && (is_small || is_thin)) return Form::flat;
     return has_products ? Form::filter : Form::direct;
   }
-  const Form form = choose_for_distances(problem, has_products);
+  const bool suits_flat = may_be_flat && recipe.change == RowChange::none;
+  const Form form = choose_for_distances(problem, has_products, suits_flat);
   const bool is_thin =
       std::min(whole.rows, whole.columns) <= kMostFlatRows && problem.width >= kLeastProductWidth;
-  const bool reads_inputs = may_be_flat && problem.is_resident && recipe.change == RowChange::none;
-  return form == Form::direct && reads_inputs && (is_thin || whole.pairs() < kLeastDirectPairs)
-             ? Form::flat
-             : form;
+  // The flat kernel gives the direct one's bits, so this choice may depend on where the rows are.
+  const bool is_flat = suits_flat && problem.is_resident && (is_thin || has_few_pairs);
+  return form == Form::direct && is_flat ? Form::flat : form;
 }
 
 class Kernels final : public DistanceKernels {
@@ -77,11 +86,11 @@ class Kernels final : public DistanceKernels {
     sample_.slots = std::min<int64_t>(problem.whole.columns, filters ? kPivotSample : 63);
     sample_.working = workspace.take(working_, {sample_.slots, metric_.pitch});
     sample_.floors = workspace.take(working_, {sample_.slots});
-    // One buffer: the Fit, the pivots, then the gaps between the sample's rows.
+    // One buffer: the Fit, the pivots, then scratch.
     const int64_t pivots = filters ? kMaxPivots : 1;
-    gaps_at_ = kFitDoubles + pivots * metric_.pitch;
+    scratch_at_ = kFitDoubles + pivots * metric_.pitch;
     statistics_ =
-        workspace.take(Dtype::float64, {gaps_at_ + (filters ? pair_count(sample_.slots + 1) : 0)});
+        workspace.take(Dtype::float64, {scratch_at_ + fit_scratch(metric_, form_, sample_.slots)});
   }
 
   /// Tiles of about a tenth of a second on an H100 keep progress smooth and cancelling prompt.
@@ -111,7 +120,7 @@ class Kernels final : public DistanceKernels {
     sample_.count = sample_.slots;
     const Launcher launch(call);
     load_rows(launch, metric_, view_of(sample_), sample);
-    fit_sample(launch, metric_, form_, view_of(sample_), statistics + gaps_at_);
+    fit_sample(launch, metric_, form_, view_of(sample_), statistics + scratch_at_);
   }
 
   [[nodiscard]] std::unique_ptr<PreparedRows> make_rows(Workspace& workspace, Side side,
@@ -167,7 +176,7 @@ class Kernels final : public DistanceKernels {
   MetricView metric_{};
   CudaRows sample_;
   Tensor statistics_;
-  int64_t gaps_at_ = 0;
+  int64_t scratch_at_ = 0;
 };
 
 }  // namespace

@@ -12,9 +12,10 @@ void load_rows(const Launcher& launch, const MetricView& metric, const RowsView&
                const Tensor& source);
 
 // fit.cu
-/// For the filter, `gaps` has room for each pair of the sample's rows and for each row.
+/// In doubles.
+int64_t fit_scratch(const MetricView& metric, Form form, int64_t sample_rows);
 void fit_sample(const Launcher& launch, const MetricView& metric, Form form, const RowsView& sample,
-                double* gaps);
+                double* scratch);
 
 // pack.cu
 void pack_split(const Launcher& launch, const MetricView& metric, const RowsView& rows);
@@ -35,7 +36,7 @@ extern template struct Direct<double>;
 
 // flat.cu, whose distances have the bits of Direct<float>'s
 /// Up to this many rows on one side, it is the fastest kernel.
-inline constexpr int64_t kMostFlatRows = 32;
+inline constexpr int64_t kMostFlatRows = 64;
 bool has_flat_kernel(const MetricRecipe& recipe, Dtype working, int64_t width);
 /// From batch x count x features, for a metric that changes no row.
 void flat_distances(const Launcher& launch, const MetricView& metric, const Tensor& x,

@@ -84,10 +84,11 @@ __device__ __noinline__ Cut cut_back(Candidate* pool, int64_t count, int64_t lea
   return cut;
 }
 
-template <class T>
-__global__ void __launch_bounds__(kQueryThreads, 6)
+template <class T, Crew kCrew>
+__global__ void __launch_bounds__(kCrew == Crew::warp ? kQueryThreads : kMostCrewThreads,
+                                  kCrew == Crew::warp ? 6 : 1)
     offer_kernel(const __grid_constant__ SearchView search, Pools pools, bool seeds) {
-  for_each_query(search.queries.count, [&](int64_t query) {
+  for_each_query<kCrew>(search.queries.count, [&](int64_t query) {
     Candidate* pool = pools.entries + query * pools.capacity;
     Candidate limit = pools.limits[query];
     int64_t count = pools.counts[query];
@@ -98,13 +99,14 @@ __global__ void __launch_bounds__(kQueryThreads, 6)
       count = kept.count;
       grown = false;
     };
-    for_each_proposed<T>(search, query, true, [&](Candidate found) {
+    for_each_proposed<T, kCrew>(search, query, true, [&](Candidate found) {
       const unsigned joins = __ballot_sync(kWholeWarp, found < limit);
       if (found < limit) pool[count + lanes_before(joins)] = found;
       count += __popc(joins);
       grown = grown || joins != 0;
       if (count + 32 > pools.capacity) cut();
     });
+    if (kCrew == Crew::block && threadIdx.x >= 32) return;
     if (grown && count >= pools.k) cut();
     __syncwarp();
     if (warp_lane() > 0) return;
@@ -161,8 +163,16 @@ void clear_pools(const Launcher& launch, const Pools& pools, int64_t queries) {
 
 void offer_proposed(const Launcher& launch, const SearchView& search, const Pools& pools,
                     bool seeds) {
-  launch(search.metric.wide ? offer_kernel<double> : offer_kernel<float>,
-         {ceil_div(search.queries.count, kQueryWarps), kQueryThreads}, search, pools, seeds);
+  const int64_t queries = search.queries.count;
+  const bool wide = search.metric.wide;
+  // A multiprocessor has registers for kMostCrewThreads, and all crews should run at once.
+  const int64_t room = kMostCrewThreads / ceil_div(queries, launch.gpu().multiprocessors);
+  if (room < kQueryThreads) {
+    return launch(wide ? offer_kernel<double, Crew::warp> : offer_kernel<float, Crew::warp>,
+                  {ceil_div(queries, kQueryWarps), kQueryThreads}, search, pools, seeds);
+  }
+  launch(wide ? offer_kernel<double, Crew::block> : offer_kernel<float, Crew::block>,
+         {queries, static_cast<int>(std::bit_floor<uint64_t>(room))}, search, pools, seeds);
 }
 
 void sort_pools(const Launcher& launch, const Pools& pools, const MetricRecipe& recipe,

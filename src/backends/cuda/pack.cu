@@ -2,15 +2,20 @@
 // packings and their margins.
 #include <cuda_fp16.h>
 
+#include <utility>
+
 #include "backends/cuda/launches.hpp"
 #include "backends/cuda/working_rows.cuh"
 
 namespace gunwale::detail::cuda {
 namespace {
 
-constexpr int kThreads = 256;
-/// Lanes that share a row, each taking whole chunks.
-constexpr int kTeam = 8;
+/// Conversions are the slow step, and small blocks spread a few rows over more multiprocessors.
+constexpr int kThreads = 64;
+
+/// Lanes that share a row, each taking whole chunks. That sets the order of the row's sums, so it
+/// depends on the width alone.
+__host__ __device__ int team_size(const MetricView& metric) { return metric.pitch <= 160 ? 8 : 16; }
 
 /// What a tensor core can lose to truncation in a step of 16 products, relative to the largest
 /// partial sum. Hopper keeps one more bit than the chips before it.
@@ -59,7 +64,8 @@ template <class T>
 class RowPacker {
  public:
   __device__ RowPacker(const MetricView& metric, const RowsView& rows, int64_t row, Form form)
-      : metric_(metric),
+      : team(team_size(metric)),
+        metric_(metric),
         width_(row < rows.count ? metric.row.width : 0),
         values_(static_cast<const T*>(rows.working) + row * metric.pitch),
         chunks_(static_cast<Chunk*>(rows.packed) + row / kPanel * kPanel * (metric.depth / 8) +
@@ -69,7 +75,7 @@ class RowPacker {
   /// `centre(chunk, values)` fills in a chunk of the centre.
   template <class Centre, class Visit>
   __device__ void for_each_chunk(Centre centre, double scale, Visit visit) const {
-    for (int chunk = team.lane(); chunk < metric_.chunks(); chunk += kTeam) {
+    for (int chunk = team.lane(); chunk < metric_.chunks(); chunk += team.size()) {
       double values[8];
       double origin[8];
       read_chunk(values_, width_, chunk, values);
@@ -94,7 +100,7 @@ class RowPacker {
 
   __device__ void store(int chunk, const Chunk& values) const { chunks_[chunk * kPanel] = values; }
 
-  const LaneTeam team{kTeam};
+  const LaneTeam team;
 
  private:
   __device__ double weight(int k) const {
@@ -108,10 +114,11 @@ class RowPacker {
 };
 
 template <class Pack>
-__device__ void for_each_row(const RowsView& rows, Pack pack) {
+__device__ void for_each_row(const MetricView& metric, const RowsView& rows, Pack pack) {
   const int group = rows.side == Side::queries ? kTileRows : kPanel;
-  for (int64_t row = grid_thread() / kTeam; row < ceil_div(rows.count, group) * group;
-       row += grid_threads() / kTeam) {
+  const int shift = __ffs(team_size(metric)) - 1;
+  for (int64_t row = grid_thread() >> shift; row < ceil_div(rows.count, group) * group;
+       row += grid_threads() >> shift) {
     pack(row);
   }
 }
@@ -146,7 +153,7 @@ __global__ void __launch_bounds__(kThreads)
   const int chunks = metric.chunks();
   const bool query = rows.side == Side::queries;
 
-  for_each_row(rows, [&](int64_t row) {
+  for_each_row(metric, rows, [&](int64_t row) {
     const RowPacker<T> packer(metric, rows, row, Form::split);
     const double squared = packer.squared_length(centre, scale);
     // A tiny Euclidean row counts as the centre itself, which the last step's floor allows for.
@@ -231,8 +238,9 @@ template <class T>
 __device__ void store_extras(const RowPacker<T>& packer, const MetricView& metric, Chunk extras) {
   const int chunks = metric.chunks();
   const int end = filter_depth(metric) / 8;
-  if (chunks + packer.team.lane() < end) packer.store(chunks + packer.team.lane(), extras);
-  if (packer.team.lane() == 0 && chunks + kTeam < end) packer.store(chunks + kTeam, Chunk{});
+  for (int at = chunks + packer.team.lane(); at < end; at += packer.team.size()) {
+    packer.store(at, std::exchange(extras, Chunk{}));
+  }
 }
 
 /// With a and b measured from their own pivots p and q, as r and s,
@@ -251,7 +259,7 @@ __global__ void __launch_bounds__(kThreads)
     return Pivot{metric.pivots + p * metric.pitch, static_cast<int>(metric.row.width)};
   };
 
-  for_each_row(rows, [&](int64_t row) {
+  for_each_row(metric, rows, [&](int64_t row) {
     const RowPacker<T> packer(metric, rows, row, Form::filter);
     const int lane = packer.team.lane();
     double gaps[4] = {};  // to pivots 4 * lane and on
@@ -297,7 +305,7 @@ __global__ void __launch_bounds__(kThreads)
   const Pivot origin{nullptr, 0};
   const bool query = rows.side == Side::queries;
 
-  for_each_row(rows, [&](int64_t row) {
+  for_each_row(metric, rows, [&](int64_t row) {
     const RowPacker<T> packer(metric, rows, row, Form::filter);
     const double length = row < rows.count ? static_cast<const T*>(rows.lengths)[row] : 0;
     const double scale = query ? 1024 * scalar::unit_scale(length) : metric.fit->scale;
@@ -316,15 +324,15 @@ __global__ void __launch_bounds__(kThreads)
   });
 }
 
-Launcher::Grid grid_for(const RowsView& rows) {
-  return {round_up(rows.count, kTileRows) * kTeam / kThreads, kThreads};
+Launcher::Grid grid_for(const MetricView& metric, const RowsView& rows) {
+  return {round_up(rows.count, kTileRows) * team_size(metric) / kThreads, kThreads};
 }
 
 }  // namespace
 
 void pack_split(const Launcher& launch, const MetricView& metric, const RowsView& rows) {
-  launch(metric.wide ? split_kernel<double> : split_kernel<float>, grid_for(rows), metric, rows,
-         squared_tolerance(metric.recipe, true));
+  launch(metric.wide ? split_kernel<double> : split_kernel<float>, grid_for(metric, rows), metric,
+         rows, squared_tolerance(metric.recipe, true));
 }
 
 void pack_filter(const Launcher& launch, const MetricView& metric, const RowsView& rows) {
@@ -332,7 +340,7 @@ void pack_filter(const Launcher& launch, const MetricView& metric, const RowsVie
   if (metric.recipe.formula == Formula::products) {
     kernel = metric.wide ? product_filter_kernel<double> : product_filter_kernel<float>;
   }
-  launch(kernel, grid_for(rows), metric, rows);
+  launch(kernel, grid_for(metric, rows), metric, rows);
 }
 
 }  // namespace gunwale::detail::cuda

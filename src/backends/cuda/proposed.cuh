@@ -1,4 +1,5 @@
-// A warp takes one query through its proposals, and measures each on the exact path.
+// A warp takes one query through its proposals, and measures each on the exact path. Where there
+// are too few queries to fill the GPU, the rest of a block can help it measure.
 #pragma once
 
 #include "backends/cuda/working_rows.cuh"
@@ -10,11 +11,15 @@ inline constexpr int kQueryWarps = kQueryThreads / 32;
 /// Lanes that measure one pair, reading 128 consecutive bytes at a time.
 inline constexpr int kPairTeam = 8;
 
-template <class Visit>
+/// Who works on a query.
+enum class Crew : std::uint8_t { warp, block };
+inline constexpr int kMostCrewThreads = 512;
+
+template <Crew kCrew = Crew::warp, class Visit>
 __device__ __forceinline__ void for_each_query(int64_t queries, Visit visit) {
-  for (int64_t query = grid_thread() / 32; query < queries; query += grid_threads() / 32) {
-    visit(query);
-  }
+  const int64_t first = kCrew == Crew::warp ? grid_thread() / 32 : blockIdx.x;
+  const int64_t step = kCrew == Crew::warp ? grid_threads() / 32 : gridDim.x;
+  for (int64_t query = first; query < queries; query += step) visit(query);
 }
 
 /// The commonest formulas with wide loads; NaN if the sum cannot be trusted.
@@ -95,13 +100,45 @@ __device__ __forceinline__ scalar::Candidate measure_each(const SearchView& sear
                      : scalar::Candidate::last();
 }
 
-/// Calls `take(candidate)` on the whole warp for 32 proposals at a time, in the order of their
-/// bits. Lanes with none get Candidate::last(), and so do skipped pairs if `skip` is set.
-template <class T, class Take>
+/// Proposals that wait to be measured.
+inline constexpr int kQueue = 512;
+
+/// Measures `count` proposals for for_each_proposed. `column_of(i)` names one, or gives -1.
+template <class T, Crew kCrew, class ColumnOf, class Take>
+__device__ __forceinline__ void measure_queued(const SearchView& search, int64_t query, int count,
+                                               ColumnOf column_of, Take take) {
+  const int lane = warp_lane();
+  const auto measure_from = [&](int first, int end) {
+    const int64_t column = first + lane < end ? column_of(first + lane) : -1;
+    return measure_each<T>(search, query, column, min(32, end - first));
+  };
+  if constexpr (kCrew == Crew::warp) {
+    for (int first = 0; first < count; first += 32) take(measure_from(first, count));
+  } else {
+    __shared__ scalar::Candidate measured[kQueue];
+    const int warp = threadIdx.x / 32;
+    const int share = ceil_div(count, blockDim.x / kPairTeam) * (32 / kPairTeam);
+    const int end = min(count, (warp + 1) * share);
+    for (int first = warp * share; first < end; first += 32) {
+      const scalar::Candidate found = measure_from(first, end);
+      if (first + lane < end) measured[first + lane] = found;
+    }
+    __syncthreads();
+    for (int first = 0; first < count && warp == 0; first += 32) {
+      take(first + lane < count ? measured[first + lane] : scalar::Candidate::last());
+    }
+    __syncthreads();
+  }
+}
+
+/// Calls `take(candidate)` on the crew's first warp for 32 proposals at a time, in the order of
+/// their bits. Lanes with none get Candidate::last(), and so do skipped pairs if `skip` is set.
+template <class T, Crew kCrew = Crew::warp, class Take>
 __device__ __forceinline__ void for_each_proposed(const SearchView& search, int64_t query,
                                                   bool skip, Take take) {
-  constexpr int kQueue = 512;
-  __shared__ std::uint32_t queues[kQueryWarps][kQueue];
+  // A block's warps all keep the same queue, and so reach its barriers together.
+  __shared__ std::uint32_t queues[kCrew == Crew::warp ? kQueryWarps : kMostCrewThreads / 32]
+                                 [kQueue];
   std::uint32_t* queue = queues[threadIdx.x / 32];
   const Proposals& proposals = search.proposals;
   const int lane = warp_lane();
@@ -110,6 +147,12 @@ __device__ __forceinline__ void for_each_proposed(const SearchView& search, int6
   const auto* panels = reinterpret_cast<const ulonglong2*>(proposals.bits) + query * visits;
   const auto bits_at = [&](int first) {
     return first + lane < visits ? __ldcs(panels + first + lane) : ulonglong2{};
+  };
+  const auto column_of = [&](int at) -> int64_t {
+    const int64_t column = proposals.panel(queue[at] / kPanel) * kPanel + queue[at] % kPanel;
+    const bool skipped =
+        skip && search.skipped.contains(search.queries.first + query, search.base.first + column);
+    return column >= search.base.count || skipped ? -1 : column;
   };
 
   ulonglong2 ahead[2] = {bits_at(0), bits_at(32)};
@@ -136,19 +179,10 @@ __device__ __forceinline__ void for_each_proposed(const SearchView& search, int6
       }
       __syncwarp();
       more = queued > kQueue;
-      const int ready = more ? kQueue : (is_last ? queued : queued / 32 * 32);
+      const int whole = kCrew == Crew::warp ? queued / 32 * 32 : 0;
+      const int ready = more ? kQueue : (is_last ? queued : whole);
       if (ready == 0) break;
-      for (int done = 0; done < ready; done += 32) {
-        int64_t column = -1;
-        if (done + lane < ready) {
-          const std::uint32_t entry = queue[done + lane];
-          column = proposals.panel(entry / kPanel) * kPanel + entry % kPanel;
-          const bool skipped = skip && search.skipped.contains(search.queries.first + query,
-                                                               search.base.first + column);
-          if (column >= search.base.count || skipped) column = -1;
-        }
-        take(measure_each<T>(search, query, column, min(32, ready - done)));
-      }
+      measure_queued<T, kCrew>(search, query, ready, column_of, take);
       at -= ready;
       queued -= ready;
       const std::uint32_t left = !more && lane < queued ? queue[ready + lane] : 0;
