@@ -236,7 +236,8 @@ TEST_P(Contexts, AnAllocatorMayRunOutAtAnyRequest) {
 }
 
 TEST_P(Contexts, ACallPlansAgainWhenMemoryShrinks) {
-  const Problem p = problem({{}, 40, 900, 200});
+  // Cosine needs scratch on every device, however small the call.
+  const Problem p = problem({{Metric::cosine}, 40, 900, 200});
   const Tensor targets = random_targets(p, 1);
   const double radius = radius_holding(0.02, p);
   const auto survives = [&](const std::string& op, const auto& call) {
@@ -279,6 +280,7 @@ TEST_P(Contexts, EightThreadsMixGoodAndBadCalls) {
       EXPECT_ERROR(OutOfRange, "target",
                    rank(p.x, p.y, put(filled(300, {100}, Dtype::int64)), bad));
     } else if (kind == 2) {
+      bad.metric = Metric::cosine;
       bad.context.allocator = std::make_shared<TestAllocator>(3);
       EXPECT_ERROR(OutOfMemory, "", pdist(p.y, bad));
     } else if (kind == 3) {

@@ -15,49 +15,57 @@ constexpr int64_t kMostProductWidth = 65536;
 constexpr int64_t kMostMatrixWidth = 4096;
 /// With fewer products the direct kernel ends before tensor cores' rows would be packed.
 constexpr int64_t kLeastSplitWork = int64_t{1} << 27;
-/// Tensor cores do not repay packing a long side for so few rows on the other.
+/// Packing a long side is not repaid by so few rows on the other.
 constexpr int64_t kMostDirectRows = 32;
-/// From this many queries on, the filter is faster than the flat kernel.
-constexpr int64_t kLeastFilterRows = 17;
 /// With fewer pairs the direct kernel's tiles leave most of a GPU idle.
 constexpr int64_t kLeastDirectPairs = int64_t{1} << 19;
+/// The flat kernel ends this many pairs, at any width, before tensor cores end one tile.
+constexpr int64_t kFlatHeadStart = int64_t{1} << 17;
+/// From this many queries on, the filter is faster than the flat kernel.
+constexpr int64_t kLeastFilterRows = 17;
 
-/// How a result is computed, which decides its bits.
-Form choose_for_distances(const DistanceProblem& problem, bool has_products, bool suits_flat) {
+bool repays_packing(const DistanceProblem& problem, bool may_be_flat) {
   const TileShape one{1, problem.whole.rows, problem.whole.columns};
-  const bool pays =
-      multiply_sizes(one.pairs(), problem.width) >= kLeastSplitWork &&
-      std::min(one.rows, one.columns) > (suits_flat ? kMostFlatRows : kMostDirectRows);
-  if (!has_products || (!pays && kernel_override() == KernelOverride::none)) return Form::direct;
-  if (problem.precision == Dtype::float32) return Form::split;
-  const bool vouches =
-      problem.recipe.formula == Formula::squares && problem.width <= kMostMatrixWidth;
-  return vouches ? Form::matrix : Form::direct;
+  const int64_t pairs = std::max<int64_t>(0, one.pairs() - (may_be_flat ? kFlatHeadStart : 0));
+  return multiply_sizes(pairs, problem.width) >= kLeastSplitWork;
+}
+
+Form choose_for_search(const DistanceProblem& problem, bool has_products, bool may_be_flat) {
+  const TileShape& whole = problem.whole;
+  const bool is_small = whole.pairs() < kLeastDirectPairs && !repays_packing(problem, true);
+  const bool is_thin = has_products ? whole.rows < kLeastFilterRows : whole.rows <= kMostFlatRows;
+  if (may_be_flat && (is_small || is_thin)) return Form::flat;
+  return has_products ? Form::filter : Form::direct;
+}
+
+/// The form decides a result's bits, so it may not depend on where the rows are, except between the
+/// flat and the direct kernel, whose bits are the same.
+Form choose_for_distances(const DistanceProblem& problem, bool has_products, bool may_be_flat) {
+  const TileShape& whole = problem.whole;
+  const int64_t shorter = std::min(whole.rows, whole.columns);
+  const bool pays = repays_packing(problem, may_be_flat) &&
+                    shorter > (may_be_flat ? kMostFlatRows : kMostDirectRows);
+  if (has_products && (pays || kernel_override() != KernelOverride::none)) {
+    if (problem.precision == Dtype::float32) return Form::split;
+    const bool vouches =
+        problem.recipe.formula == Formula::squares && problem.width <= kMostMatrixWidth;
+    if (vouches) return Form::matrix;
+  }
+  const bool is_thin = shorter <= kMostFlatRows && problem.width >= kLeastProductWidth;
+  const bool is_small = whole.pairs() < kLeastDirectPairs;
+  return may_be_flat && problem.is_resident && (is_thin || is_small) ? Form::flat : Form::direct;
 }
 
 Form choose_form(const DistanceProblem& problem) {
   const MetricRecipe& recipe = problem.recipe;
-  const TileShape& whole = problem.whole;
   const bool has_products = (recipe.is_euclidean() || recipe.formula == Formula::products) &&
                             problem.width >= kLeastProductWidth &&
                             problem.width <= kMostProductWidth;
-  const bool may_be_flat = kernel_override() == KernelOverride::none &&
-                           has_flat_kernel(recipe, problem.working_dtype(), problem.width);
-  const bool has_few_pairs = whole.pairs() < kLeastDirectPairs;
-  if (problem.search) {
-    const bool is_small =
-        has_few_pairs && multiply_sizes(whole.pairs(), problem.width) < kLeastSplitWork;
-    const bool is_thin = has_products ? whole.rows < kLeastFilterRows : whole.rows <= kMostFlatRows;
-    if (may_be_flat && !problem.is_indexed && (is_small || is_thin)) return Form::flat;
-    return has_products ? Form::filter : Form::direct;
-  }
-  const bool suits_flat = may_be_flat && recipe.change == RowChange::none;
-  const Form form = choose_for_distances(problem, has_products, suits_flat);
-  const bool is_thin =
-      std::min(whole.rows, whole.columns) <= kMostFlatRows && problem.width >= kLeastProductWidth;
-  // The flat kernel gives the direct one's bits, so this choice may depend on where the rows are.
-  const bool is_flat = suits_flat && problem.is_resident && (is_thin || has_few_pairs);
-  return form == Form::direct && is_flat ? Form::flat : form;
+  const bool has_flat = kernel_override() == KernelOverride::none &&
+                        has_flat_kernel(recipe, problem.working_dtype(), problem.width);
+  return problem.search ? choose_for_search(problem, has_products, has_flat && !problem.is_indexed)
+                        : choose_for_distances(problem, has_products,
+                                               has_flat && recipe.change == RowChange::none);
 }
 
 class Kernels final : public DistanceKernels {
