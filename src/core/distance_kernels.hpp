@@ -23,8 +23,8 @@ struct DistanceProblem {
   /// Real numbers in a row: twice the features if they are complex.
   int64_t width = 0;
   TileShape whole;
-  /// The rows given to `load` are the caller's own, and stay as they are. It may decide only among
-  /// kernels that give the same bits.
+  /// The rows given to `load` are the caller's own, and stay as they are. This flag may choose only
+  /// among kernels that give the same bits.
   bool is_resident = false;
   /// The base is kept for any number of queries, whatever `whole` says.
   bool is_indexed = false;

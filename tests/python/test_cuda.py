@@ -5,6 +5,7 @@ import torch
 from reference import assert_within_bound
 
 import gunwale
+import gunwale.torch
 
 
 def late_rows(gpu):
@@ -43,6 +44,19 @@ def test_memory_comes_from_pytorch_and_goes_back(gpu):
     assert found.untyped_storage().resizable()
     del found
     assert torch.cuda.memory_allocated() == before
+
+
+def test_a_graph_records_a_loss_only_with_a_deferred_check(gpu):
+    logits, target = torch.randn(50, 300, device=gpu), torch.randint(300, (50,), device=gpu)
+    gunwale.torch.cross_entropy(logits, target, check="deferred")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        with pytest.raises(gunwale.DeviceError, match='check="deferred"'):
+            gunwale.torch.cross_entropy(logits, target)
+        loss = gunwale.torch.cross_entropy(logits, target, check="deferred")
+    logits.normal_()
+    graph.replay()
+    torch.testing.assert_close(loss, torch.nn.functional.cross_entropy(logits, target))
 
 
 def test_pytorchs_cap_gives_our_error_and_the_next_call_works(gpu):

@@ -77,7 +77,8 @@ __device__ __noinline__ void fetch(Packed<float>* to, SourceRow row, int first, 
     for (int i = 0; i < kSlicePacks / kTeam; ++i) to[lane + i * kTeam] = held[i];
   };
   const Dtype dtype = row.rows->parts.dtype;
-  if (dtype < Dtype::float16 || !has_runs_of(dtype)) return copy([&](int k) { return row[k]; });
+  const bool is_integer = dtype <= Dtype::int64;
+  if (is_integer || !has_runs_of(dtype)) return copy([&](int k) { return row[k]; });
   visit_floating(dtype, [&]<class Stored>(Stored) {
     const Stored* run = row.rows->run<Stored>(row.origin);
     copy([&](int k) { return static_cast<float>(unpacked(run[k])); });

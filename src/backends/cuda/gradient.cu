@@ -18,11 +18,6 @@ constexpr int kMostAcross = 16;
 constexpr int kMostDown = 28;
 constexpr int64_t kMostPartials = int64_t{1} << 22;
 
-template <class T>
-struct alignas(16) Four {
-  T values[4];
-};
-
 /// Groups of four features that a thread holds for each of its rows.
 template <class T>
 constexpr int kHeld = 8 / sizeof(T);
@@ -68,14 +63,14 @@ constexpr int kStage = 128 / sizeof(T);
 
 template <class T>
 struct Stage {
-  Four<T> others[kStage<T>][kHeld<T> * kMostAcross];
+  Packed<T, 4> others[kStage<T>][kHeld<T> * kMostAcross];
   /// The spare group spreads a column over the banks.
-  Four<T> weights[kStage<T>][kMostDown + 1];
-  Four<T> seconds[kStage<T>][kMostDown + 1];
+  Packed<T, 4> weights[kStage<T>][kMostDown + 1];
+  Packed<T, 4> seconds[kStage<T>][kMostDown + 1];
 };
 
 template <class T>
-using Held = Four<T>[4][kHeld<T>];
+using Held = Packed<T, 4>[4][kHeld<T>];
 
 template <class T, class Visit>
 __device__ __forceinline__ void for_each_held(Visit visit) {
@@ -116,7 +111,7 @@ __device__ __forceinline__ bool fill_stage(Stage<T>& stage, const PassView<T>& p
                     min(column + c, pass.columns - 1) * pass.pitch + k;
 #pragma unroll
     for (int i = 0; i < 4; i += 16 / sizeof(T)) {
-      __pipeline_memcpy_async(stage.others[c][threadIdx.x % kLine].values + i, from + i, 16);
+      __pipeline_memcpy_async(stage.others[c][threadIdx.x % kLine].at + i, from + i, 16);
     }
   }
   __pipeline_commit();
@@ -155,8 +150,8 @@ __device__ __forceinline__ bool fill_stage(Stage<T>& stage, const PassView<T>& p
         pairs[r] = read_pair(pass, kReads, element, row + 4 * group + r, column + c);
       }
     }
-    Four<T> weights;
-    Four<T> seconds;
+    Packed<T, 4> weights;
+    Packed<T, 4> seconds;
 #pragma unroll
     for (int r = 0; r < 4; ++r) {
       auto [weight, second] = scalar::coefficients_of(
@@ -168,8 +163,8 @@ __device__ __forceinline__ bool fill_stage(Stage<T>& stage, const PassView<T>& p
         if (safe) weight = both, second = 1;
         needs_seconds |= !safe;
       }
-      weights.values[r] = weight;
-      seconds.values[r] = second;
+      weights.at[r] = weight;
+      seconds.at[r] = second;
     }
     stage.weights[c][group] = weights;
     if (kReads) stage.seconds[c][group] = seconds;
@@ -186,35 +181,35 @@ __device__ __forceinline__ void add_stage(const Stage<T>& stage, const PassView<
   Held<T> sums = {};
 #pragma unroll(kSlope == Slope::squares || kSlope == Slope::products ? 2 : 1)
   for (int c = 0; c < columns; ++c) {
-    const Four<T> weights = stage.weights[c][group];
-    const Four<T> seconds = stage.seconds[c][group];
+    const Packed<T, 4> weights = stage.weights[c][group];
+    const Packed<T, 4> seconds = stage.seconds[c][group];
 #pragma unroll
     for (int h = 0; h < kHeld<T>; ++h) {
-      const Four<T> others = stage.others[c][h * pass.across + lane];
-      const T(&b)[4] = others.values;
+      const Packed<T, 4> others = stage.others[c][h * pass.across + lane];
+      const T(&b)[4] = others.at;
 #pragma unroll
       for (int at = 0; at < 16; ++at) {
         const int r = at / 4;
         const int k = at % 4;
-        const T(&own)[4] = a[r][h].values;
-        T& sum = sums[r][h].values[k];
+        const T(&own)[4] = a[r][h].at;
+        T& sum = sums[r][h].at[k];
         if constexpr (kSlope == Slope::absolute && sizeof(T) == 4) {
           // The gap lends its sign bit, which takes half the comparisons of add_slope.
           const float gap = own[k] - b[k];
           const unsigned sign = __float_as_uint(gap) & 0x80000000U;
-          if (gap != 0) sum += __uint_as_float(__float_as_uint(weights.values[r]) ^ sign);
+          if (gap != 0) sum += __uint_as_float(__float_as_uint(weights.at[r]) ^ sign);
           continue;
         }
         T size = scalar::magnitude(own[k] - b[k]);
         if constexpr (kPairs) size = scalar::modulus(own[k & 2] - b[k & 2], own[k | 1] - b[k | 1]);
-        sum = scalar::add_slope<kSlope, kPairs>(sum, own[k], b[k], size, weights.values[r],
-                                                seconds.values[r], pass.p_less_one);
+        sum = scalar::add_slope<kSlope, kPairs>(sum, own[k], b[k], size, weights.at[r],
+                                                seconds.at[r], pass.p_less_one);
       }
     }
   }
   for_each_held<T>([&](int r, int h) {
 #pragma unroll
-    for (int k = 0; k < 4; ++k) totals[r][h].values[k] += sums[r][h].values[k];
+    for (int k = 0; k < 4; ++k) totals[r][h].at[k] += sums[r][h].at[k];
   });
 }
 
@@ -235,9 +230,9 @@ __global__ void __launch_bounds__(kThreads, 2)
     Held<T> a;
     Held<T> totals = {};
     for_each_held<T>([&](int r, int h) {
-      a[r][h] = *reinterpret_cast<const Four<T>*>(pass.rows + own * pass.rows_stride +
-                                                  min(row_of(r), pass.count - 1) * pass.pitch +
-                                                  min(feature_of(h), pass.pitch - 4));
+      a[r][h] = *reinterpret_cast<const Packed<T, 4>*>(pass.rows + own * pass.rows_stride +
+                                                       min(row_of(r), pass.count - 1) * pass.pitch +
+                                                       min(feature_of(h), pass.pitch - 4));
     });
     for (int64_t at = split; at < pass.merged * stages; at += pass.splits) {
       const int64_t element = pass.merged > 1 ? at / stages : 0;
@@ -257,12 +252,12 @@ __global__ void __launch_bounds__(kThreads, 2)
       const int64_t within = row_of(r) * pass.pitch + feature_of(h);
       if (pass.splits > 1) {
         const int64_t matrix = (split * pass.side_by_side + own) * pass.count * pass.pitch;
-        *reinterpret_cast<Four<T>*>(pass.partials + matrix + within) = totals[r][h];
+        *reinterpret_cast<Packed<T, 4>*>(pass.partials + matrix + within) = totals[r][h];
         return;
       }
 #pragma unroll
       for (int k = 0; k < 4; ++k) {
-        pass.sums[own * pass.rows_stride + within + k] += totals[r][h].values[k];
+        pass.sums[own * pass.rows_stride + within + k] += totals[r][h].at[k];
       }
     });
   }

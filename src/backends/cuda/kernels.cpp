@@ -16,7 +16,7 @@ constexpr int64_t kMostMatrixWidth = 4096;
 /// With fewer products the direct kernel ends before tensor cores' rows would be packed.
 constexpr int64_t kLeastSplitWork = int64_t{1} << 27;
 /// Packing a long side is not repaid by so few rows on the other.
-constexpr int64_t kMostDirectRows = 32;
+constexpr int64_t kMostUnpackedRows = 32;
 /// With fewer pairs the direct kernel's tiles leave most of a GPU idle.
 constexpr int64_t kLeastDirectPairs = int64_t{1} << 19;
 /// The flat kernel ends this many pairs, at any width, before tensor cores end one tile.
@@ -44,7 +44,7 @@ Form choose_for_distances(const DistanceProblem& problem, bool has_products, boo
   const TileShape& whole = problem.whole;
   const int64_t shorter = std::min(whole.rows, whole.columns);
   const bool pays = repays_packing(problem, may_be_flat) &&
-                    shorter > (may_be_flat ? kMostFlatRows : kMostDirectRows);
+                    shorter > (may_be_flat ? kMostFlatRows : kMostUnpackedRows);
   if (has_products && (pays || kernel_override() != KernelOverride::none)) {
     if (problem.precision == Dtype::float32) return Form::split;
     const bool vouches =

@@ -35,7 +35,7 @@ extern template struct Direct<float>;
 extern template struct Direct<double>;
 
 // flat.cu, whose distances have the bits of Direct<float>'s
-/// Up to this many rows on one side, it is the fastest kernel.
+/// A problem with at most this many rows on one side is thin.
 inline constexpr int64_t kMostFlatRows = 64;
 bool has_flat_kernel(const MetricRecipe& recipe, Dtype working, int64_t width);
 /// From batch x count x features, for a metric that changes no row.

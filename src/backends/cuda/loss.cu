@@ -7,6 +7,7 @@
 #include "backends/cuda/mailbox.hpp"
 #include "backends/cuda/row_packs.cuh"
 #include "backends/shared/loss_math.hpp"
+#include "gunwale/error.hpp"
 
 namespace gunwale::detail::cuda {
 namespace {
@@ -202,6 +203,11 @@ class CudaLosses final : public LossKernels {
       has_deferred_checks = true;
     }
     const bool waits = when == TargetCheck::now && all.indices.defined();
+    if (waits && launch.is_recorded()) {
+      throw DeviceError(
+          std::string(call.op()) +
+          ": a CUDA graph cannot wait for the check of the targets; use check=\"deferred\"");
+    }
     const auto mailbox = waits ? std::make_shared<Mailbox>(call.device().index) : nullptr;
     BadTarget* mail = waits ? mailbox->contents<BadTarget>() : nullptr;
     with_targets(all, [&]<class T>(Targets<T> targets) {

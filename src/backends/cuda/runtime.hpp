@@ -54,6 +54,12 @@ class Launcher {
 
   [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
+  /// Whether a CUDA graph records the stream's work, which then does not run.
+  [[nodiscard]] bool is_recorded() const {
+    cudaStreamCaptureStatus status{};
+    check(cudaStreamIsCapturing(stream_, &status), "asking about the stream");
+    return status != cudaStreamCaptureStatusNone;
+  }
 
   struct Grid {
     int64_t blocks;

@@ -7,9 +7,7 @@ namespace gunwale::detail::cuda {
 namespace {
 
 /// A panel's four words.
-struct alignas(16) Words {
-  std::uint32_t at[4];
-};
+using Words = Packed<std::uint32_t, 4>;
 
 /// Floats as integers in the same order, all above 0. The place in the low bits stays as it is.
 __device__ std::uint32_t rank_of(std::uint32_t score) {

@@ -120,9 +120,9 @@ struct Proposals {
   int64_t panels;
   /// queries x visits x 4 words.
   std::uint32_t* bits;
-  /// Two numbers for each query. Direct: keys in the working type, below which a pair is counted in
-  /// `closer` and above which it is ruled out. Filter: floats, of which the second is the least
-  /// product that is proposed.
+  /// Two numbers for each query. Direct and flat: keys in the working type, below which a pair is
+  /// counted in `closer` and above which it is ruled out. Filter: floats, of which the second is
+  /// the least product that is proposed.
   void* bounds;
   int64_t* closer;
 
