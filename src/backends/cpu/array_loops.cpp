@@ -103,6 +103,15 @@ void apply_loop(void* out, const void* a, const void* b, const Number& alpha, in
   } else if constexpr (kHasVectors && kOp == MapOp::exp) {
     complex_exp_loop(results, left, count);
   } else {
+    if constexpr (kOp == MapOp::add && std::is_integral_v<T>) {
+      // Few instruction sets multiply vectors of 8 or 64 bits.
+      if (factor == 1) {
+        GUNWALE_INDEPENDENT
+        for (int64_t i = 0; i < count; ++i)
+          results[i] = element::apply<kOp>(left[i], right[i], T{1});
+        return;
+      }
+    }
     GUNWALE_INDEPENDENT
     for (int64_t i = 0; i < count; ++i) {
       if constexpr (kIsComplex<T>) {
