@@ -18,7 +18,7 @@ struct UsualCall {
     std::string_view name;
     double p = 2;
     const bool has_p = keywords.size() == 1 && keywords.contains("p");
-    if (has_p ? !nb::try_cast(keywords["p"], p, false) : keywords.size() > 0) return std::nullopt;
+    if (has_p ? !nb::try_cast(keywords["p"], p, false) : nb::len(keywords) > 0) return std::nullopt;
     if (!nb::try_cast(metric, name)) return std::nullopt;
     const auto known =
         std::ranges::find_if(all_metrics(), [&](Metric one) { return to_string(one) == name; });
