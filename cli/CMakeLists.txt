@@ -12,7 +12,8 @@ add_executable(gunwale_cli
   report.cpp
   signals.cpp)
 target_link_libraries(gunwale_cli PRIVATE
-  gunwale::gunwale gunwale_parity CLI11::CLI11 fmt::fmt-header-only nlohmann_json::nlohmann_json)
+  gunwale::gunwale gunwale_parity CLI11::CLI11 FastFloat::fast_float fmt::fmt-header-only
+  nlohmann_json::nlohmann_json)
 set_target_properties(gunwale_cli PROPERTIES
   OUTPUT_NAME gunwale
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -1,6 +1,9 @@
 #include "arguments.hpp"
 
+#include <fast_float/fast_float.h>
+
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <functional>
@@ -14,13 +17,26 @@ constexpr const char* kFilesHelp =
     "Inputs: .npy, CSV or TSV, .fvecs, .bvecs, .ivecs, FILE.npz:NAME, FILE.safetensors:NAME,\n"
     "or - for standard input. Exit status: 0 done, 1 failed, 2 wrong usage.";
 
+template <class Integer>
+std::from_chars_result scan(const char* begin, const char* end, Integer& value) {
+  return std::from_chars(begin, end, value);
+}
+
+/// Some releases of fast_float give infinity for a number that overflows, and no error.
+fast_float::from_chars_result scan(const char* begin, const char* end, double& value) {
+  fast_float::from_chars_result read = fast_float::from_chars(begin, end, value);
+  const bool has_digits = std::any_of(begin, end, [](char c) { return c >= '0' && c <= '9'; });
+  if (std::isinf(value) && has_digits) read.ec = std::errc::result_out_of_range;
+  return read;
+}
+
 /// Unlike CLI11's conversions, this reads "010" as ten and refuses what overflows.
 template <class Number>
 Number parse_number(const std::string& text, const std::string& wanted,
                     const std::function<bool(Number)>& is_valid) {
   Number value{};
   const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto [stop, error] = scan(text.data(), end, value);
   if (error != std::errc{} || stop != end || !is_valid(value)) {
     throw InvalidArgument("needs " + wanted + ", but got \"" + text + "\"");
   }

@@ -9,6 +9,12 @@ set(GUNWALE_SOURCE_Eigen3 libeigen3-dev eigen https://gitlab.com/libeigen/eigen.
 set(GUNWALE_SOURCE_CLI11 libcli11-dev cli11 https://github.com/CLIUtils/CLI11.git v2.4.2)
 set(GUNWALE_SOURCE_nlohmann_json
     nlohmann-json3-dev nlohmann_json https://github.com/nlohmann/json.git v3.11.3)
+set(GUNWALE_SOURCE_FastFloat
+    libfast-float-dev fast_float https://github.com/fastfloat/fast_float.git v6.1.6)
+# Debian's CMake package of libzip fails without the three programs.
+set(GUNWALE_SOURCE_libzip
+    "libzip-dev zipcmp zipmerge ziptool" libzip https://github.com/nih-at/libzip.git v1.11.2)
+set(GUNWALE_SOURCE_pugixml libpugixml-dev pugixml https://github.com/zeux/pugixml.git v1.14)
 set(GUNWALE_SOURCE_GTest libgtest-dev gtest https://github.com/google/googletest.git v1.14.0)
 
 function(gunwale_fetch name)
@@ -23,6 +29,14 @@ function(gunwale_fetch name)
                 EIGEN_BUILD_DOC INSTALL_GTEST)
     set(${extra} OFF)
   endforeach()
+  if(name STREQUAL "libzip")
+    # A static library that needs zlib alone.
+    foreach(extra BUILD_SHARED_LIBS BUILD_TOOLS BUILD_REGRESS BUILD_OSSFUZZ BUILD_EXAMPLES BUILD_DOC
+                  ENABLE_COMMONCRYPTO ENABLE_GNUTLS ENABLE_MBEDTLS ENABLE_OPENSSL
+                  ENABLE_BZIP2 ENABLE_LZMA ENABLE_ZSTD)
+      set(${extra} OFF)
+    endforeach()
+  endif()
   FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON)
   FetchContent_MakeAvailable(${name})
   if(name STREQUAL "hwy" AND NOT TARGET hwy::hwy)
@@ -42,9 +56,12 @@ gunwale_require(hwy)
 gunwale_require(fmt)
 gunwale_require(Eigen3)
 gunwale_require(nlohmann_json)
+gunwale_require(FastFloat)
+find_package(Iconv REQUIRED)
 
 # zlib ships no CMake package of its own, and is on nearly every system, so it is never downloaded.
 find_package(ZLIB QUIET)
 if(NOT ZLIB_FOUND)
   message(FATAL_ERROR "zlib is missing. Install Debian's zlib1g-dev or conda-forge's zlib.")
 endif()
+gunwale_require(libzip)

@@ -31,8 +31,10 @@ case ${1:-} in
     need_program cmake
     need_program ninja ninja-build
     if has apt-get; then need_program ccache; fi
-    need_debian_packages libcli11-dev libeigen3-dev libfmt-dev libgtest-dev libhwy-dev \
-      nlohmann-json3-dev zlib1g-dev glslc libvulkan-dev
+    need_debian_packages libcli11-dev libeigen3-dev libfast-float-dev libfmt-dev libgtest-dev \
+      libhwy-dev libpugixml-dev nlohmann-json3-dev zlib1g-dev glslc libvulkan-dev
+    # Debian's CMake package of libzip fails without the three programs.
+    need_debian_packages libzip-dev zipcmp zipmerge ziptool
     ;;
   vulkan)
     need_debian_packages mesa-vulkan-drivers spirv-cross spirv-tools vulkan-validationlayers

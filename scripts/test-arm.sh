@@ -12,7 +12,8 @@ if [[ ! -e $root/complete ]]; then
     -o "Dir::State::Lists=$build/lists" -o "Dir::Cache=$build/packages" -o Debug::NoLocking=1)
   "${apt_get[@]}" update
   (cd "$build/packages" && "${apt_get[@]}" download libfmt-dev 'libfmt[0-9]*' libgtest-dev \
-    libhwy-dev 'libhwy1*' zlib1g-dev)
+    libhwy-dev 'libhwy1*' zlib1g zlib1g-dev libzip-dev 'libzip[0-9]*' zipcmp zipmerge ziptool \
+    libbz2-1.0 'libssl[0-9]*')
   for package in "$build"/packages/*.deb; do dpkg-deb --extract "$package" "$root"; done
   touch "$root/complete"
 fi

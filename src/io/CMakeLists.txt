@@ -1,6 +1,7 @@
 target_sources(gunwale PRIVATE
   array_choice.cpp
   bytes.cpp
+  checksum.cpp
   create_result.cpp
   csv/columns.cpp
   csv/doubts.cpp
@@ -24,6 +25,7 @@ target_sources(gunwale PRIVATE
   stored_array.cpp
   text.cpp
   vecs.cpp
-  zip_directory.cpp
-  zip_member.cpp)
-target_link_libraries(gunwale PRIVATE ZLIB::ZLIB)
+  zip_archive.cpp
+  zip_records.cpp)
+target_link_libraries(gunwale PRIVATE
+  Iconv::Iconv libzip::zip ZLIB::ZLIB $<BUILD_INTERFACE:FastFloat::fast_float>)

@@ -154,6 +154,11 @@ StoredArray read_npy(std::shared_ptr<Bytes> bytes) {
   const std::string header = bytes->read(start, length);
   StoredArray array{std::move(bytes), start + length};
   HeaderParser(header, name).parse(array);
+  // In an archive, this also makes sure that reading the array reaches the checksum.
+  if (const std::int64_t held = array.bytes->size() - array.offset; held > array.stored_bytes()) {
+    fail(name, message("damaged, or several arrays in one file: {} bytes follow the array of {}",
+                       held - array.stored_bytes(), to_string(array.shape)));
+  }
   return array;
 }
 

@@ -4,9 +4,10 @@
 #include <vector>
 
 #include "core/arithmetic.hpp"
+#include "io/checksum.hpp"
 #include "io/npy.hpp"
 #include "io/sinks.hpp"
-#include "io/zip.hpp"
+#include "io/zip_records.hpp"
 
 namespace gunwale::io {
 namespace {

@@ -5,7 +5,7 @@
 #include "io/formats.hpp"
 #include "io/npy.hpp"
 #include "io/text.hpp"
-#include "io/zip.hpp"
+#include "io/zip_records.hpp"
 
 namespace gunwale::io {
 namespace {

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <limits>
 
+#include "io/checksum.hpp"
 #include "io/text.hpp"
-#include "io/zip.hpp"
 
 namespace gunwale::io {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "core/arithmetic.hpp"
 #include "gunwale/version.hpp"
+#include "io/checksum.hpp"
 #include "io/text.hpp"
-#include "io/zip.hpp"
 
 namespace gunwale::io {
 namespace {

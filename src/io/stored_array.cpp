@@ -29,8 +29,7 @@ void decode_in_place(const Element& element, char* data, std::int64_t count) {
   if (element.dtype == Dtype::boolean) widen_in_place<std::uint8_t, bool>(data, count);
   if (!element.is_unsigned) return;
   if (element.dtype == Dtype::int16) widen_in_place<std::uint16_t, float>(data, count);
-  if (element.dtype == Dtype::int32) widen_in_place<std::uint32_t, double>(data, count);
-  if (element.dtype == Dtype::int64) widen_in_place<std::uint64_t, double>(data, count);
+  if (element.dtype == Dtype::int32) widen_in_place<std::uint32_t, std::int64_t>(data, count);
 }
 
 /// Writes `columns`, each `height` elements long, as rows that lie `row_bytes` apart.
@@ -69,7 +68,7 @@ ArrayInput::ArrayInput(std::string path, StoredArray array)
 
 Dtype ArrayInput::dtype() const {
   if (!array_.element.is_unsigned) return array_.element.dtype;
-  return array_.element.dtype == Dtype::int16 ? Dtype::float32 : Dtype::float64;
+  return array_.element.dtype == Dtype::int16 ? Dtype::float32 : Dtype::int64;
 }
 
 void ArrayInput::read(std::int64_t first, const Tensor& block) {
@@ -97,6 +96,14 @@ void ArrayInput::read(std::int64_t first, const Tensor& block) {
     array_.bytes->read(array_.offset + first * row_bytes, {data, data + count * row_bytes});
   }
   decode_in_place(array_.element, data, block.numel());
+  if (!array_.element.is_unsigned || array_.element.dtype != Dtype::int64) return;
+  const std::span values(block.data<std::int64_t>(), block.numel());
+  const auto wrapped = std::ranges::find_if(values, [](std::int64_t value) { return value < 0; });
+  if (wrapped != values.end()) {
+    fail(name, message("row {} holds {}, which int64 cannot; save the array as float64 to round it",
+                       first + (wrapped - values.begin()) / features(),
+                       static_cast<std::uint64_t>(*wrapped)));
+  }
 }
 
 void ArrayInput::read_columns(std::int64_t first, std::int64_t count, char* into) const {

@@ -13,7 +13,7 @@ namespace gunwale::io {
 struct Element {
   Dtype dtype = Dtype::float32;
   /// The unsigned type as wide as int16, int32 or int64. Tensors have none, so these are read as
-  /// float32, float64 and float64: the types that their distances are computed in.
+  /// float32, int64 and int64. A value that int64 cannot hold is refused.
   bool is_unsigned = false;
   bool big_endian = false;
 };

@@ -12,6 +12,22 @@ constexpr char32_t kReplacement = 0xFFFD;
 bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
 bool is_control(char byte) { return static_cast<unsigned char>(byte) < 0x20 || byte == 0x7F; }
 
+/// The bytes of the first character, or 0 for NUL and for what RFC 3629 forbids: overlong forms,
+/// surrogates and code points past U+10FFFF.
+std::size_t character_length(std::string_view text) {
+  const auto lead = load<std::uint8_t>(text, 0);
+  if (lead < 0x80) return lead == 0 ? 0 : 1;
+  const std::string_view bytes = text.substr(0, std::countl_one(lead));
+  const bool whole = std::ssize(bytes) == std::countl_one(lead) &&
+                     std::all_of(bytes.begin() + 1, bytes.end(), is_continuation);
+  const auto within = [&](std::string_view low, std::string_view high) {
+    return bytes >= low && bytes <= high;
+  };
+  const bool allowed = within("\u0080", "\u07FF") || within("\u0800", "\uD7FF") ||
+                       within("\uE000", "\uFFFF") || within("\U00010000", "\U0010FFFF");
+  return whole && allowed ? bytes.size() : 0;
+}
+
 void append_utf8(std::string& text, char32_t code) {
   if (code < 0x80) {
     text += static_cast<char>(code);
@@ -124,14 +140,44 @@ std::string lowercase(std::string_view text) {
   return result;
 }
 
+std::size_t utf8_length(std::string_view text) {
+  constexpr std::size_t kBlock = 32;
+  std::size_t at = 0;
+  while (at < text.size()) {
+    // Most text is ASCII, and this loop over a block becomes a few vector instructions.
+    if (text.size() - at >= kBlock) {
+      unsigned char others = 0;
+      for (std::size_t i = 0; i < kBlock; ++i) others |= text[at + i] | (text[at + i] - 1);
+      if (others < 0x80) {
+        at += kBlock;
+        continue;
+      }
+    }
+    for (const std::size_t end = std::min(at + kBlock, text.size()); at < end;) {
+      const std::size_t length = character_length(text.substr(at));
+      if (length == 0) return at;
+      at += length;
+    }
+  }
+  return at;
+}
+
+std::string printable(std::string_view text, std::string_view kept) {
+  std::string result;
+  while (!text.empty()) {
+    const std::string_view next = text.substr(0, character_length(text));
+    const bool shown = !next.empty() && next != "\uFFFE" && next != "\uFFFF" &&
+                       (!is_control(next[0]) || kept.find(next[0]) != std::string_view::npos);
+    result += shown ? std::string(next) : message("\\x{:02x}", load<std::uint8_t>(text, 0));
+    text.remove_prefix(shown ? next.size() : 1);
+  }
+  return result;
+}
+
 std::string excerpt(std::string_view text, std::size_t max_bytes) {
   std::size_t end = std::min(text.size(), max_bytes);
   while (end > 0 && end < text.size() && is_continuation(text[end])) --end;
-  std::string result = "\"";
-  for (const char byte : to_utf8(text.substr(0, end))) {
-    result += is_control(byte) ? message("\\x{:02x}", int{byte}) : std::string(1, byte);
-  }
-  return result + (end < text.size() ? "...\"" : "\"");
+  return message("\"{}{}\"", printable(text.substr(0, end)), end < text.size() ? "..." : "");
 }
 
 }  // namespace gunwale::io

@@ -36,6 +36,10 @@ class TextReader {
 std::string to_utf8(std::string_view text);
 /// ASCII letters only, whatever the locale.
 std::string lowercase(std::string_view text);
+/// The length of the longest start of `text` that is UTF-8 and has no NUL.
+std::size_t utf8_length(std::string_view text);
+/// Writes as \xNN the bytes that are not UTF-8, and control characters other than those `kept`.
+std::string printable(std::string_view text, std::string_view kept = "");
 /// Text from a file made fit for a message: quoted, shortened, and free of control characters.
 std::string excerpt(std::string_view text, std::size_t max_bytes = 40);
 

@@ -1,5 +1,7 @@
 # The runner behind `gunwale parity`. It is part of the command and not of the library.
 
+gunwale_require(pugixml)
+
 add_library(gunwale_parity STATIC
   array.cpp
   case.cpp
@@ -14,6 +16,7 @@ add_library(gunwale_parity STATIC
   expectations.cpp
   guarded_memory.cpp
   judge.cpp
+  junit_report.cpp
   loss_reference.cpp
   module_reference.cpp
   process.cpp
@@ -21,13 +24,14 @@ add_library(gunwale_parity STATIC
   reference.cpp
   reports.cpp
   runner.cpp
+  support_page.cpp
   worker.cpp)
 target_include_directories(gunwale_parity
   PUBLIC ${PROJECT_SOURCE_DIR}/src
   PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/..)
 target_link_libraries(gunwale_parity
   PUBLIC gunwale::gunwale
-  PRIVATE Threads::Threads fmt::fmt-header-only nlohmann_json::nlohmann_json)
+  PRIVATE Threads::Threads fmt::fmt-header-only nlohmann_json::nlohmann_json pugixml::pugixml)
 # More would cost more time in compiling than it saves in a run.
 target_compile_options(gunwale_parity PRIVATE -O1)
 

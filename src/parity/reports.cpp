@@ -1,8 +1,9 @@
+// A run as text, as JSON and as a page.
+#include "parity/reports.hpp"
+
 #include <algorithm>
-#include <map>
 
 #include "core/fail.hpp"
-#include "gunwale/op_table.hpp"
 #include "gunwale/version.hpp"
 #include "parity/protocol.hpp"
 
@@ -28,31 +29,6 @@ std::string replaced(std::string_view text, std::string_view old, std::string_vi
   return result.append(text);
 }
 
-/// XML 1.0 has no way to write most control characters, and a worker may print any bytes.
-std::string xml(const std::string& text) {
-  std::string result;
-  for (const unsigned char c : text) {
-    if (c == '<' || c == '>' || c == '&' || c == '"' || c == '\n') {
-      result += message("&#{};", static_cast<int>(c));
-    } else {
-      result += c < ' ' || c > '~' ? '?' : static_cast<char>(c);
-    }
-  }
-  return result;
-}
-
-/// "failed (wrong_value)" or "crashed".
-std::string verdict_of(const Result& result) {
-  const bool has_kinds = result.outcome == Outcome::failed || result.outcome == Outcome::xfailed;
-  return to_string(result.outcome) + (has_kinds ? " (" + to_string(result.failure) + ")" : "");
-}
-
-int64_t count_on(const Run& run, const Target& target, Outcome outcome) {
-  return std::ranges::count_if(run.results, [&](const Result& result) {
-    return result.outcome == outcome && result.device == target.device;
-  });
-}
-
 /// Leaves out a field with no text.
 std::string field(const char* key, const std::string& text) {
   return text.empty() ? text : message(", \"{}\": {}", key, json_string(text));
@@ -70,38 +46,6 @@ std::string json_case(const Result& result) {
                         field("opinfo", result.opinfo), field("script", result.script),
                         result.error_share, result.seconds);
 }
-
-std::string junit_case(const Result& result) {
-  const std::string head =
-      message(R"(    <testcase classname="{}.{}" name="{}" time="{:.4f}")", xml(result.device),
-              xml(result.op), xml(result.name), result.seconds);
-  if (result.outcome == Outcome::passed) return head + "/>\n";
-  const bool lost = result.outcome == Outcome::crashed || result.outcome == Outcome::timed_out;
-  const char* tag = lost ? "error" : fails_the_run(result.outcome) ? "failure" : "skipped";
-  return message(R"({}><{} type="{}" message="{}">{}</{}></testcase>{})", head, tag,
-                 verdict_of(result), xml(result.message), xml(result.rerun), tag, '\n');
-}
-
-constexpr std::string_view kSupportIntroduction = R"(# Supported ops and dtypes
-
-This page is made from the op table by `make docs`; do not edit it.
-
-A mark is a declaration. `make test` proves the CPU's marks on every run: `gunwale parity` checks each
-marked cell against a reference, and checks that each empty cell raises `Unsupported`. **A CUDA mark is
-declared, and is proven only by running `gunwale parity --device cuda`** on a machine with a GPU.
-Vulkan's marks have been proven on [a software driver only](vulkan.md). [Parity](parity.md) describes
-the checks.
-
-| mark | declared on |
-|---|---|
-| ● | the CPU, CUDA and Vulkan |
-| ○ | the CPU and CUDA |
-| a device's name | that device alone |
-| (empty) | no device |
-
-The dtype is that of an op's first tensor, or of the result for an op that makes a tensor from nothing.
-
-)";
 
 }  // namespace
 
@@ -128,6 +72,17 @@ int64_t Run::count(Outcome outcome) const {
 }
 
 bool Run::clean() const { return std::ranges::none_of(results, fails_the_run, &Result::outcome); }
+
+std::string verdict_of(const Result& result) {
+  const bool has_kinds = result.outcome == Outcome::failed || result.outcome == Outcome::xfailed;
+  return to_string(result.outcome) + (has_kinds ? " (" + to_string(result.failure) + ")" : "");
+}
+
+int64_t count_on(const Run& run, const Target& target, Outcome outcome) {
+  return std::ranges::count_if(run.results, [&](const Result& result) {
+    return result.outcome == outcome && result.device == target.device;
+  });
+}
 
 std::string terminal_report(const Run& run) {
   const auto indented = [](const std::string& lines) {
@@ -188,71 +143,9 @@ std::string json_report(const Run& run) {
   return text + "\n  ]\n}\n";
 }
 
-std::string junit_report(const Run& run) {
-  std::string text = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"parity\">\n";
-  for (const Target& target : run.targets) {
-    const auto count = [&](Outcome outcome) { return count_on(run, target, outcome); };
-    text += message(
-        "  <testsuite name=\"{}\" tests=\"{}\" failures=\"{}\" errors=\"{}\" skipped=\"{}\">\n",
-        xml(target.device), std::ranges::count(run.results, target.device, &Result::device),
-        count(Outcome::failed) + count(Outcome::xpassed),
-        count(Outcome::crashed) + count(Outcome::timed_out),
-        count(Outcome::unsupported) + count(Outcome::xfailed) + count(Outcome::out_of_memory));
-    for (const Result& result : run.results) {
-      if (result.device == target.device) text += junit_case(result);
-    }
-    text += "  </testsuite>\n";
-  }
-  return text + "</testsuites>\n";
-}
-
 std::string html_report(const Run& run) {
   // With no "<" in the data, nothing that a worker printed can end the element that holds it.
   return replaced(kPage, "@RUN@", replaced(json_report(run), "<", "\\u003c"));
-}
-
-std::string support_page() {
-  struct Row {
-    std::string op;
-    std::string variants;
-    std::string cells;
-  };
-  std::vector<Row> rows;
-  std::map<std::string, bool> seen;
-  for (const OpSupport& first : op_table()) {
-    if (std::exchange(seen[first.op + ":" + first.variant], true)) continue;
-    std::string cells;
-    for (const Dtype dtype : all_dtypes()) {
-      std::vector<DeviceType> devices;
-      for (const OpSupport& row : op_table()) {
-        if (row.op != first.op || row.variant != first.variant) continue;
-        if (std::ranges::count(row.dtypes, dtype) > 0) devices.push_back(row.device);
-      }
-      const std::string names = detail::list_names(devices);
-      cells += message(" {} |", names == "cpu, cuda, vulkan" ? "●"
-                                : names == "cpu, cuda"       ? "○"
-                                                             : names);
-    }
-    const auto alike = std::ranges::find_if(
-        rows, [&](const Row& row) { return row.op == first.op && row.cells == cells; });
-    if (alike == rows.end()) {
-      rows.push_back({first.op, first.variant, cells});
-    } else {
-      alike->variants += ", " + first.variant;
-    }
-  }
-  std::string text = std::string(kSupportIntroduction) + "| op |";
-  std::string rule = "|---|";
-  for (const Dtype dtype : all_dtypes()) {
-    text += message(" {} |", to_string(dtype));
-    rule += ":-:|";
-  }
-  text += "\n" + rule + "\n";
-  for (const Row& row : rows) {
-    text += message("| `{}`{}{} |{}\n", row.op, row.variants.empty() ? "" : ": ", row.variants,
-                    row.cells);
-  }
-  return text;
 }
 
 }  // namespace gunwale::parity

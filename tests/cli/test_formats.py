@@ -70,6 +70,12 @@ def test_a_damaged_npz_is_refused(gunwale, save):
     assert not Path("out.npy").exists()
 
 
+def test_a_damaged_shape_drops_no_rows_of_an_npz(gunwale):
+    np.savez("x.npz", ROWS)
+    Path("x.npz").write_bytes(Path("x.npz").read_bytes().replace(b"(7, 3)", b"(6, 3)"))
+    assert "damaged" in gunwale("pdist", "x.npz", status=1).stderr
+
+
 def test_safetensors(gunwale):
     save_file(
         {f"layer.{dtype}": ROWS.astype(dtype) for dtype in DTYPES}, "x.safetensors", {"a": "b"}

@@ -6,7 +6,8 @@ set(root ${PROJECT_SOURCE_DIR}/../..)
 set(CMAKE_CXX_STANDARD 20)
 include(${root}/cmake/Dependencies.cmake)
 include_directories(${root}/include ${root}/src)
-link_libraries(fmt::fmt-header-only nlohmann_json::nlohmann_json ZLIB::ZLIB)
+link_libraries(fmt::fmt-header-only nlohmann_json::nlohmann_json FastFloat::fast_float
+               Iconv::Iconv libzip::zip ZLIB::ZLIB)
 add_compile_options(-O1 -gline-tables-only -ffunction-sections)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 
@@ -18,6 +19,7 @@ add_library(gunwale_fuzz_core OBJECT ${core})
 set(parsers
   array_choice.cpp
   bytes.cpp
+  checksum.cpp
   csv/columns.cpp
   csv/doubts.cpp
   csv/layout.cpp
@@ -34,8 +36,7 @@ set(parsers
   stored_array.cpp
   text.cpp
   vecs.cpp
-  zip_directory.cpp
-  zip_member.cpp)
+  zip_archive.cpp)
 list(TRANSFORM parsers PREPEND ${root}/src/io/)
 add_executable(gunwale_fuzz targets.cpp ${parsers})
 set(sanitizers -fsanitize=fuzzer,address,undefined)

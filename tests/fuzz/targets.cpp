@@ -7,10 +7,10 @@
 #include <stdexcept>
 #include <vector>
 
+#include "io/checksum.hpp"
 #include "io/formats.hpp"
 #include "io/npy.hpp"
 #include "io/resume_record.hpp"
-#include "io/zip.hpp"
 
 namespace gunwale::io {
 namespace {

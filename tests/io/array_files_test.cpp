@@ -23,8 +23,16 @@ TEST_F(ArrayFiles, UnsignedTypesKeepTheirLargestValues) {
   };
   EXPECT_EQ(read(">u2", raw<std::uint16_t>({0xFFFF, 0x0100})), (Values{65535, 1}));
   EXPECT_EQ(read("<u4", raw<std::uint32_t>({0xFFFFFFFF, 1})), (Values{4294967295.0, 1}));
-  EXPECT_EQ(read("<u8", raw<std::uint64_t>({1ULL << 63U, 1})), (Values{0x1p63, 1}));
   EXPECT_EQ(read("|b1", raw<std::uint8_t>({7, 0})), (Values{1, 0}));
+}
+
+TEST_F(ArrayFiles, Uint64IsExactOrRefused) {
+  constexpr std::int64_t kOdd = (std::int64_t{1} << 60) + 1;
+  const auto file = open_input(save("a.npy", npy("<u8", "2, 1", raw<std::int64_t>({kOdd, -1}))));
+  const Tensor row = Tensor::empty({1, 1}, file->dtype());
+  file->read(0, row);
+  EXPECT_EQ(row.to_vector<std::int64_t>()[0], kOdd);
+  EXPECT_TRUE(throws("row 1 holds 18446744073709551615", [&] { file->read(1, row); }));
 }
 
 TEST_F(ArrayFiles, ColumnMajorAcrossPanels) {
@@ -48,6 +56,7 @@ TEST_F(ArrayFiles, NpyFaults) {
   EXPECT_TRUE(refuses("a.npy", npy("<f4", "1,", "1234"), "two axes"));
   EXPECT_TRUE(refuses("a.npy", npy("<f4", "-1, 2", ""), "expected a size"));
   EXPECT_TRUE(refuses("a.npy", npy("<f4", "2, 2", "1234"), "promises 16 bytes"));
+  EXPECT_TRUE(refuses("a.npy", npy("<f4", "1, 1", "12345678"), "4 bytes follow the array"));
   EXPECT_TRUE(refuses("a.npy", npy("<f8", "4294967296, 4294967296", ""), "promises"));
   EXPECT_TRUE(refuses("a.npy", std::string("\x93NUMPY\2\0\xFF\xFF\xFF\xFF", 12), "the limit is 1"));
   EXPECT_TRUE(refuses("a.npy", "1,2\n3,4\n", "not a .npy file"));

@@ -18,6 +18,16 @@ bool refuses_too_many_neighbours(const gunwale::Tensor& x, const gunwale::Tensor
   return false;
 }
 
+/// Links the readers, and so the libraries behind them.
+bool refuses_an_absent_file() {
+  try {
+    gunwale::io::open_input("absent.npz");
+  } catch (const gunwale::IoError&) {
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -25,6 +35,7 @@ int main(int argc, char** argv) {
   const auto y = gunwale::Tensor::from_values<float>({3, 4, 0, 0}, {2, 2});
   bool passed = check(argc == 2 && gunwale::version() == argv[1], "the package's version");
   passed &= check(refuses_too_many_neighbours(x, y), "a catchable error");
+  passed &= check(refuses_an_absent_file(), "an error from a file");
   for (const gunwale::DeviceInfo& info : gunwale::devices()) {
     const auto distances = gunwale::cdist(x, y, {.device = info.device}).to_vector<float>();
     passed &= check(distances == std::vector<float>{5, 0}, "cdist on " + to_string(info.device));

@@ -1,6 +1,7 @@
 import json
 from collections import defaultdict
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -76,3 +77,18 @@ def test_a_garbled_answer_is_one_cases_crash(parity):
     )
     assert [case["outcome"] for case in report["cases"]] == ["crashed"] * 4
     assert "garbled" in report["cases"][0]["message"]
+
+
+def test_junit_keeps_any_text_and_stays_well_formed(parity):
+    greeting = json.dumps({"version": 1, "device": "torch:cpu", "ops": ["cdist"]})
+    worker = parity.folder / "worker"
+    noise = 'Größe 大 <&">\x1b[0m\uffff'.encode() + b"\xff"
+    worker.write_bytes(
+        f"#!/bin/sh\necho '{greeting}' >&3\nread -r line <&3\n".encode()
+        + b"echo '%s' >&2\n" % noise
+    )
+    worker.chmod(0o755)
+    case = ("--case", "cdist:cosine/int8/sample")
+    parity.report("--torch", "cpu", "--python", worker, *case, "--junit", "out.xml", status=1)
+    [error] = ElementTree.parse(parity.folder / "out.xml").iter("error")
+    assert r'Größe 大 <&">\x1b[0m\xef\xbf\xbf\xff' in error.get("message")

@@ -1,7 +1,9 @@
 #include "io/csv/writer.hpp"
 
+#include <fast_float/fast_float.h>
+#include <fmt/compile.h>
+
 #include <array>
-#include <charconv>
 #include <cmath>
 
 #include "io/csv/numbers.hpp"
@@ -15,7 +17,7 @@ using Digits = std::array<char, 32>;
 template <class Number>
 std::string_view shortest(Number value, Digits& digits) {
   if (std::isnan(value)) return "nan";  // never "-nan"
-  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
+  return {digits.data(), fmt::format_to(digits.data(), FMT_COMPILE("{}"), value)};
 }
 
 /// The double with the fewest decimal digits that rounds to `value`; five always suffice.
@@ -24,11 +26,9 @@ double simplest(Half value) {
   const auto exact = static_cast<double>(value);
   for (int precision = 1; precision <= 5 && std::isfinite(exact); ++precision) {
     Digits digits;
-    const char* end = std::to_chars(digits.data(), digits.data() + digits.size(), exact,
-                                    std::chars_format::general, precision)
-                          .ptr;
+    const char* end = fmt::format_to(digits.data(), FMT_COMPILE("{:.{}g}"), exact, precision);
     double rounded = 0;
-    std::from_chars(digits.data(), end, rounded);
+    fast_float::from_chars(digits.data(), end, rounded);
     if (Half(rounded).bits == value.bits) return rounded;
   }
   return exact;
