@@ -62,7 +62,8 @@ std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions
 class ResultFile {
  public:
   virtual ~ResultFile() = default;
-  /// Call once, after the op has returned. Refuses a result with values missing.
+  /// Call once, after the op has returned. Refuses a result with values missing, and one whose
+  /// saved work something else has changed.
   virtual void commit() = 0;
   /// Whether work is saved that another run of this job could continue.
   [[nodiscard]] virtual bool can_resume() const { return false; }
@@ -74,13 +75,13 @@ class PairFile : public PairSink, public ResultFile {};
 
 /// Keeps the unfinished result beside its name, with a record of how far it has come.
 struct ResumeOptions {
-  /// Carry on from the saved work, if there is any. Otherwise it is replaced, unless it took ten
-  /// minutes or more.
+  /// Carry on from the saved work, if there is any and it matches its checksum. Otherwise it is
+  /// replaced, unless it took ten minutes or more.
   bool continues = false;
   /// All that decides the result, apart from the inputs in WriteOptions and the result's shape and
   /// type: {"metric", "cosine"}, for one. A run with other settings is refused. Names are words.
   std::map<std::string, std::string> settings{};
-  /// Such as DeviceInfo::architecture. Other kernels may round otherwise, which earns a note.
+  /// Such as DeviceInfo::architecture. Other kernels may round otherwise, and so are refused.
   std::string kernels{};
   /// The least time between two saves; 0 saves at every checkpoint.
   std::chrono::milliseconds interval{100};

@@ -36,8 +36,14 @@ WriteOptions checked(const std::string& path, WriteOptions options) {
 
 const WriterState& ResultWriter::start(const std::string& result, std::int64_t values,
                                        std::int64_t bytes_each) {
-  if (const std::optional<WriterState> saved = output_.find_saved(result)) start_ = *saved;
-  if (start_.values > values) fail(output_.name(), "its record claims more than the whole result");
+  start_ = output_
+               .find_saved(result,
+                           [&](const WriterState& saved) {
+                             if (saved.values > values)
+                               fail(output_.name(), "its record claims more than the whole result");
+                             return written(saved);
+                           })
+               .value_or(WriterState{});
   output_.begin(detail::multiply_sizes(values - start_.values, bytes_each));
   total_ = values;
   done_ = start_.values;

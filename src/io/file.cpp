@@ -104,17 +104,12 @@ std::optional<File> File::create_unnamed([[maybe_unused]] const std::string& dir
 }
 
 File File::open_locked(const std::string& path, std::string name) {
-  File file(::open(path.c_str(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, kNewFileMode),
+  File file(::open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, kNewFileMode),
             std::move(name), "create");
   // A file system without locks fails in other ways, and is used without one.
   const bool held = ::flock(file.descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   // The lock's last holder may have renamed or removed the file since it was opened here.
-  struct stat opened {};
-  struct stat named {};
-  if (held || ::fstat(file.descriptor_, &opened) != 0 || ::stat(path.c_str(), &named) != 0 ||
-      opened.st_ino != named.st_ino) {
-    fail(file.name_, "another run is writing it");
-  }
+  if (held || !file.is_at(path.c_str())) fail(file.name_, "another run is writing it");
   return file;
 }
 
@@ -150,6 +145,13 @@ File::Status File::status() const {
   if (::fstat(descriptor_, &facts) != 0) fail_to("inspect");
   return {S_ISREG(facts.st_mode) && ::lseek(descriptor_, 0, SEEK_CUR) == 0, facts.st_size,
           modified_nanoseconds(facts), facts.st_blocks * kStatBlockBytes};
+}
+
+bool File::is_at(const char* path) const noexcept {
+  struct stat opened {};
+  struct stat named {};
+  return ::fstat(descriptor_, &opened) == 0 && ::lstat(path, &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
 
 void File::require_space(std::int64_t bytes) const {

@@ -40,7 +40,7 @@ class File {
   /// A file that vanishes with the process unless it is given to `link`. Nothing where the file
   /// system has no such files.
   static std::optional<File> create_unnamed(const std::string& directory, std::string name);
-  /// Opens or creates a file to write, and fails if another `open_locked` of it is still open.
+  /// Opens or creates a file to read and write. Fails if another `open_locked` of it is still open.
   static File open_locked(const std::string& path, std::string name);
   /// An unlinked file in TMPDIR, or else in /var/tmp, which unlike /tmp is rarely held in memory.
   static File temporary();
@@ -58,6 +58,8 @@ class File {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Status status() const;
+  /// Whether `path` names this very file.
+  [[nodiscard]] bool is_at(const char* path) const noexcept;
   /// Throws unless the file system has room for `bytes` more.
   void require_space(std::int64_t bytes) const;
 

@@ -33,12 +33,20 @@ void for_stored_bytes(const Tensor& values, Take&& take) {
   }
 }
 
+/// The rows that have this many pairs.
+std::int64_t rows_of_condensed(std::int64_t pairs) {
+  return detail::largest_passing(1, std::int64_t{1} << 32, [&](std::int64_t rows) {
+    return detail::pair_count(rows) <= pairs;
+  });
+}
+
 class NpyFile final : public Writer<DistanceFile> {
  public:
   using Writer::Writer;
 
   void begin(const Shape& shape, Dtype dtype) override {
     const std::string header = npy_header(shape, stored_dtype(dtype));
+    shape_ = shape;
     header_bytes_ = std::ssize(header);
     item_ = item_size(stored_dtype(dtype));
     start(describe_result("array", shape, dtype), detail::product_of(shape), item_);
@@ -54,6 +62,26 @@ class NpyFile final : public Writer<DistanceFile> {
   [[nodiscard]] bool sequential() const override { return output_.sequential(); }
 
  private:
+  /// The header and the finished rows, then the finished columns of each row of the band.
+  [[nodiscard]] std::vector<Extent> written(const WriterState& state) const override {
+    const bool condensed = shape_.size() != 2;
+    const std::int64_t columns =
+        condensed ? rows_of_condensed(detail::product_of(shape_)) : shape_.back();
+    const auto position = [&](std::int64_t row, std::int64_t column) {
+      if (!condensed) return row * columns + column;
+      return detail::condensed_origin(columns, row) + std::max(column, row + 1);
+    };
+    const auto [first, band_rows, band_columns] = state.checkpoint;
+    if (band_rows > (condensed ? columns : shape_[0]) - first || band_columns > columns) return {};
+    std::vector<Extent> extents{{0, header_bytes_ + position(first, 0) * item_}};
+    for (std::int64_t row = first; row < first + band_rows; ++row) {
+      extents.push_back({header_bytes_ + position(row, 0) * item_,
+                         (position(row, band_columns) - position(row, 0)) * item_});
+    }
+    return extents;
+  }
+
+  Shape shape_;
   std::int64_t header_bytes_ = 0;
   std::int64_t item_ = 0;
 };
@@ -72,10 +100,18 @@ class NpzFile final : public Writer<NeighborFile> {
     if (detail::multiply_sizes(count, bytes_each) > kUnlimited / 2) {
       fail(output_.name(), "the result is larger than any file");
     }
-    start(describe_result("archive", shape, dtype), count, bytes_each);
     k_ = k;
     add_member("distances.npy", shape, stored_dtype(dtype));
     add_member("indices.npy", shape, Dtype::int64);
+    start(describe_result("archive", shape, dtype), count, bytes_each);
+    for (std::size_t i = 0; i < members_.size(); ++i) {
+      if (is_resumed()) {
+        members_[i].filled = members_[i].bytes_with(done_);
+        entries_[i].crc = start_.member_crcs.at(i);
+      } else {
+        extend_member(i, members_[i].header);
+      }
+    }
   }
 
   void write(std::int64_t first_query, const Tensor& distances, const Tensor& indices) override {
@@ -85,7 +121,7 @@ class NpzFile final : public Writer<NeighborFile> {
   }
 
   void reached(const Checkpoint& checkpoint) override {
-    output_.checkpoint({checkpoint, done_, 0, {entries_[0].crc, entries_[1].crc}});
+    output_.checkpoint({checkpoint, done_, 0, 0, {entries_[0].crc, entries_[1].crc}});
   }
 
   void commit() override {
@@ -99,30 +135,42 @@ class NpzFile final : public Writer<NeighborFile> {
   }
 
  private:
+  struct Member {
+    std::string header;
+    std::int64_t item = 0;
+    /// Where its header goes, and how many of its bytes have been written.
+    std::int64_t offset = 0;
+    std::int64_t filled = 0;
+
+    [[nodiscard]] std::int64_t bytes_with(std::int64_t values) const {
+      return std::ssize(header) + values * item;
+    }
+  };
+
   void add_member(std::string name, const Shape& shape, Dtype dtype) {
-    const std::string header = npy_header(shape, dtype);
-    ZipEntry& entry = entries_.emplace_back(
-        ZipEntry{.name = std::move(name),
-                 .header_offset = end_,
-                 .size = std::ssize(header) + detail::product_of(shape) * item_size(dtype)});
-    cursors_.push_back(end_ + std::ssize(zip_local_header(entry)));
-    end_ = cursors_.back() + entry.size;
-    const std::size_t member = entries_.size() - 1;
-    if (!is_resumed()) return extend_member(member, header);
-    cursors_[member] += std::ssize(header) + done_ * item_size(dtype);
-    entry.crc = static_cast<std::uint32_t>(start_.checksums.at(member));
+    Member& member = members_.emplace_back(Member{npy_header(shape, dtype), item_size(dtype)});
+    const ZipEntry& entry = entries_.emplace_back(
+        ZipEntry{std::move(name), end_, member.bytes_with(detail::product_of(shape))});
+    member.offset = end_ + std::ssize(zip_local_header(entry));
+    end_ = member.offset + entry.size;
   }
 
-  void extend_member(std::size_t member, std::string_view bytes) {
-    output_.write_at(cursors_[member], bytes);
-    cursors_[member] += std::ssize(bytes);
-    entries_[member].crc = extend_crc(entries_[member].crc, bytes);
+  void extend_member(std::size_t index, std::string_view bytes) {
+    Member& member = members_[index];
+    output_.write_at(member.offset + member.filled, bytes);
+    member.filled += std::ssize(bytes);
+    entries_[index].crc = extend_crc(entries_[index].crc, bytes);
+  }
+
+  [[nodiscard]] std::vector<Extent> written(const WriterState& state) const override {
+    return {{members_[0].offset, members_[0].bytes_with(state.values)},
+            {members_[1].offset, members_[1].bytes_with(state.values)}};
   }
 
   std::int64_t k_ = 0;
+  std::vector<Member> members_;
   std::vector<ZipEntry> entries_;
-  /// Where each member's next bytes go, and where the last member ends.
-  std::vector<std::int64_t> cursors_;
+  /// Where the last member ends.
   std::int64_t end_ = 0;
 };
 

@@ -6,6 +6,7 @@
 
 #include "gunwale/error.hpp"
 #include "io/bytes.hpp"
+#include "io/checksum.hpp"
 
 namespace gunwale::io {
 namespace {
@@ -72,9 +73,13 @@ Output::~Output() {
   if (draft_has_name_) File::discard(draft_path_.c_str());
 }
 
-std::optional<WriterState> Output::find_saved(const std::string& result) {
-  const std::optional<WriterState> state = saved_ ? saved_->find(result) : std::nullopt;
-  if (state) offset_ = length_ = state->bytes;
+std::optional<WriterState> Output::find_saved(const std::string& result,
+                                              const WrittenExtents& written) {
+  const std::optional<WriterState> state = saved_ ? saved_->find(result, written) : std::nullopt;
+  if (state) {
+    offset_ = length_ = state->bytes;
+    checksum_ = state->checksum;
+  }
   return state;
 }
 
@@ -104,6 +109,7 @@ void Output::checkpoint(WriterState state) {
   if (!saved_ || !saved_->is_due()) return;
   flush();
   state.bytes = length_;
+  state.checksum = checksum_;
   saved_->save(state);
   unsynced_ = 0;
 }
@@ -114,6 +120,7 @@ void Output::commit() {
   // Without the sync, a crash could leave the new name on contents that never reached the disk.
   file().sync();
   throw_if_cancelled(cancelled_, name());
+  if (saved_) saved_->require_intact(length_, checksum_);
   if (!saved_ && !draft_has_name_) {
     file().link(draft_path_);
     draft_has_name_ = true;
@@ -145,6 +152,7 @@ void Output::send(std::string_view bytes) {
       file().write(part, cancelled_);
     } else {
       file().write_at(offset_, part);
+      if (saved_) checksum_ ^= checksum_part(offset_, part);
       keep_disk_busy(std::ssize(part));
     }
     offset_ += std::ssize(part);

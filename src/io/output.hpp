@@ -33,14 +33,15 @@ class Output {
   [[nodiscard]] bool can_resume() const { return saved_ && saved_->can_resume(); }
 
   /// The state of the stopped run that this one continues, if any. `result` describes the result.
-  std::optional<WriterState> find_saved(const std::string& result);
+  std::optional<WriterState> find_saved(const std::string& result, const WrittenExtents& written);
   /// Throws unless the disk has room for `bytes` more; streams always pass. Appending then starts
   /// at the end of what was saved.
   void begin(std::int64_t bytes);
+  /// No byte may be written twice.
   void write_at(std::int64_t offset, std::string_view bytes);
   /// Continues where the last write ended.
   void append(std::string_view bytes) { write_at(offset_ + std::ssize(buffer_), bytes); }
-  /// Saves the work so far, if that is due. The file's length is filled in here.
+  /// Saves the work so far, if that is due. The file's length and checksum are filled in here.
   void checkpoint(WriterState state);
   void commit();
 
@@ -63,6 +64,8 @@ class Output {
   std::string buffer_;
   std::int64_t offset_ = 0;
   std::int64_t length_ = 0;
+  /// Of all that has been sent to a draft that can be resumed.
+  std::uint32_t checksum_ = 0;
   std::int64_t unsynced_ = 0;
 };
 

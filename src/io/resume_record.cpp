@@ -11,7 +11,7 @@ namespace gunwale::io {
 namespace {
 
 constexpr std::string_view kFormat = "gunwale-resume";
-constexpr std::int64_t kVersion = 1;
+constexpr std::int64_t kVersion = 2;
 constexpr std::int64_t kMaxBytes = std::int64_t{64} << 10;
 
 /// Takes the text before the first `separator` off the front of `rest`.
@@ -26,8 +26,10 @@ class RecordParser {
   explicit RecordParser(Bytes& bytes)
       : name_(bytes.name()), text_(bytes.start(kMaxBytes)), rest_(text_) {}
 
-  ResumeRecord parse() {
-    if (const std::int64_t version = number(kFormat); version != kVersion) {
+  std::optional<ResumeRecord> parse() {
+    const std::int64_t version = number(kFormat);
+    if (version < kVersion) return std::nullopt;
+    if (version > kVersion) {
       fail(name_, message("the record is of version {}, and this release reads version {}", version,
                           kVersion));
     }
@@ -37,11 +39,11 @@ class RecordParser {
       const std::string name(take_until(setting, ' '));
       record.job[name] = setting;
     }
-    record.maker = field("maker");
     record.seconds = number("seconds");
     record.state = {{number("rows"), number("band_rows"), number("band_columns")},
                     number("values"),
                     number("bytes"),
+                    checksum("bytes_crc"),
                     {checksum("first_crc"), checksum("second_crc")}};
     const std::string_view summed(text_.data(), text_.size() - rest_.size());
     if (checksum("crc") != extend_crc(0, summed) || !rest_.empty()) refuse("its checksum is wrong");
@@ -66,8 +68,8 @@ class RecordParser {
     return value;
   }
 
-  std::int64_t checksum(std::string_view name) {
-    return number(name, std::numeric_limits<std::uint32_t>::max());
+  std::uint32_t checksum(std::string_view name) {
+    return static_cast<std::uint32_t>(number(name, std::numeric_limits<std::uint32_t>::max()));
   }
 
   [[noreturn]] void refuse(std::string_view cause) const {
@@ -86,14 +88,14 @@ std::string format_resume_record(const ResumeRecord& record) {
   for (const auto& [name, value] : record.job) text += message("job {} {}\n", name, value);
   const WriterState& state = record.state;
   text += message(
-      "maker {}\nseconds {}\nrows {}\nband_rows {}\nband_columns {}\nvalues {}\nbytes {}\n"
-      "first_crc {}\nsecond_crc {}\n",
-      record.maker, record.seconds, state.checkpoint.rows, state.checkpoint.band_rows,
-      state.checkpoint.band_columns, state.values, state.bytes, state.checksums[0],
-      state.checksums[1]);
+      "seconds {}\nrows {}\nband_rows {}\nband_columns {}\nvalues {}\nbytes {}\n"
+      "bytes_crc {}\nfirst_crc {}\nsecond_crc {}\n",
+      record.seconds, state.checkpoint.rows, state.checkpoint.band_rows,
+      state.checkpoint.band_columns, state.values, state.bytes, state.checksum,
+      state.member_crcs[0], state.member_crcs[1]);
   return text + message("crc {}\n", extend_crc(0, text));
 }
 
-ResumeRecord read_resume_record(Bytes& bytes) { return RecordParser(bytes).parse(); }
+std::optional<ResumeRecord> read_resume_record(Bytes& bytes) { return RecordParser(bytes).parse(); }
 
 }  // namespace gunwale::io

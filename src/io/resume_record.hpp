@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "gunwale/tiles.hpp"
@@ -18,15 +19,15 @@ struct WriterState {
   std::int64_t values = 0;
   /// The length of the unfinished file.
   std::int64_t bytes = 0;
+  /// Of the bytes that have been written; see `checksum_part`.
+  std::uint32_t checksum = 0;
   /// For .npz: the CRC of each array so far.
-  std::array<std::int64_t, 2> checksums{};
+  std::array<std::uint32_t, 2> member_crcs{};
 };
 
 struct ResumeRecord {
   /// What decides the result's bytes. Names are single words, and values single lines.
   std::map<std::string, std::string> job{};
-  /// The release and the kernels that began the work.
-  std::string maker{};
   /// The time that the work has taken.
   std::int64_t seconds = 0;
   WriterState state{};
@@ -34,6 +35,7 @@ struct ResumeRecord {
 
 /// Lines of "field value": the format's name and version first, and a CRC of all the rest last.
 std::string format_resume_record(const ResumeRecord& record);
-ResumeRecord read_resume_record(Bytes& bytes);
+/// Nothing for an earlier version, which has no checksum to vouch for its work.
+std::optional<ResumeRecord> read_resume_record(Bytes& bytes);
 
 }  // namespace gunwale::io

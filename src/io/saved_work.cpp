@@ -46,8 +46,10 @@ std::string fingerprint(InputFile& input, const CancelCheck& cancelled) {
 }
 
 ResumeRecord new_record(const ResumeOptions& options) {
-  ResumeRecord record{options.settings, message("Gunwale {} {}", version(), options.kernels)};
-  bool fits = record.maker.find('\n') == std::string::npos;
+  ResumeRecord record{options.settings};
+  // Another release or other kernels may round otherwise, and one result must not mix the two.
+  record.job["maker"] = message("Gunwale {} {}", version(), options.kernels);
+  bool fits = true;
   for (const auto& [name, value] : record.job) {
     fits &= name.find_first_of(" \n") == std::string::npos && value.find('\n') == std::string::npos;
   }
@@ -86,41 +88,38 @@ SavedWork::SavedWork(const fs::path& target, const std::string& name, WriteOptio
       due_(started_ + options_.resume->interval) {}
 
 SavedWork::~SavedWork() {
-  if (finished_) return;
+  // Once the draft has lost its name, the files of that name may be another run's.
+  if (finished_ || !draft_.is_at(draft_path_.c_str())) return;
   File::discard(next_record_path_.c_str());
   if (!is_there(record_path_)) File::discard(draft_path_.c_str());
 }
 
-std::optional<WriterState> SavedWork::find(const std::string& result) {
+std::optional<WriterState> SavedWork::find(const std::string& result,
+                                           const WrittenExtents& written) {
   record_.job["result"] = result;
-  const std::int64_t held = draft_.status().size;
   // A record outlasts its draft if the process ends just after the result has taken its name.
-  const bool has_work = is_there(record_path_) && held > 0;
+  const bool has_work = is_there(record_path_) && draft_.status().size > 0;
   if (!options_.resume->continues) {
     if (has_work) refuse_to_discard_long_work();
-    if (has_work) note("starting again, in place of a stopped run that --resume would continue");
+    if (has_work) note("starting again, in place of a stopped run, since --resume was not given");
     return std::nullopt;
   }
   if (!has_work) {
     note("no work was saved, so this run starts at the beginning");
     return std::nullopt;
   }
-  const ResumeRecord saved = read_record();
-  require_same_job(saved);
-  if (held < saved.state.bytes) {
-    fail(draft_path_.string(), message("cut short: {} bytes were saved, but it holds {}; "
-                                       "delete it to start again",
-                                       saved.state.bytes, held));
+  const std::optional<ResumeRecord> saved = read_record();
+  if (saved) require_same_job(*saved);
+  if (!saved || !holds(written(saved->state), saved->state.checksum)) {
+    note(message("the saved work {}, so it is computed again",
+                 saved ? "is damaged" : "has no checksum"));
+    return std::nullopt;
   }
-  note(message("resuming after {} finished rows", saved.state.checkpoint.rows));
-  if (saved.maker != record_.maker) {
-    note(message("the work was begun by {}, whose last digits may differ from those of {}",
-                 excerpt(saved.maker, 80), excerpt(record_.maker, 80)));
-  }
-  record_ = saved;
-  earlier_seconds_ = saved.seconds;
+  note(message("resuming after {} finished rows", saved->state.checkpoint.rows));
+  record_ = *saved;
+  earlier_seconds_ = saved->seconds;
   recorded_ = true;
-  return saved.state;
+  return saved->state;
 }
 
 void SavedWork::begin() {
@@ -132,6 +131,7 @@ void SavedWork::save(const WriterState& state) {
   add_fingerprints();
   const Clock::time_point start = Clock::now();
   draft_.sync();
+  require_in_place();
   record_.state = state;
   record_.seconds =
       detail::add_sizes(earlier_seconds_, (start - started_) / std::chrono::seconds(1));
@@ -147,6 +147,15 @@ void SavedWork::save(const WriterState& state) {
   if (interval > Clock::duration::zero()) due_ = end + std::max(interval, 9 * (end - start));
 }
 
+void SavedWork::require_intact(std::int64_t size, std::uint32_t checksum) {
+  const bool intact = draft_.status().size == size && holds({{0, size}}, checksum);
+  require_in_place();
+  if (intact) return;
+  recorded_ = false;
+  File::discard(record_path_.c_str());
+  fail(draft_path_.string(), "something else changed it during the run; run the job again");
+}
+
 void SavedWork::finish() {
   finished_ = true;
   recorded_ = false;
@@ -154,14 +163,36 @@ void SavedWork::finish() {
   File::discard(record_path_.c_str());
 }
 
-ResumeRecord SavedWork::read_record() const {
+std::optional<ResumeRecord> SavedWork::read_record() const {
   return read_resume_record(*open_bytes(File::open_to_read(record_path_), options_.cancelled));
+}
+
+bool SavedWork::holds(const std::vector<Extent>& extents, std::uint32_t checksum) const {
+  std::string buffer(kBufferBytes, '\0');
+  for (auto [offset, left] : extents) {
+    while (left > 0) {
+      throw_if_cancelled(options_.cancelled, draft_.name());
+      const auto count = static_cast<std::int64_t>(
+          draft_.read_some_at(offset, std::span(buffer).first(std::min(left, kBufferBytes))));
+      if (count == 0) return false;
+      checksum ^= checksum_part(offset, bytes_of(buffer.data(), count));
+      offset += count;
+      left -= count;
+    }
+  }
+  return checksum == 0;
+}
+
+void SavedWork::require_in_place() {
+  if (draft_.is_at(draft_path_.c_str())) return;
+  recorded_ = false;
+  fail(draft_path_.string(), "it was removed or replaced during the run; run the job again");
 }
 
 void SavedWork::refuse_to_discard_long_work() const {
   std::int64_t seconds = 0;
   try {
-    seconds = read_record().seconds;
+    seconds = read_record().value_or(ResumeRecord{}).seconds;
   } catch (const IoError&) {
     // No run could continue from a record that cannot be read.
   }

@@ -3,8 +3,10 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "gunwale/io.hpp"
 #include "io/resume_record.hpp"
@@ -15,8 +17,18 @@ namespace gunwale::io {
 void refuse_to_replace_inputs(const std::filesystem::path& path, const std::string& name,
                               const WriteOptions& options);
 
+struct Extent {
+  std::int64_t offset = 0;
+  std::int64_t size = 0;
+};
+
+/// The parts of the draft that a writer had written when it saved a state.
+using WrittenExtents = std::function<std::vector<Extent>(const WriterState&)>;
+
 /// Whenever the process or the machine stops, a record on disk claims only what is on disk: the
 /// draft is flushed before its record is written, and a record goes before its draft is emptied.
+/// Others may change the draft, so it is read back before it is continued and before it is
+/// published.
 class SavedWork {
  public:
   /// Opens and locks the draft of `target`, and leaves any earlier work in it as it is. Messages
@@ -34,20 +46,25 @@ class SavedWork {
 
   /// The state to carry on from, or nothing for a run that starts at the beginning. Throws if the
   /// saved work is another job's. `result` describes the result's shape and type.
-  std::optional<WriterState> find(const std::string& result);
+  std::optional<WriterState> find(const std::string& result, const WrittenExtents& written);
   /// Cuts the draft back to what `find` gave.
   void begin();
   /// Saving takes at most a tenth of the time, unless the options ask for every checkpoint.
   [[nodiscard]] bool is_due() const { return Clock::now() >= due_; }
   /// All that `state` covers must have been written to the draft.
   void save(const WriterState& state);
+  /// Throws, and gives up the work, unless the draft is still in its place and is `size` bytes
+  /// with this checksum.
+  void require_intact(std::int64_t size, std::uint32_t checksum);
   /// The draft has become the result.
   void finish();
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  [[nodiscard]] ResumeRecord read_record() const;
+  [[nodiscard]] std::optional<ResumeRecord> read_record() const;
+  [[nodiscard]] bool holds(const std::vector<Extent>& extents, std::uint32_t checksum) const;
+  void require_in_place();
   void refuse_to_discard_long_work() const;
   void require_same_job(const ResumeRecord& saved);
   void add_fingerprints();

@@ -15,9 +15,14 @@ namespace gunwale::io {
 class ResultWriter {
  protected:
   ResultWriter(const std::string& path, const WriteOptions& options) : output_(path, options) {}
+  virtual ~ResultWriter() = default;
 
   /// Checks that the disk can take the values that are left, and gives the state to start from.
   const WriterState& start(const std::string& result, std::int64_t values, std::int64_t bytes_each);
+  /// The parts of the file that `state` covers: all of it, unless it is written out of order.
+  [[nodiscard]] virtual std::vector<Extent> written(const WriterState& state) const {
+    return {{0, state.bytes}};
+  }
   /// Throws unless `count` values from `position` on lie inside the result and, if `in_order`,
   /// follow the last ones.
   void add(std::int64_t position, std::int64_t count, bool in_order);

@@ -3,6 +3,7 @@
 import os
 import random
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
 
 # A fractional exponent is slow, so that small results take many tiles and several saves.
 SLOW = ("--p", 2.5, "--threads", 1)
@@ -23,8 +26,6 @@ JOBS = [
     ("knn", "x.npy", "-k", 5, "-o", "out.csv"),
 ]
 BUDGETS = ["600KiB", "1MiB", "1500KiB"]
-# In every format, this byte comes from the first tile.
-EARLY_BYTE = 200
 
 
 @pytest.fixture
@@ -35,12 +36,6 @@ def inputs(save_random):
 
 def saved_rows(record):
     return dict(line.split(" ", 1) for line in record.read_text().splitlines())["rows"]
-
-
-def flip_early_byte(path):
-    with open(path, "r+b") as file:
-        byte = os.pread(file.fileno(), 1, EARLY_BYTE)[0]
-        os.pwrite(file.fileno(), bytes([byte ^ 1]), EARLY_BYTE)
 
 
 def kill_and_resume(gunwale, job, kills, chance):
@@ -61,14 +56,10 @@ def kill_and_resume(gunwale, job, kills, chance):
                 process.kill()
         kills -= process.returncode == -signal.SIGKILL
         assert not out.exists() or out.read_bytes() == unbroken
-        # A mark in the saved work survives only if its tile is not computed again.
         rows = saved_rows(record) if record.exists() and not out.exists() else None
-        if rows:
-            flip_early_byte(f"{out}.gunwale-partial")
         done = gunwale(*job, *SLOW, "--memory", chance.choice(BUDGETS), "--resume")
         if rows:
             assert f"resuming after {rows} finished rows" in done.stderr
-            flip_early_byte(out)
             resumed += 1
         assert out.read_bytes() == unbroken
         assert sorted(os.listdir()) == [out.name, "x.npy", "y.npy"]
@@ -148,36 +139,27 @@ def test_resume_needs_a_file_but_no_earlier_run(gunwale):
     assert Path("out.csv").read_text() == "5\n"
 
 
-# As release 0.1.0 writes it. Every later release must continue from it, so never change it.
-RECORD_OF_VERSION_1 = """\
-gunwale-resume 1
-job --device cpu
-job --metric euclidean
-job -k 1
-job command knn
-job input-1 3 x 2 float64, values ac044e8c, labels e089e00a
-job input-2 3 x 2 float64, values ac044e8c, labels e089e00a
-job inputs 1
-job result neighbors of 3 x 1 float64
-maker Gunwale 0.1.0 AVX2
-seconds 0
-rows 1
-band_rows 0
-band_columns 0
-values 1
-bytes 41
-first_crc 0
-second_crc 0
-crc 3910362643
-"""
+def test_damaged_work_is_computed_again(gunwale, inputs):
+    job = (*JOBS[0], *SLOW, "--memory", "1MiB")
+    with gunwale.start(*job) as process:
+        while process.poll() is None and not Path("out.npy.gunwale-resume").exists():
+            time.sleep(0.002)
+        process.kill()
+    with open("out.npy.gunwale-partial", "r+b") as partial:
+        os.pwrite(partial.fileno(), b"\1" * 100, 200)
+    assert "damaged, so it is computed again" in gunwale(*job, "--resume").stderr
+    assert_allclose(
+        np.load("out.npy"), cdist(np.load("x.npy"), np.load("y.npy"), "minkowski", p=2.5), rtol=1e-5
+    )
 
 
-def test_a_record_of_version_1_is_continued(gunwale):
-    Path("x.csv").write_text("town,x,y\nAsh,0,0\nElm,3,4\nOak,3,4.5\n")
-    Path("out.csv.gunwale-resume").write_text(RECORD_OF_VERSION_1)
-    # The true distance is 5, so a 7 in the result shows that the saved row was kept.
-    saved = "query,rank,neighbor,distance\nAsh,1,Elm,7\n"
-    Path("out.csv.gunwale-partial").write_text(saved + "Elm,1,Oa")
-    done = gunwale("knn", "x.csv", "-k", 1, "-o", "out.csv", "--resume")
-    assert "resuming after 1 finished rows" in done.stderr
-    assert Path("out.csv").read_text() == saved + "Elm,1,Oak,0.5\nOak,1,Elm,0.5\n"
+@pytest.mark.parametrize("damage", [b"", b"7"])
+def test_work_saved_with_no_checksum_ends_in_the_right_bytes(gunwale, damage):
+    """The folder has what a stopped run of record version 1 left, and that run's input."""
+    shutil.copytree(Path(__file__).with_name("stopped_run"), ".", dirs_exist_ok=True)
+    with open("out.csv.gunwale-partial", "r+b") as partial:
+        os.pwrite(partial.fileno(), damage, 39)
+    done = gunwale("knn", "towns.csv", "-k", 1, "-o", "out.csv", "--resume")
+    assert "no checksum" in done.stderr
+    assert Path("out.csv").read_text() == gunwale("knn", "towns.csv", "-k", 1).stdout
+    assert sorted(os.listdir()) == ["out.csv", "towns.csv"]

@@ -56,11 +56,12 @@ def resume():
         "band_columns",
         "values",
         "bytes",
+        "bytes_crc",
         "first_crc",
         "second_crc",
     ]
     numbers = "".join(f"{field} {number}\n" for number, field in enumerate(fields))
-    yield f"gunwale-resume 1\njob op knn\njob k 10\nmaker Gunwale 0.1.0\n{numbers}".encode()
+    yield f"gunwale-resume 2\njob op knn\njob k 10\njob maker Gunwale 0.1.0\n{numbers}".encode()
 
 
 def safetensors_files():

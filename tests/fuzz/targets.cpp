@@ -93,9 +93,11 @@ void fuzz_npz(unsigned choice, std::string_view content) {
 void fuzz_resume(unsigned choice, std::string_view content) {
   std::string text(content);
   if (choice % 2 == 0) text += "crc " + std::to_string(extend_crc(0, content)) + '\n';
-  const std::string written = format_resume_record(read_resume_record(*given(text)));
+  const std::optional<ResumeRecord> record = read_resume_record(*given(text));
+  if (!record) return;
+  const std::string written = format_resume_record(*record);
   try {
-    require(format_resume_record(read_resume_record(*given(written))) == written,
+    require(format_resume_record(read_resume_record(*given(written)).value()) == written,
             "a record changed");
   } catch (const IoError&) {
     require(false, "a record that was written cannot be read");

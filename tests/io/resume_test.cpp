@@ -1,5 +1,6 @@
 // A job that is stopped and continued gives the bytes of one that never stopped.
 #include "gunwale/plan.hpp"
+#include "io/checksum.hpp"
 #include "io/resume_record.hpp"
 #include "jobs.hpp"
 
@@ -38,6 +39,9 @@ class Resume : public JobTest {
     WriteOptions writing = writing_;
     writing.resume = at_every_checkpoint(continues);
     writing.resume->settings = settings_;
+    writing.resume->kernels = kernels_;
+    notes_.clear();
+    writing.resume->note = [this](const std::string& note) { notes_ += note; };
     run_job(job.op, watched_, writing.base, path(job.output), writing, options_);
   }
 
@@ -77,13 +81,15 @@ class Resume : public JobTest {
   }
 
   [[nodiscard]] ResumeRecord record(const Job& job) const {
-    return read_resume_record(
+    return *read_resume_record(
         *open_bytes(File::open_to_read(path(job.output + ".gunwale-resume")), {}));
   }
 
   WriteOptions writing_;
   DistanceOptions options_{.context = {.threads = 1}};
   std::map<std::string, std::string> settings_{{"metric", "euclidean"}};
+  std::string kernels_ = "AVX2";
+  std::string notes_;
   std::shared_ptr<WatchedRows> watched_;
 };
 
@@ -107,6 +113,7 @@ TEST_F(Resume, EveryFormatEndsInTheSameBytesWhateverTheTiles) {
         const bool stopped = run_and_stop(job, true, 1 + stops / 2);
         // pdist's x is its base too, of which a sample is always read.
         EXPECT_TRUE(job.op == "pdist" || watched_->lowest == saved.rows) << watched_->lowest;
+        EXPECT_EQ(notes_.find("resuming") != std::string::npos, stops > 0) << notes_;
         if (!stopped) break;
         ASSERT_EQ(content(job.output), "old");
         saved = record(job).state.checkpoint;
@@ -147,6 +154,7 @@ TEST_F(Resume, AnotherJobIsRefusedAndTheWorkKept) {
   refuses_with(settings_, Settings{{"metric", "cosine"}},
                R"(metric was "euclidean", and is now "cosine")");
   refuses_with(settings_, Settings{}, "and is now not set");
+  refuses_with(kernels_, "NEON", "maker was");
   refuses_with(options_.dtype, Dtype::float32, "result was");
   std::string table = random_table(37);
   table[table.size() - 2] ^= 1;
@@ -159,7 +167,7 @@ TEST_F(Resume, AnotherJobIsRefusedAndTheWorkKept) {
   EXPECT_NO_THROW(run(job, true));
 }
 
-TEST_F(Resume, DamagedWorkIsRefused) {
+TEST_F(Resume, ADamagedRecordIsRefused) {
   const Job& job = kJobs[4];
   stop_part_way(job);
   const std::string name = "out.npz.gunwale-resume";
@@ -172,21 +180,80 @@ TEST_F(Resume, DamagedWorkIsRefused) {
       EXPECT_TRUE(throws(name + ": the record is", [&] { return record(job); })) << damaged;
     }
   }
-  save(name, "gunwale-resume 2\n");
-  EXPECT_TRUE(throws("is of version 2", [&] { run(job, true); }));
+  save(name, "gunwale-resume 3\n");
+  EXPECT_TRUE(throws("is of version 3", [&] { run(job, true); }));
 
   save(name, intact);
   ResumeRecord beyond = record(job);
   beyond.state.checkpoint.rows = 41;
   save(name, format_resume_record(beyond));
   EXPECT_TRUE(throws<InvalidArgument>("no such checkpoint", [&] { run(job, true); }));
+}
 
-  save(name, intact);
-  fs::resize_file(path("out.npz.gunwale-partial"), record(job).state.bytes - 1);
-  EXPECT_TRUE(throws("cut short", [&] { run(job, true); }));
-  fs::remove(path("out.npz.gunwale-partial"));
-  run(job, true);
-  EXPECT_EQ(watched_->lowest, 0);
+TEST_F(Resume, NoChangeToTheDraftReachesTheResult) {
+  for (const Job& job : kJobs) {
+    SCOPED_TRACE(job.op + " to " + job.output);
+    stop_part_way(job);
+    const std::string name = job.output + ".gunwale-partial";
+    const std::string draft = content(name);
+    const std::string saved = content(job.output + ".gunwale-resume");
+    run(job, false);
+    const std::string unbroken = content(job.output);
+    const auto resume_from = [&](const std::string& damaged) {
+      save(name, damaged);
+      save(job.output + ".gunwale-resume", saved);
+      run(job, true);
+      EXPECT_EQ(content(job.output), unbroken);
+    };
+    for (std::size_t at = 0; at < draft.size(); at += 1 + at / 4) {
+      std::string flipped = draft;
+      flipped[at] ^= 1;
+      resume_from(flipped);
+      resume_from(draft.substr(0, at));
+    }
+    resume_from(std::string(draft.size(), '\0'));
+    EXPECT_EQ(watched_->lowest, 0);
+  }
+}
+
+TEST_F(Resume, ADraftThatChangesDuringTheRunIsNotPublished) {
+  using Change = std::function<void(const std::string&)>;
+  const std::vector<Change> changes{
+      [](const auto& draft) { std::fstream(draft).seekp(150) << "\xFF\xFE"; },
+      [](const auto& draft) { std::fstream(draft).seekp(1 << 20) << "more"; },
+      [](const auto& draft) { fs::resize_file(draft, 8); },
+      [](const auto& draft) { fs::remove(draft); },
+      [](const auto& draft) { fs::remove(draft) && std::ofstream(draft) << "another file"; }};
+  open_inputs("row ");
+  for (const Job& job : kJobs) {
+    SCOPED_TRACE(job.op + " to " + job.output);
+    options_.memory = budget_for(job, 400);
+    run(job, false);
+    const std::string unbroken = content(job.output);
+    for (Change change : changes) {
+      save(job.output, "old");
+      fs::remove(path(job.output + ".gunwale-resume"));
+      writing_.cancelled = [&] {
+        if (change && fs::exists(path(job.output + ".gunwale-resume"))) {
+          std::exchange(change, nullptr)(path(job.output + ".gunwale-partial"));
+        }
+        return false;
+      };
+      EXPECT_TRUE(throws("during the run", [&] { run(job, false); }));
+      writing_.cancelled = nullptr;
+      EXPECT_EQ(content(job.output), "old");
+      run(job, true);
+      EXPECT_EQ(content(job.output), unbroken);
+    }
+  }
+}
+
+TEST(Checksum, DependsOnPlacesButNotOnParts) {
+  constexpr std::int64_t kAcrossThePeriod = 0xFFFFFFFFLL - 2;
+  for (const std::int64_t at : {std::int64_t{0}, kAcrossThePeriod, std::int64_t{1} << 50}) {
+    EXPECT_EQ(checksum_part(at, "abcdef"), checksum_part(at + 1, "bcdef") ^ checksum_part(at, "a"));
+    EXPECT_NE(checksum_part(at, "abcdef"), checksum_part(at + 1, "abcdef"));
+  }
 }
 
 TEST_F(Resume, ANewRunReplacesBriefWorkOnly) {
