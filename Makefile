@@ -10,7 +10,7 @@ export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 export CMAKE_CUDA_COMPILER_LAUNCHER = $(CMAKE_CXX_COMPILER_LAUNCHER)
 
 .PHONY: build configure demo test test-cpp test-package test-python test-parity test-large \
-        test-vulkan test-vulkan-sample test-sanitize test-arm docs fuzz bench lint lint-quick tidy format \
+        test-vulkan test-vulkan-sample test-sanitize test-arm test-macos docs fuzz bench lint lint-quick tidy format \
         clean install-python build-tools vulkan-tools lint-tools
 # Ninja already uses every core, and two of them must not share a build directory.
 .NOTPARALLEL:
@@ -73,6 +73,12 @@ test-sanitize:
 test-arm: build-tools
 	@scripts/setup.sh arm
 	scripts/test-arm.sh
+
+# The build is configured and never run: it gives each file its flags.
+test-macos: build-tools $(VENV)/tools.installed $(VENV)/macos.installed
+	cmake --preset cpu -B build/macos --log-level=ERROR -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	  -DGUNWALE_BUILD_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python >/dev/null
+	$(VENV)/bin/python scripts/compile_for_macos.py build/macos $(ARGS)
 
 fuzz: build-tools $(VENV)/cli-tests.installed
 	@scripts/setup.sh fuzz

@@ -10,7 +10,7 @@ check_ruff() { "$bin/ruff" check && "$bin/ruff" format --check; }
 
 check_mypy() {
   local sources=(python/gunwale) file
-  for file in examples/*.py benchmarks/*.py; do
+  for file in examples/*.py benchmarks/*.py scripts/*.py; do
     if [[ -f $file ]]; then sources+=("$file"); fi
   done
   "$bin/mypy" "${sources[@]}"

@@ -20,6 +20,7 @@ enum class MapOp : std::uint8_t {
   exp,
   log,
   sqrt,
+  finite_or_zero,
   isfinite,
   isinf,
   isreal,

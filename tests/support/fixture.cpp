@@ -112,7 +112,9 @@ DistanceOptions DeviceTest::options(Measure measure) {
 }
 
 Problem DeviceTest::problem(const Recipe& wanted) {
-  const Recipe recipe = device() == kVulkan ? without_float64(wanted) : wanted;
+  Recipe recipe = device() == kVulkan ? without_float64(wanted) : wanted;
+  // On Apple silicon the reference is itself a float64, which cannot hold higher powers.
+  if (!parity::kRealIsExtended) recipe.scale = std::clamp(recipe.scale, 1e-60, 1e60);
   begin_case(to_string(recipe));
   Problem result = draw_problem(recipe);
   result.options.device = options().device;

@@ -9,8 +9,6 @@
 namespace gunwale::test {
 namespace {
 
-static_assert(parity::kRealIsExtended, "the tests of extreme values need an extended long double");
-
 Dtype natural_dtype(Dtype input) {
   if (is_floating(input) || is_complex(input)) return real_dtype(input);
   return item_size(input) <= 2 ? Dtype::float32 : Dtype::float64;

@@ -1,6 +1,7 @@
 // What each element-wise op does to one element, for the host and for GPU threads.
 #pragma once
 
+#include <bit>
 #include <type_traits>
 
 #include "backends/shared/complex_math.hpp"
@@ -30,7 +31,7 @@ template <class T>
 constexpr bool applies(MapOp op) {
   const bool rounds = op == MapOp::div_trunc || op == MapOp::div_floor;
   if constexpr (std::is_integral_v<T>) return op != MapOp::div && op <= MapOp::sgn;
-  return kIsComplex<T> ? !rounds : op != MapOp::isreal;
+  return kIsComplex<T> ? !rounds && op != MapOp::finite_or_zero : op != MapOp::isreal;
 }
 
 /// Integers wrap, and dividing one by zero gives 0.
@@ -76,13 +77,22 @@ GUNWALE_ELEMENT auto on_reals(T a, [[maybe_unused]] T b, [[maybe_unused]] T alph
   if constexpr (kOp == MapOp::exp) return std::exp(a);
   if constexpr (kOp == MapOp::log) return std::log(a);
   if constexpr (kOp == MapOp::sqrt) return std::sqrt(a);
+  if constexpr (kOp == MapOp::finite_or_zero) return is_finite(a) ? a : T{0};
   if constexpr (kOp == MapOp::isfinite) return static_cast<std::uint8_t>(is_finite(a));
   if constexpr (kOp == MapOp::isinf) return static_cast<std::uint8_t>(is_infinite(a));
 }
 
 template <class T>
 GUNWALE_ELEMENT Complex<T> product(Complex<T> a, Complex<T> b) {
-  return {a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real};
+#ifdef __CUDACC__
+  const T opposite = -a.imag;
+#else
+  // GCC 12 fuses a vector of alternating sums and differences whatever -ffp-contract says, though
+  // not the scalars that end the loop. It does not see through a sign that is flipped as a bit.
+  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, uint64_t>;
+  const T opposite = std::bit_cast<T>(std::bit_cast<Bits>(a.imag) ^ std::bit_cast<Bits>(-T{0}));
+#endif
+  return {a.real * b.real + opposite * b.imag, a.real * b.imag + a.imag * b.real};
 }
 
 template <class To, class From>

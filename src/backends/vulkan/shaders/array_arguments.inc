@@ -17,8 +17,9 @@ const int32_t kSgn = 7;
 const int32_t kExp = 8;
 const int32_t kLog = 9;
 const int32_t kSqrt = 10;
-const int32_t kIsFinite = 11;
-const int32_t kIsInf = 12;
+const int32_t kFiniteOrZero = 11;
+const int32_t kIsFinite = 12;
+const int32_t kIsInf = 13;
 
 /// A Number, with the bits of its parts in float32.
 struct Constant {

@@ -19,13 +19,13 @@ int64_t integer_operand(int which, uint64_t address) {
   return load_integer(address, args.walk.operands[which].element);
 }
 
-Complex constant(int which) {
+Complex given_number(int which) {
   return Complex(from_single(args.numbers[which].real),
                  choose(kComplex, from_single(args.numbers[which].imag), kWideZero));
 }
 
 Complex operand(int which, uint64_t address) {
-  if (args.walk.operands[which].address == 0) return constant(which);
+  if (args.walk.operands[which].address == 0) return given_number(which);
   const Element element = args.walk.operands[which].element;
   const Complex value = load_number(address, element, kComplex);
   if (element.bytes < 4 || element.dtype == kFloat32) return value;
@@ -61,7 +61,7 @@ Wide floor_quotient(Wide a, Wide b) {
 Wide on_reals(Wide a, Wide b) {
   switch (kOp) {
     case kAdd:
-      return add(a, multiply(constant(0).real, b));
+      return add(a, multiply(given_number(0).real, b));
     case kMul:
       return multiply(a, b);
     case kDiv:
@@ -82,6 +82,8 @@ Wide on_reals(Wide a, Wide b) {
       return log_e(a);
     case kSqrt:
       return square_root(a);
+    case kFiniteOrZero:
+      return choose(is_finite(a.kind), a, kWideZero);
     case kIsFinite:
       return flag(is_finite(a.kind));
     default:
@@ -97,7 +99,7 @@ Complex on_complex(Complex a, Complex b) {
   switch (kOp) {
     case kAdd: {
       // A real alpha scales each part alone, so that an infinite part leaves the other a number.
-      const Complex alpha = constant(0);
+      const Complex alpha = given_number(0);
       const Complex term = alpha.imag.kind == 0 ? scaled(b, alpha.real) : product(alpha, b);
       return Complex(add(a.real, term.real), add(a.imag, term.imag));
     }
