@@ -44,7 +44,7 @@ Device parse_device(std::string_view text);
 std::vector<DeviceInfo> devices();
 /// Throws DeviceError, with the reason, for a device that is not there.
 DeviceInfo device_info(Device device);
-/// The first CUDA device, or else the CPU.
+/// The first CUDA device that works, or else a Vulkan GPU, or else the CPU.
 Device best_device();
 
 }  // namespace gunwale

@@ -2,8 +2,9 @@
 //
 // `distances` is the forward result and `upstream` the gradient of the loss by it. A distance of 0
 // has gradient 0, and under chebyshev every feature that ties for the largest gap gets the whole of
-// it. For complex rows, the real and imaginary parts hold the gradients by those parts. No atomics
-// are used, so a call repeats to the bit.
+// it. A pair whose upstream gradient is 0 adds nothing, even if it is NaN. For complex rows, the
+// real and imaginary parts hold the gradients by those parts. No atomics are used, so a call
+// repeats to the bit.
 #pragma once
 
 #include "gunwale/options.hpp"

@@ -18,6 +18,7 @@
 #include "gunwale/ops.hpp"
 #include "gunwale/options.hpp"
 #include "gunwale/plan.hpp"
+#include "gunwale/statistics.hpp"
 #include "gunwale/stream.hpp"
 #include "gunwale/tensor.hpp"
 #include "gunwale/tiles.hpp"

@@ -59,8 +59,9 @@ struct SearchOptions {
 /// A base that is uploaded and prepared once. It owns its copy, which must fit on the device, and
 /// any number of threads may search it. Results are made where the queries are.
 ///
-/// Queries are read at the base's precision, which `options.dtype = float64` raises. Variances and
-/// covariances are estimated from the base alone.
+/// It finds what `knn` would, except that variances and covariances are estimated from the base
+/// alone. Queries of a wider type than the base, such as float64 among float32, are not rounded:
+/// each such search prepares the base again, unless the index was made with `dtype = float64`.
 class Index {
  public:
   explicit Index(const Rows& base, const DistanceOptions& options = {});
@@ -69,6 +70,8 @@ class Index {
   [[nodiscard]] std::int64_t features() const;
   [[nodiscard]] Metric metric() const;
   [[nodiscard]] Device device() const;
+  /// A copy of the base, on the host.
+  [[nodiscard]] Tensor rows() const;
 
   [[nodiscard]] Neighbors knn(const Rows& queries, std::int64_t k,
                               const SearchOptions& options = {}) const;

@@ -43,12 +43,15 @@ class Module {
   [[nodiscard]] bool training() const { return training_; }
   void train(bool mode = true) { training_ = mode; }
   void eval() { training_ = false; }
+  /// How many forward passes in train mode have returned. With a seed, it picks the next mask.
+  [[nodiscard]] std::uint64_t steps_trained() const { return steps_trained_; }
+  void set_steps_trained(std::uint64_t steps) { steps_trained_ = steps; }
 
   /// The gradient by the input of the last `forward`, in the mode of that call. It also adds to the
   /// parameters' gradients. `upstream` has the output's shape; for a scalar it is 1 by default.
   ///
-  /// The module holds that call's input, target and weight without copying them, so they must not
-  /// have changed since.
+  /// Only that call is remembered. After two forward passes in a row, as when a network uses one
+  /// module twice, a second backward pass throws.
   Tensor backward(const Tensor& upstream = {}, const Context& context = {});
   void zero_grad();
 
@@ -85,8 +88,6 @@ class Module {
   void add_buffer(std::string name, Tensor value);
   /// The parameter or buffer; undefined if there is none.
   [[nodiscard]] Tensor find(std::string_view name) const;
-  /// How many forward passes in train mode have returned.
-  [[nodiscard]] std::uint64_t steps_trained() const { return steps_trained_; }
 
   void require_input(const Tensor& input) const;
   Tensor commit(const Tensor& input, Step step, const Context& context);
@@ -97,6 +98,9 @@ class Module {
     Device device;
     Shape output_shape;
     decltype(Step::backward) backward;
+    /// The forward pass before this one had no backward pass.
+    bool displaced_another;
+    bool was_used = false;
   };
 
   std::string_view name_;

@@ -17,10 +17,11 @@ struct Exclusions {
   Tensor indices{};
 };
 
-/// An option that the op or the metric has no use for is an InvalidArgument; `p` is just ignored.
+/// An option that the op or the metric has no use for is an InvalidArgument.
 struct DistanceOptions {
   Metric metric = Metric::euclidean;
-  /// Minkowski's exponent, from 0 to infinity. 0 counts the features that differ.
+  /// Minkowski's exponent, from 0 to infinity. 0 counts the features that differ. Other metrics
+  /// take only the default, or the exponent that they have, such as 1 for cityblock.
   double p = 2.0;
   /// SciPy's `w`: one finite weight >= 0 per feature.
   Tensor weights{};
@@ -28,6 +29,8 @@ struct DistanceOptions {
   Tensor variances{};
   /// SciPy's `VI`, for mahalanobis. By default, from the sample covariance of all input rows.
   Tensor inverse_covariance{};
+  /// For those two metrics, stands in for the input rows: see statistics.hpp.
+  Tensor statistics{};
   /// The floating type of the distances. By default that of `out`, or else of the inputs.
   std::optional<Dtype> dtype{};
   /// cdist and pdist: write here, with any strides, on the host or on the device that computes.

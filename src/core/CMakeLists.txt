@@ -15,6 +15,7 @@ target_sources(gunwale PRIVATE
   stream.cpp
   tensor.cpp
   tensor_copy.cpp
+  threads.cpp
   version.cpp
   workspace.cpp)
 set_property(SOURCE version.cpp TARGET_DIRECTORY gunwale

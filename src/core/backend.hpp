@@ -59,6 +59,8 @@ class Backend {
 
   /// Never throws. With no device, `reason` says why.
   virtual int device_count(std::string& reason) = 0;
+  /// Why a device that is there cannot run this build's kernels; empty if it can.
+  virtual std::string_view defect(int /*index*/) { return {}; }
   virtual DeviceInfo info(int index) = 0;
   /// Bytes that can be allocated now. Too slow to ask on every small call.
   virtual int64_t available_memory(int index) = 0;
@@ -101,7 +103,7 @@ T* address_of(const Tensor& tensor) {
 Backend* find_backend(DeviceType type);
 /// Throws DeviceError if this build lacks the back end.
 Backend& built_backend(DeviceType type);
-/// Throws DeviceError, with the reason, unless the device is there.
+/// Throws DeviceError, with the reason, unless the device is there and can run kernels.
 Backend& backend_of(Device device);
 
 }  // namespace gunwale::detail

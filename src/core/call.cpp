@@ -21,7 +21,7 @@ Stream checked_stream(std::string_view op, Device device, const Context& context
 }  // namespace
 
 int threads_for(const Context& context) {
-  return context.threads > 0 ? std::min(context.threads, usable_cores()) : usable_cores();
+  return context.threads > 0 ? std::min(context.threads, usable_cores()) : default_threads();
 }
 
 void require_valid_context(std::string_view op, Device device, const Context& context) {

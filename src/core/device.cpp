@@ -12,10 +12,16 @@ namespace {
 
 constexpr std::array kTypes = {DeviceType::cpu, DeviceType::cuda, DeviceType::vulkan};
 
-int count_of(DeviceType type) {
+/// The first `most` devices of a type that work.
+std::vector<Device> working(DeviceType type, std::size_t most = SIZE_MAX) {
+  std::vector<Device> found;
   std::string reason;
   detail::Backend* backend = detail::find_backend(type);
-  return backend != nullptr ? backend->device_count(reason) : 0;
+  const int count = backend != nullptr ? backend->device_count(reason) : 0;
+  for (int index = 0; index < count && found.size() < most; ++index) {
+    if (backend->defect(index).empty()) found.push_back({type, index});
+  }
+  return found;
 }
 
 }  // namespace
@@ -36,6 +42,8 @@ detail::Backend& detail::backend_of(Device device) {
     fail<DeviceError>(to_string(device), "no such device: {}",
                       count == 0 ? reason : message("this machine has {}", count));
   }
+  const std::string_view defect = backend.defect(device.index);
+  if (!defect.empty()) fail<DeviceError>(to_string(device), "{}", defect);
   return backend;
 }
 
@@ -68,9 +76,7 @@ Device parse_device(std::string_view text) {
 std::vector<DeviceInfo> devices() {
   std::vector<DeviceInfo> found;
   for (const DeviceType type : kTypes) {
-    for (int index = 0; index < count_of(type); ++index) {
-      found.push_back(device_info({type, index}));
-    }
+    for (const Device device : working(type)) found.push_back(device_info(device));
   }
   return found;
 }
@@ -78,7 +84,7 @@ std::vector<DeviceInfo> devices() {
 DeviceInfo device_info(Device device) { return detail::backend_of(device).info(device.index); }
 
 Device best_device() {
-  if (count_of(DeviceType::cuda) > 0) return Device::cuda();
+  if (const auto gpus = working(DeviceType::cuda, 1); !gpus.empty()) return gpus.front();
   return detail::has_vulkan_gpu() ? Device{DeviceType::vulkan, 0} : Device::cpu();
 }
 

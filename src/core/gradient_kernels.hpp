@@ -35,6 +35,19 @@ struct GradientPass {
   Tensor distances;
 };
 
+/// The rows of sums that must be repaired.
+struct SpoiledRows {
+  /// count x pitch: every row of which a pass's sums are a view.
+  Tensor sums;
+  /// A bool for each.
+  Tensor flags;
+
+  /// The flag of a pass's first row.
+  [[nodiscard]] const bool* first_of(const GradientPass& pass) const {
+    return flags.data<bool>() + (pass.sums.offset() - sums.offset()) / sums.size(1);
+  }
+};
+
 class GradientKernels {
  public:
   virtual ~GradientKernels() = default;
@@ -44,6 +57,13 @@ class GradientKernels {
   /// The elements of `scratch`, in the rows' dtype, that any pass may use.
   [[nodiscard]] virtual int64_t scratch_elements(int64_t rows, int64_t pitch) const = 0;
   virtual void add(Call& call, const GradientPass& pass, const Tensor& scratch) const = 0;
+
+  /// `add` may leave sums that are not finite where the gradient is, as when a pair that nothing
+  /// uses is NaN. This flags and clears their rows, and `repair` adds a pass to them again with
+  /// care. Kernels whose `add` takes that care leave both as they are.
+  virtual void find_spoiled(Call& /*call*/, const SpoiledRows& /*spoiled*/) const {}
+  virtual void repair(Call& /*call*/, const GradientPass& /*pass*/,
+                      const SpoiledRows& /*spoiled*/) const {}
 
   /// Makes each row of a contiguous count x pitch a unit row, and keeps its length as a float64.
   virtual void normalize(Call& call, const Tensor& rows, const Tensor& lengths) const = 0;

@@ -27,7 +27,9 @@ struct MetricRecipe {
   RowChange change = RowChange::none;
   /// Rows hold real and imaginary parts in turn.
   bool complex = false;
-  /// Sums of squares end in a square root.
+  /// The parts are instead an int64's nearest float64, and what that lacks.
+  bool split_integers = false;
+  /// Sums of squares or of powers end in the matching root.
   bool root = false;
   /// What a sum of squares with no root, or a count of mismatches, is divided by.
   double divisor = 1;
@@ -43,6 +45,10 @@ struct MetricRecipe {
   /// Squares and products of complex numbers are sums over their parts; the rest need the modulus.
   [[nodiscard]] constexpr bool takes_pairs() const {
     return complex && !is_euclidean() && formula != Formula::products;
+  }
+  /// Whether a row is normalised, which rounds it unless it is held in float64.
+  [[nodiscard]] constexpr bool normalises() const {
+    return is_angular() || change == RowChange::unit_sum;
   }
   /// Searches order rows by sign() * distance, the key.
   [[nodiscard]] constexpr double sign() const { return formula == Formula::products ? -1 : 1; }

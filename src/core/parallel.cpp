@@ -5,6 +5,7 @@
 #include <mutex>
 #include <system_error>
 #include <unsupported/Eigen/CXX11/ThreadPool>
+#include <utility>
 
 #include "core/platform.hpp"
 
@@ -29,10 +30,21 @@ Eigen::ThreadPool& shared_pool() {
   return pool->workers;
 }
 
+class Loop;
+
+/// The loop that this thread works for, and its call if the thread is the caller's.
+struct Duty {
+  const Loop* loop = nullptr;
+  Call* polled = nullptr;
+};
+thread_local Duty duty;
+
 /// Outlives the loop, since a helper may start after the last task has ended.
 class Loop {
  public:
   Loop(int64_t tasks, const std::function<void(int64_t, int)>& body) : tasks_(tasks), body_(body) {}
+
+  [[nodiscard]] bool has_failed() const { return has_failed_; }
 
   void help(int worker) {
     {
@@ -46,28 +58,45 @@ class Loop {
 
   void lead(Call& call) {
     work(0, &call);
-    std::unique_lock lock(mutex_);
-    idle_.wait(lock, [this] { return helpers_ == 0; });
+    while (!helpers_end_within(std::chrono::milliseconds(20))) {
+      if (!has_failed_) attempt([&] { call.poll(); });
+    }
     if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
  private:
+  bool helpers_end_within(std::chrono::milliseconds time) {
+    std::unique_lock lock(mutex_);
+    return idle_.wait_for(lock, time, [this] { return helpers_ == 0; });
+  }
+
   void work(int worker, Call* polled) {
-    try {
+    const Duty outer = std::exchange(duty, {this, polled});
+    attempt([&] {
       for (int64_t task = next_++; task < tasks_; task = next_++) {
         body_(task, worker);
         if (polled != nullptr) polled->poll();
       }
+    });
+    duty = outer;
+  }
+
+  template <class Work>
+  void attempt(Work work) {
+    try {
+      work();
     } catch (...) {
       next_ = tasks_;
       const std::lock_guard lock(mutex_);
       if (!error_) error_ = std::current_exception();
+      has_failed_ = true;
     }
   }
 
   const int64_t tasks_;
   const std::function<void(int64_t, int)>& body_;
   std::atomic<int64_t> next_{0};
+  std::atomic<bool> has_failed_{false};
   std::mutex mutex_;
   std::condition_variable idle_;
   int helpers_ = 0;
@@ -75,6 +104,12 @@ class Loop {
 };
 
 }  // namespace
+
+void poll_task() {
+  // The loop reports its first error, so this one is never seen.
+  if (duty.loop != nullptr && duty.loop->has_failed()) throw Cancelled("cancelled");
+  if (duty.polled != nullptr) duty.polled->poll();
+}
 
 void parallel_for(Call& call, int64_t tasks, const std::function<void(int64_t, int)>& body) {
   const auto loop = std::make_shared<Loop>(tasks, body);

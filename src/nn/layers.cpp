@@ -70,6 +70,11 @@ LossOptions loss_options(std::string_view op, const CriterionOptions& options) {
           .label_smoothing = checked_share(op, "label_smoothing", options.label_smoothing)};
 }
 
+LossOptions saved_options(LossOptions options, const Context& context) {
+  options.weight = detail::saved(options.weight, context);
+  return options;
+}
+
 LossOptions with_context(LossOptions options, const Context& context) {
   options.context = context;
   return options;
@@ -100,8 +105,9 @@ Module::Step Linear::compute(const Tensor& input, const Context& context) const 
     fail(name(), "the input's last axis must have {} features, got shape {}", weight.size(1),
          to_string(input.shape()));
   }
-  const auto backward = [input, weight, has_bias = bias.defined()](const Tensor& upstream,
-                                                                   const Context& run) {
+  const auto backward = [input = detail::saved(input, context),
+                         weight = detail::saved(weight, context),
+                         has_bias = bias.defined()](const Tensor& upstream, const Context& run) {
     const Tensor wide = converted(upstream, work_dtype(weight.dtype()), run);
     const Tensor rows = as_rows(wide, run);
     Gradients gradients{
@@ -168,8 +174,8 @@ LogSoftmax::LogSoftmax(std::optional<int> dim) : Layer("nn.LogSoftmax"), dim_(di
 Module::Step LogSoftmax::compute(const Tensor& input, const Context& context) const {
   const int axis = dim_.value_or(input.rank() <= 1 || input.rank() == 3 ? 0 : 1);
   // The output is computed again: a half type's has lost digits, and the caller may overwrite it.
-  return {log_softmax(input, axis, context),
-          [input, axis](const Tensor& upstream, const Context& run) {
+  return {log_softmax(input, axis, context), [input = detail::saved(input, context), axis](
+                                                 const Tensor& upstream, const Context& run) {
             const Tensor output = log_softmax(widened(input, run), axis, run);
             return Gradients{log_softmax_backward(upstream, output, axis, run)};
           }};
@@ -185,7 +191,8 @@ Module::Step NLLLoss::compute(const Tensor& input, const Tensor& target,
                               const Context& context) const {
   return {
       nll_loss(input, target, with_context(options_, context)),
-      [input, target, options = options_](const Tensor& upstream, const Context& run) {
+      [input, target = detail::saved(target, context), options = saved_options(options_, context)](
+          const Tensor& upstream, const Context& run) {
         return Gradients{nll_loss_backward(upstream, input, target, with_context(options, run))};
       }};
 }
@@ -198,8 +205,10 @@ CrossEntropyLoss::CrossEntropyLoss(const CriterionOptions& options)
 Module::Step CrossEntropyLoss::compute(const Tensor& input, const Tensor& target,
                                        const Context& context) const {
   const Loss loss = cross_entropy(input, target, with_context(options_, context));
-  return {loss.value, [input, target, state = loss.state, options = options_](
-                          const Tensor& upstream, const Context& run) {
+  return {loss.value,
+          [input = detail::saved(input, context), target = detail::saved(target, context),
+           state = loss.state,
+           options = saved_options(options_, context)](const Tensor& upstream, const Context& run) {
             return Gradients{
                 cross_entropy_backward(upstream, input, target, state, with_context(options, run))};
           }};

@@ -92,7 +92,8 @@ Tensor Module::commit(const Tensor& input, Step step, const Context& context) {
     const Tensor& own = buffers_[i].value;
     writes.push_back({own, converted(step.buffers[i], own.dtype(), context).view(own.shape())});
   }
-  Saved saved{input.dtype(), input.device(), output.shape(), std::move(step.backward)};
+  Saved saved{input.dtype(), input.device(), output.shape(), std::move(step.backward),
+              saved_ && !saved_->was_used};
   write_all(writes, context);
   saved_ = std::move(saved);
   if (training_) ++steps_trained_;
@@ -101,7 +102,12 @@ Tensor Module::commit(const Tensor& input, Step step, const Context& context) {
 
 Tensor Module::backward(const Tensor& upstream, const Context& context) {
   if (!saved_) fail(name_, "backward needs a forward pass before it");
-  const Saved& saved = *saved_;
+  Saved& saved = *saved_;
+  if (saved.was_used && saved.displaced_another) {
+    fail(name_,
+         "it remembers only its last forward pass, whose gradient has been taken; give each use "
+         "in a network a module of its own");
+  }
   if (!is_floating(real_dtype(saved.dtype))) {
     fail(name_, "an input of {} has no gradient", to_string(saved.dtype));
   }
@@ -131,6 +137,7 @@ Tensor Module::backward(const Tensor& upstream, const Context& context) {
   for (std::size_t i = 0; i < parameters_.size(); ++i) {
     parameters_[i].grad = std::move(gradients.parameters[i]);
   }
+  saved.was_used = true;
   return by_input;
 }
 

@@ -209,7 +209,7 @@ Module::Step BatchNorm1d::compute(const Tensor& input, const Context& context) c
 
   const Affine affine{measures ? standardize_any(x, options_.eps, context)
                                : standardize_by(x, mean, variance, options_.eps, context),
-                      input.shape(), kGroups, find("weight"), find("bias")};
+                      input.shape(), kGroups, detail::saved(find("weight"), context), find("bias")};
   Step step{affine.output(context), [affine](const Tensor& upstream, const Context& run) {
               Gradients gradients;
               gradients.input = affine.backward(upstream, gradients.parameters, run);
@@ -249,8 +249,8 @@ Module::Step LayerNorm::compute(const Tensor& input, const Context& context) con
   require_like(name(), input, find("weight"));
   const Tensor flat = ops::flatten(input, leading, -1, context);
   const Tensor x = ops::flatten(flat.unsqueeze(0), 0, -2, context).unsqueeze(0);
-  const Affine affine{standardize_any(x, eps_, context), input.shape(), kInner, find("weight"),
-                      find("bias")};
+  const Affine affine{standardize_any(x, eps_, context), input.shape(), kInner,
+                      detail::saved(find("weight"), context), find("bias")};
   return {affine.output(context), [affine](const Tensor& upstream, const Context& run) {
             Gradients gradients;
             gradients.input = affine.backward(upstream, gradients.parameters, run);

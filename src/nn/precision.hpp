@@ -15,4 +15,9 @@ inline Tensor widened(const Tensor& tensor, const Context& context) {
   return converted(tensor, work_dtype(tensor.dtype()), context);
 }
 
+/// What a backward pass reads is its own, so that the caller may change the original meanwhile.
+inline Tensor saved(const Tensor& tensor, const Context& context) {
+  return tensor.defined() ? ops::clone(tensor, context) : tensor;
+}
+
 }  // namespace gunwale::detail

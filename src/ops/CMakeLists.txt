@@ -24,5 +24,6 @@ target_sources(gunwale PRIVATE
   search_run.cpp
   squareform.cpp
   statistics.cpp
-  vulkan_rows.cpp)
+  vulkan_rows.cpp
+  wide_integers.cpp)
 add_subdirectory(array)

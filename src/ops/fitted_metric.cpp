@@ -1,7 +1,5 @@
 #include "ops/fitted_metric.hpp"
 
-#include <cmath>
-
 namespace gunwale::detail {
 
 FittedMetric::FittedMetric(const Job& job, Workspace& workspace)
@@ -24,25 +22,17 @@ void FittedMetric::set_constants(Call& call, const MetricSpec& metric,
   if (!per_feature_.host().defined() || features_ == 0) return;
   auto* values = per_feature_.host().data<double>();
   std::fill_n(values, pitch_, 0.0);
+  if (statistics_) statistics_->learn(call, metric, inputs);
   if (statistics_ && metric.recipe.change == RowChange::whiten) {
-    statistics_->whiten(call, inputs, metric.inverse_covariance, values,
-                        whitening_.host().data<double>());
+    statistics_->whiten(call, metric.inverse_covariance, values, whitening_.host().data<double>());
     constants_.origin = per_feature_.upload(call, {pitch_});
     constants_.whitening = whitening_.upload(call, {features_, features_});
     return;
   }
   const std::vector<double> weights =
-      statistics_ ? statistics_->inverse_variances(call, inputs) : metric.weights;
+      statistics_ ? statistics_->inverse_deviations(call) : metric.weights;
   const int64_t parts = metric.recipe.complex ? 2 : 1;
-  // Factors are normalised away, so the largest can be 1 and none can overflow.
-  const double largest = *std::ranges::max_element(weights);
-  for (int64_t k = 0; k < features_ * parts; ++k) {
-    const double weight = weights[k / parts];
-    values[k] = weight;
-    if (metric.weighting == Weighting::root_terms) values[k] = std::sqrt(weight);
-    if (metric.weighting == Weighting::root_factors) values[k] = std::sqrt(weight / largest);
-    if (metric.weighting == Weighting::mask) values[k] = weight > 0 ? 1 : 0;
-  }
+  for (int64_t k = 0; k < features_ * parts; ++k) values[k] = weights[k / parts];
   const bool in_formula =
       metric.weighting == Weighting::terms || metric.weighting == Weighting::root_terms;
   (in_formula ? constants_.weights : constants_.factors) = per_feature_.upload(call, {pitch_});

@@ -51,6 +51,7 @@ class Input {
                 address % (kernels.pack() * item_size(working)) == 0;
     rows_ = as_given_ ? given : workspace.take(working, {count_, pitch_});
     if (needed && !as_given_) sums_ = workspace.take(working, {count_, pitch_});
+    if (needed) flags_ = workspace.take(Dtype::boolean, {count_});
     if (angular) lengths_ = workspace.take(Dtype::float64, {count_});
   }
 
@@ -59,6 +60,7 @@ class Input {
   }
   [[nodiscard]] Tensor rows() const { return padded(rows_); }
   [[nodiscard]] Tensor sums() const { return padded(sums_); }
+  [[nodiscard]] SpoiledRows spoiled() const { return {sums_.view({count_, pitch_}), flags_}; }
 
   void load(Call& call, const GradientKernels& kernels) const {
     if (as_given_) return;
@@ -99,6 +101,7 @@ class Input {
   int64_t pitch_;
   Tensor rows_;
   Tensor sums_;
+  Tensor flags_;
   Tensor lengths_;
 };
 
@@ -117,10 +120,9 @@ struct Buffers {
   Tensor scratch;
 };
 
-/// Runs `pass` for every batch element. Its pairs are those of `own` against `other`.
-void add_pulls(Call& call, const Job& job, const GradientKernels& kernels,
-               const GradientPass& whole, const Input& own, const Input& other,
-               const Tensor& scratch) {
+/// Calls `run` with the pass of each run of batch elements. Its pairs are `own` against `other`.
+void for_each_pass(Call& call, const Job& job, const GradientPass& whole, const Input& own,
+                   const Input& other, const std::function<void(const GradientPass&)>& run) {
   const bool condensed = job.op == Op::pdist;
   const BatchLayout batch(job.batch, {own.rows(), other.rows(), whole.upstream, whole.distances});
   for (int64_t element = 0; element < job.problem.whole.batch; element += batch.run()) {
@@ -132,7 +134,7 @@ void add_pulls(Call& call, const Job& job, const GradientKernels& kernels,
       pass.upstream = batch.elements(2, whole.upstream, element, batch.run());
       pass.distances = batch.elements(3, whole.distances, element, batch.run());
     }
-    kernels.add(call, pass, scratch);
+    run(pass);
     call.poll();
   }
 }
@@ -200,7 +202,13 @@ CdistGradients backward(std::string_view op, const Tensor& upstream, const Tenso
     const bool has_slope = !job.has_no_pairs() && job.metric.recipe.formula != Formula::mismatches;
     const auto gradient = [&](Input& own, const Input& other) {
       own.start_sums(call);
-      if (has_slope) add_pulls(call, job, kernels, pass, own, other, buffers.scratch);
+      if (!has_slope) return own.gradient(call, kernels);
+      for_each_pass(call, job, pass, own, other,
+                    [&](const GradientPass& part) { kernels.add(call, part, buffers.scratch); });
+      const SpoiledRows spoiled = own.spoiled();
+      kernels.find_spoiled(call, spoiled);
+      for_each_pass(call, job, pass, own, other,
+                    [&](const GradientPass& part) { kernels.repair(call, part, spoiled); });
       return own.gradient(call, kernels);
     };
     CdistGradients result;

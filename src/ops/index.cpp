@@ -13,24 +13,43 @@ namespace gunwale {
 using namespace detail;
 
 struct Index::State {
-  State(const Rows& rows, const DistanceOptions& options);
+  State(const Rows& base, const DistanceOptions& given);
   ~State();
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
-  [[nodiscard]] Job search_job(Op op, const Rows& queries, int64_t k,
-                               const SearchOptions& options) const;
+  /// Whether the prepared rows can meet these queries with nothing rounded.
+  [[nodiscard]] bool serves(const Rows& queries, bool splits) const {
+    const MetricRecipe& recipe = prepared.metric.recipe;
+    return precision_of(queries.dtype(), prepared.problem.precision) ==
+               prepared.problem.precision &&
+           splits == recipe.split_integers && (recipe.complex || !is_complex(queries.dtype()));
+  }
 
-  /// Runs `search`, and notes where its stream will be done with the index's memory.
+  /// Runs `search(job, inputs)`, and notes where its stream will be done with the index's memory.
   template <class Search>
-  auto run(const Rows& queries, const SearchOptions& options, Search search) const {
+  auto run(Op op, const Rows& queries, int64_t k, const SearchOptions& given, Search search) const {
+    if (!queries.defined()) fail(name_of(op), "the queries are undefined");
+    DistanceOptions all = options;
+    if (given.dtype) all.dtype = given.dtype;
+    all.exclude = given.exclude;
+    all.max_pairs = given.max_pairs;
+    all.memory = given.memory;
+    all.context = given.context;
+    const bool splits = prepared.metric.recipe.split_integers || needs_splitting(queries, all);
+    const bool is_served = serves(queries, splits);
+    // Described as on the host, so that results are made where the queries are.
+    Job job = describe(op, {Operand::of(queries), Operand{rows.shape(), rows.dtype()}, k}, all,
+                       splits, is_served ? &prepared : nullptr);
+    job.y.device = rows.device();
     try {
-      auto result = search(SearchInputs{queries, {}, options.exclude, &indexed});
-      note_use(options.context);
+      auto result = search(job, SearchInputs{queries, is_served ? Rows() : rows, given.exclude,
+                                             is_served ? &indexed : nullptr, true});
+      note_use(given.context);
       return result;
     } catch (...) {
       // A cancelled search leaves kernels queued too.
-      note_use(options.context);
+      note_use(given.context);
       throw;
     }
   }
@@ -42,11 +61,10 @@ struct Index::State {
     last_uses[stream.native_handle()] = stream.device_queue()->record();
   }
 
-  Metric metric;
   Device device;
-  /// As a host operand, so that results are made where the queries are.
-  Operand base;
-  std::optional<Dtype> dtype;
+  /// The base as it was given, and its metric, for queries that the prepared rows cannot serve.
+  Tensor rows;
+  DistanceOptions options;
   PreparedBase prepared;
   std::unique_ptr<FittedMetric> fitted;
   IndexedBase indexed;
@@ -57,6 +75,37 @@ struct Index::State {
 namespace {
 
 constexpr std::string_view kOp = "Index";
+
+/// Where the copy of the base is kept: on the device, unless one array there cannot hold it.
+Device home_of(const Job& job, const Rows& base) {
+  const Limits limits = within_device(job.context.limits, job.device);
+  const int64_t elements = product_of(base.shape());
+  const bool fits = elements <= limits.max_elements &&
+                    multiply_sizes(elements, item_size(base.dtype())) <= limits.max_buffer;
+  return fits ? job.device : Device::cpu();
+}
+
+Tensor copy_of(Call& call, const Rows& base, Device home) {
+  Tensor copy = call.allocate(base.shape(), base.dtype(), home);
+  if (copy.numel() == 0) return copy;
+  // In parts, so that neither a source nor a change of device needs much room on the way.
+  const bool at_once = base.source() == nullptr && base.device() == home && !home.is_cpu();
+  const int64_t step = at_once ? copy.size(0) : ceil_div(4 * kMiB, copy.nbytes() / copy.size(0));
+  for (int64_t first = 0; first < copy.size(0); first += step) {
+    const Tensor part = copy.slice(0, first, std::min(copy.size(0), first + step));
+    Tensor from = base.tensor();
+    if (base.source() != nullptr) {
+      from = home.is_cpu() ? part : Tensor::empty(part.shape(), part.dtype());
+      base.source()->read(first, from);
+      if (home.is_cpu()) continue;
+    } else {
+      from = from.slice(0, first, first + part.size(0));
+    }
+    part.copy_from(from, call.context());
+    call.poll();
+  }
+  return copy;
+}
 
 /// The rows of a segment: each of its buffers keeps to the array limits, and what carries it to the
 /// device keeps to the budget. The segments themselves are the result, which must fit as a whole.
@@ -83,8 +132,11 @@ int64_t choose_segment_rows(const Job& job) {
   if (limit_passed(least, limits) != Limit::none) {
     refuse_scratch(kOp, job.device, least, limits, "scratch for one row");
   }
+  const int64_t row_bytes =
+      job.y.device == job.device ? multiply_sizes(job.features, item_size(job.y.dtype)) : 0;
   const auto held = [&](int64_t rows) {
-    return add_sizes(segment(rows).device_bytes, least.device_bytes);
+    return add_sizes(add_sizes(segment(rows).device_bytes, multiply_sizes(rows, row_bytes)),
+                     least.device_bytes);
   };
   if (held(job.columns()) > limits.available) {
     refuse(
@@ -93,7 +145,7 @@ int64_t choose_segment_rows(const Job& job) {
          largest_passing(0, job.columns(), [&](int64_t n) { return held(n) <= limits.available; }),
          "use knn, which reads the base in tiles"});
   }
-  limits.available -= segment(job.columns()).device_bytes;
+  limits.available -= held(job.columns()) - least.device_bytes;
   limits.memory = std::min(limits.memory, least.device_bytes + least.host_bytes + 512 * kMiB);
   const int64_t rows = largest_passing(
       1, job.columns(), [&](int64_t n) { return limit_passed(scratch(n), limits) == Limit::none; });
@@ -104,22 +156,38 @@ int64_t choose_segment_rows(const Job& job) {
 
 }  // namespace
 
-Index::State::State(const Rows& rows, const DistanceOptions& options)
-    : metric(options.metric), dtype(options.dtype) {
-  if (options.exclude.offsets.defined() || options.exclude.indices.defined()) {
+Index::State::State(const Rows& base, const DistanceOptions& given) {
+  if (given.exclude.offsets.defined() || given.exclude.indices.defined()) {
     fail(kOp, "exclude belongs to each search, not to the index");
   }
-  Job job = describe(Op::knn, rows, {}, 0, Delivery::sink, options);
-  job.problem.is_indexed = true;
+  Job job = describe(Op::knn, base, {}, 0, Delivery::sink, given);
   device = job.device;
-  base = {job.y.shape, job.y.dtype};
+  const auto kept = [&](const Tensor& tensor) {
+    if (!tensor.defined()) return tensor;
+    Tensor copy = Tensor::empty(tensor.shape(), tensor.dtype());
+    copy.copy_from(tensor, {.stream = given.context.stream});
+    return copy;
+  };
+  options = {.metric = given.metric,
+             .p = given.p,
+             .weights = kept(given.weights),
+             .variances = kept(given.variances),
+             .inverse_covariance = kept(given.inverse_covariance),
+             .statistics = kept(given.statistics),
+             .dtype = given.dtype,
+             .device = device};
+  job.y.device = home_of(job, base);
+  job.y.streamed = job.y.dtype != base.dtype();
+  job.problem.is_resident = is_resident(job.y, device);
+  job.problem.is_indexed = true;
   prepared = {job.metric, job.problem};
   prepared.metric.inverse_covariance = {};
 
   Call call(kOp, device, job.context);
-  if (job.columns() == 0) return;
   call.run([&] {
-    indexed.segment_rows = choose_segment_rows(job);
+    if (job.columns() > 0) indexed.segment_rows = choose_segment_rows(job);
+    rows = copy_of(call, base, job.y.device);
+    if (job.columns() == 0) return;
     Workspace workspace(call);
     fitted = std::make_unique<FittedMetric>(job, workspace);
     indexed.kernels = &fitted->kernels();
@@ -148,45 +216,38 @@ Index::State::~State() {
   }
 }
 
-Job Index::State::search_job(Op op, const Rows& queries, int64_t k,
-                             const SearchOptions& options) const {
-  if (!queries.defined()) fail(name_of(op), "the queries are undefined");
-  const DistanceOptions all{.metric = metric,
-                            .dtype = options.dtype ? options.dtype : dtype,
-                            .exclude = options.exclude,
-                            .max_pairs = options.max_pairs,
-                            .device = device,
-                            .memory = options.memory,
-                            .context = options.context};
-  return describe(op, {Operand::of(queries), base, k}, all, &prepared);
-}
-
 Index::Index(const Rows& base, const DistanceOptions& options)
     : state_(std::make_shared<State>(base, options)) {}
 
-std::int64_t Index::size() const { return state_->base.shape[0]; }
-std::int64_t Index::features() const { return state_->base.shape[1]; }
-Metric Index::metric() const { return state_->metric; }
+std::int64_t Index::size() const { return state_->rows.size(0); }
+std::int64_t Index::features() const { return state_->rows.size(1); }
+Metric Index::metric() const { return state_->options.metric; }
 Device Index::device() const { return state_->device; }
 
+Tensor Index::rows() const {
+  Tensor copy = Tensor::empty(state_->rows.shape(), state_->rows.dtype());
+  copy.copy_from(state_->rows);
+  return copy;
+}
+
 Neighbors Index::knn(const Rows& queries, std::int64_t k, const SearchOptions& options) const {
-  const Job job = state_->search_job(Op::knn, queries, k, options);
-  return state_->run(queries, options,
-                     [&](const SearchInputs& inputs) { return run_knn(job, inputs, nullptr); });
+  return state_->run(Op::knn, queries, k, options, [&](const Job& job, const SearchInputs& inputs) {
+    return run_knn(job, inputs, nullptr);
+  });
 }
 
 RadiusNeighbors Index::radius_neighbors(const Rows& queries, double radius,
                                         const SearchOptions& options) const {
-  const Job job = state_->search_job(Op::radius_neighbors, queries, 0, options);
-  return state_->run(queries, options, [&](const SearchInputs& inputs) {
-    return run_radius(job, inputs, radius, nullptr);
-  });
+  return state_->run(Op::radius_neighbors, queries, 0, options,
+                     [&](const Job& job, const SearchInputs& inputs) {
+                       return run_radius(job, inputs, radius, nullptr);
+                     });
 }
 
 Ranks Index::rank(const Rows& queries, const Tensor& targets, const SearchOptions& options) const {
-  const Job job = state_->search_job(Op::rank, queries, targets_per_query(targets), options);
-  return state_->run(queries, options,
-                     [&](const SearchInputs& inputs) { return run_rank(job, inputs, targets); });
+  return state_->run(
+      Op::rank, queries, targets_per_query(targets), options,
+      [&](const Job& job, const SearchInputs& inputs) { return run_rank(job, inputs, targets); });
 }
 
 }  // namespace gunwale

@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "gunwale/op_table.hpp"
+#include "ops/wide_integers.hpp"
 
 namespace gunwale::detail {
 namespace {
@@ -15,10 +16,6 @@ bool is_search(Op op) { return op != Op::cdist && op != Op::pdist; }
 Dtype distance_dtype(Dtype dtype) {
   if (is_floating(real_dtype(dtype))) return real_dtype(dtype);
   return item_size(dtype) <= 2 ? Dtype::float32 : Dtype::float64;
-}
-
-Dtype precision_of(Dtype a, Dtype b) {
-  return a == Dtype::float64 || b == Dtype::float64 ? Dtype::float64 : Dtype::float32;
 }
 
 void settle_shapes(Job& job) {
@@ -145,6 +142,11 @@ void settle_search(Job& job, const DistanceOptions& options) {
 
 }  // namespace
 
+Dtype precision_of(Dtype a, Dtype b) {
+  const bool is_wide = distance_dtype(a) == Dtype::float64 || distance_dtype(b) == Dtype::float64;
+  return is_wide ? Dtype::float64 : Dtype::float32;
+}
+
 std::string_view name_of(Op op) {
   static constexpr std::array kNames = {"cdist", "pdist", "knn", "radius_neighbors", "rank"};
   return kNames[static_cast<std::size_t>(op)];
@@ -169,7 +171,7 @@ Shape Job::result_shape() const {
 }
 
 Job describe(Op op, const PlanRequest& request, const DistanceOptions& options,
-             const PreparedBase* prepared) {
+             bool splits_integers, const PreparedBase* prepared) {
   Job job;
   job.op = op;
   if (op == Op::cdist && !request.y) fail(job.name(), "y is missing; for one input use pdist");
@@ -190,16 +192,27 @@ Job describe(Op op, const PlanRequest& request, const DistanceOptions& options,
   if (job.has_out) check_out(job, options.out);
   settle_search(job, options);
 
-  const bool complex = is_complex(job.x.dtype) || is_complex(job.y.dtype);
-  if (prepared != nullptr && complex && !prepared->metric.recipe.complex) {
-    fail(job.name(), "the queries are {} but the index holds real rows", to_string(job.x.dtype));
+  Numbers numbers = Numbers::real;
+  if (is_complex(job.x.dtype) || is_complex(job.y.dtype)) numbers = Numbers::complex;
+  if (splits_integers) {
+    if (numbers == Numbers::complex) {
+      fail<Unsupported>(job.name(), "complex rows cannot be compared with integers beyond 2^53");
+    }
+    numbers = Numbers::split_integers;
+    for (Operand* operand : {&job.x, &job.y}) {
+      if (operand->dtype == Dtype::int64)
+        *operand = {operand->shape, Dtype::complex128, operand->device, true};
+    }
   }
-  job.metric = prepared != nullptr ? prepared->metric
-                                   : specify_metric(job.name(), options, job.features, complex);
-  if (prepared != nullptr) job.problem.precision = prepared->problem.precision;
+  if (prepared != nullptr) {
+    job.metric = prepared->metric;
+    job.problem.precision = prepared->problem.precision;
+  } else {
+    job.metric = specify_metric(job.name(), options, job.features, numbers);
+  }
   job.problem.is_resident = is_resident(job.x, job.device) && is_resident(job.y, job.device);
   job.problem.recipe = job.metric.recipe;
-  job.problem.width = multiply_sizes(job.features, complex ? 2 : 1);
+  job.problem.width = multiply_sizes(job.features, job.metric.recipe.complex ? 2 : 1);
   // Beyond this, positions and byte counts inside a tile could pass 64 bits.
   constexpr int64_t kLongestAxis = int64_t{1} << 48;
   if (std::max({job.rows(), job.columns(), job.problem.width}) > kLongestAxis) {
@@ -209,12 +222,19 @@ Job describe(Op op, const PlanRequest& request, const DistanceOptions& options,
   return job;
 }
 
+bool needs_splitting(const Rows& rows, const DistanceOptions& options) {
+  return needs_every_digit(options.metric) && has_wide_integers(rows, options.context);
+}
+
 Job describe(Op op, const Rows& x, const Rows& y, int64_t k, Delivery delivery,
              const DistanceOptions& options) {
   if (!x.defined()) fail(name_of(op), "the first input is undefined");
   PlanRequest request{Operand::of(x), std::nullopt, k, delivery};
   if (y.defined()) request.y = Operand::of(y);
   Job job = describe(op, request, options);
+  if (needs_splitting(x, options) || needs_splitting(y, options)) {
+    job = describe(op, request, options, true);
+  }
   if (may_overlap(options.out, x.tensor()) || may_overlap(options.out, y.tensor())) {
     fail(job.name(), "out shares memory with an input");
   }

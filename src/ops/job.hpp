@@ -66,8 +66,15 @@ struct PreparedBase {
   DistanceProblem problem;
 };
 
+/// The type in which rows of these two types are compared: float32 or float64.
+Dtype precision_of(Dtype a, Dtype b);
+
+/// Whether rounding these rows to float64 could lose a difference that the metric must see.
+bool needs_splitting(const Rows& rows, const DistanceOptions& options);
+
+/// With `splits_integers`, int64 rows pass through the host, and reach the kernels in two parts.
 Job describe(Op op, const PlanRequest& request, const DistanceOptions& options,
-             const PreparedBase* prepared = nullptr);
+             bool splits_integers = false, const PreparedBase* prepared = nullptr);
 
 /// From the inputs themselves. `y` may be undefined where the op allows that.
 Job describe(Op op, const Rows& x, const Rows& y, int64_t k, Delivery delivery,

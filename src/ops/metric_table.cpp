@@ -20,9 +20,9 @@ struct MetricRow {
 constexpr std::array<MetricRow, 15> kMetrics = {{
     {Metric::euclidean, {.root = true}, Weighting::root_terms},
     {Metric::sqeuclidean, {}, Weighting::root_terms},
-    {Metric::cityblock, {Formula::absolute}, Weighting::terms},
+    {Metric::cityblock, {.formula = Formula::absolute, .p = 1}, Weighting::terms},
     {Metric::chebyshev, {Formula::largest}, Weighting::mask},
-    {Metric::minkowski, {Formula::powers}, Weighting::terms},
+    {Metric::minkowski, {.formula = Formula::powers, .root = true}, Weighting::terms},
     {Metric::cosine, {.change = RowChange::unit_length, .divisor = 2}, Weighting::root_factors},
     {Metric::correlation,
      {.change = RowChange::centred_unit_length, .divisor = 2},
@@ -51,6 +51,37 @@ MetricRow minkowski_row(std::string_view op, double p) {
   return row;
 }
 
+MetricRow row_for(std::string_view op, const DistanceOptions& options) {
+  const auto [metric, p] = std::pair(options.metric, options.p);
+  if (metric == Metric::minkowski) return minkowski_row(op, p);
+  if (p != 2 && (p == 0 || minkowski_row(op, p).metric != metric)) {
+    fail(op, "p = {} is for the metric minkowski, not {}", p, to_string(metric));
+  }
+  return row_of(metric);
+}
+
+/// The same metric over integers in two parts, for which only a formula of magnitudes will do.
+MetricRow for_split_integers(std::string_view op, MetricRow row, bool has_estimates) {
+  if (row.recipe.change != RowChange::none || has_estimates) {
+    fail<Unsupported>(op,
+                      "{} cannot keep every digit of integers beyond 2^53; subtract an offset, or "
+                      "convert them to float64 to accept the rounding",
+                      to_string(row.metric));
+  }
+  row.recipe.split_integers = true;
+  if (!row.recipe.is_euclidean()) return row;
+  row.recipe.formula = Formula::powers;
+  row.weighting = Weighting::terms;
+  return row;
+}
+
+/// Scales weights of which only the ratios count by a power of two, so that no sum overflows.
+void make_relative(std::vector<double>& weights) {
+  const double largest = weights.empty() ? 0 : std::ranges::max(weights);
+  if (largest == 0) return;
+  for (double& weight : weights) weight = std::ldexp(weight, -std::ilogb(largest));
+}
+
 void require_real_shape(std::string_view op, std::string_view name, const Tensor& tensor,
                         const Shape& shape) {
   if (tensor.shape() != shape) {
@@ -76,24 +107,41 @@ std::vector<double> per_feature(std::string_view op, std::string_view name, cons
 
 }  // namespace
 
+bool needs_every_digit(Metric metric) {
+  return metric != Metric::cosine && metric != Metric::inner_product && metric != Metric::jaccard &&
+         metric != Metric::jensenshannon;
+}
+
 MetricSpec specify_metric(std::string_view op, const DistanceOptions& options,
-                          std::int64_t features, bool complex) {
+                          std::int64_t features, Numbers numbers) {
   const Metric metric = options.metric;
   const std::string name = to_string(metric);
-  const MetricRow row = metric == Metric::minkowski ? minkowski_row(op, options.p) : row_of(metric);
-  MetricSpec spec{row.recipe, Weighting::none, {}, false, options.inverse_covariance};
-  spec.recipe.complex = complex;
+  const bool estimates = metric == Metric::seuclidean && !options.variances.defined();
+  MetricRow row = row_for(op, options);
+  if (numbers == Numbers::split_integers) row = for_split_integers(op, row, estimates);
+  MetricSpec spec{row.recipe,        Weighting::none, {}, estimates, options.inverse_covariance,
+                  options.statistics};
+  spec.recipe.complex = numbers != Numbers::real;
+  const bool takes_roots =
+      row.weighting == Weighting::root_terms || row.weighting == Weighting::root_factors;
 
   if (options.weights.defined()) {
     if (row.weighting == Weighting::none || metric == Metric::seuclidean) {
       fail(op, "the metric {} takes no weights", name);
     }
     spec.weights = per_feature(op, "the weights", options.weights, features, options.context);
+    const bool is_ratio =
+        metric == Metric::hamming || metric == Metric::jaccard || metric == Metric::braycurtis;
+    for (double& weight : spec.weights) {
+      if (takes_roots) weight = std::sqrt(weight);
+      if (row.weighting == Weighting::mask) weight = weight > 0 ? 1 : 0;
+    }
+    if (is_ratio || spec.recipe.is_angular()) make_relative(spec.weights);
   }
   if (options.variances.defined()) {
     if (metric != Metric::seuclidean) fail(op, "variances are for seuclidean, not {}", name);
     spec.weights = per_feature(op, "the variances", options.variances, features, options.context);
-    for (double& weight : spec.weights) weight = 1 / weight;
+    for (double& weight : spec.weights) weight = 1 / (takes_roots ? std::sqrt(weight) : weight);
   }
   if (options.inverse_covariance.defined()) {
     if (metric != Metric::mahalanobis) {
@@ -102,7 +150,10 @@ MetricSpec specify_metric(std::string_view op, const DistanceOptions& options,
     require_real_shape(op, "the inverse covariance", spec.inverse_covariance, {features, features});
   }
 
-  spec.estimates_variances = metric == Metric::seuclidean && !options.variances.defined();
+  if (options.statistics.defined() && !estimates && metric != Metric::mahalanobis) {
+    fail(op, "statistics are for mahalanobis, and for seuclidean with no variances");
+  }
+
   if (!spec.weights.empty() || spec.estimates_variances) spec.weighting = row.weighting;
   if (spec.weighting == Weighting::root_terms) spec.recipe.formula = Formula::weighted_squares;
   if (metric == Metric::hamming) {

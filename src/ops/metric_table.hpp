@@ -21,15 +21,23 @@ enum class Weighting : std::uint8_t {
 struct MetricSpec {
   MetricRecipe recipe;
   Weighting weighting = Weighting::none;
-  /// One for each feature, as given; empty if there are none or they are estimated.
+  /// One for each feature, as the kernels take it; empty if there are none or they are estimated.
   std::vector<double> weights;
   bool estimates_variances = false;
   /// Undefined if it is estimated, or the metric has none.
   Tensor inverse_covariance;
+  /// Undefined unless they are given.
+  Tensor statistics;
 };
+
+/// What a call's features are. An integer is split if float64 would round some of them.
+enum class Numbers : std::uint8_t { real, complex, split_integers };
+
+/// False if rounding each feature to float64 keeps the metric's distances within their bound.
+bool needs_every_digit(Metric metric);
 
 /// Checks p, the weights, V and VI against the metric.
 MetricSpec specify_metric(std::string_view op, const DistanceOptions& options,
-                          std::int64_t features, bool complex);
+                          std::int64_t features, Numbers numbers);
 
 }  // namespace gunwale::detail

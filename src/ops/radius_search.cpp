@@ -1,5 +1,6 @@
 // radius_neighbors: one pass counts the pairs, and a second writes them where there is room.
 #include <cmath>
+#include <numeric>
 
 #include "core/allocation.hpp"
 #include "core/device_facts.hpp"
@@ -20,14 +21,25 @@ class RadiusSearch {
   RadiusSearch(Call& call, const Job& job, SearchRun& run, double radius)
       : call_(call), job_(job), run_(run), buffers_(run.buffers()), radius_(radius) {}
 
-  /// Given `offsets[0]`, fills in the rest.
-  void count_pairs(int64_t first, int64_t count, int64_t* offsets) {
-    std::fill_n(host_cursors(), count, 0);
-    const Tensor cursors = buffers_.tallies.upload(call_, {count});
-    run_.for_each_base(first, count,
-                       [&](const SearchTile& tile) { collect(tile, cursors, {}, {}); });
-    buffers_.tallies.download(call_, {count});
-    for (int64_t i = 0; i < count; ++i) offsets[i + 1] = offsets[i] + host_cursors()[i];
+  /// Given `offsets[0]`, fills in the rest, and calls `check(queries counted)` as it goes. The
+  /// queries are counted in groups that cannot pass `most_pairs`, or else that grow fourfold, so
+  /// that too many pairs are refused after little more work than it takes to find them.
+  void count_pairs(int64_t first, int64_t count, int64_t* offsets, int64_t most_pairs,
+                   const std::function<void(int64_t)>& check) {
+    for (int64_t done = 0; done < count;) {
+      const int64_t safe = (most_pairs - offsets[done]) / job_.columns();
+      const int64_t wanted = std::max({safe, 3 * (first + done), int64_t{48}});
+      const int64_t group = std::min(count - done, wanted);
+      std::fill_n(host_cursors(), group, 0);
+      const Tensor cursors = buffers_.tallies.upload(call_, {group});
+      run_.for_each_base(first + done, group,
+                         [&](const SearchTile& tile) { collect(tile, cursors, {}, {}); });
+      buffers_.tallies.download(call_, {group});
+      std::inclusive_scan(host_cursors(), host_cursors() + group, offsets + done + 1, std::plus(),
+                          offsets[done]);
+      done += group;
+      check(done);
+    }
   }
 
   /// Writes the pairs from element `offsets[0] - origin` of the two tensors on.
@@ -135,8 +147,21 @@ void to_arrays(Call& call, const Job& job, const SearchInputs& inputs,
   const Tensor host_offsets = job.result_device.is_cpu() ? result.offsets : run->buffers().offsets;
   auto* offsets = host_offsets.data<int64_t>();
   offsets[0] = 0;
+  // Free memory is judged at the end, when the scratch can make room.
+  Limits fixed = limits_on_pairs(job, 0);
+  if (multiply_sizes(job.problem.whole.pairs(), 16) > kGiB) {
+    fixed.available = std::min(fixed.available, device_info(job.result_device).total_memory);
+  }
+  const int64_t most_pairs =
+      std::min({job.max_pairs.value_or(kUnlimited), fixed.max_elements, fixed.max_buffer / 8,
+                fixed.available / (8 + item_size(job.result_dtype))});
   run->for_each_queries([&](int64_t first, int64_t count) {
-    RadiusSearch(call, job, *run, radius).count_pairs(first, count, offsets + first);
+    RadiusSearch(call, job, *run, radius)
+        .count_pairs(first, count, offsets + first, most_pairs, [&](int64_t done) {
+          const int64_t pairs = offsets[first + done];
+          if (pairs <= most_pairs) return;
+          require_pairs_fit(job, 0, first + done, offsets, limits_on_pairs(job, pairs));
+        });
   });
   const int64_t pairs = offsets[job.rows()];
   const auto allocate_pairs = [&] {
@@ -179,8 +204,8 @@ void to_sink(Call& call, const Job& job, SearchRun& run, double radius, PairSink
   auto* offsets = run.buffers().offsets.data<int64_t>();
   offsets[0] = 0;
   const auto stream = [&](int64_t first, int64_t count) {
-    search.count_pairs(first, count, offsets);
-    require_pairs_fit(job, first, count, offsets, {});
+    search.count_pairs(first, count, offsets, job.max_pairs.value_or(kUnlimited),
+                       [&](int64_t done) { require_pairs_fit(job, first, done, offsets, {}); });
     search.stream_pairs(first, count, offsets, [&](int64_t query, const auto&... arrays) {
       sink.write(query, arrays...);
     });

@@ -1,6 +1,7 @@
 #include "ops/row_feed.hpp"
 
 #include "core/layout.hpp"
+#include "ops/wide_integers.hpp"
 
 namespace gunwale::detail {
 
@@ -17,7 +18,11 @@ bool RowStack::same_as(const RowStack& other) const {
 
 void RowStack::read(const Call& call, int64_t element, int64_t first, const Tensor& block) const {
   if (block.numel() == 0) return;
-  if (source_ != nullptr) {
+  const Dtype dtype = source_ != nullptr ? source_->dtype() : tensor_.dtype();
+  if (block.dtype() != dtype) {
+    read(call, element, first, front_of(block, block.shape(), dtype));
+    split_integers(block);
+  } else if (source_ != nullptr) {
     for (int64_t i = 0; i < block.size(0); ++i) source_->read(first, block.select(0, i));
   } else {
     block.copy_from(

@@ -22,7 +22,8 @@ class RowStack {
   /// True if both stand for the same elements.
   [[nodiscard]] bool same_as(const RowStack& other) const;
 
-  /// Fills the contiguous host tensor `block`, which has three axes and the rows' dtype.
+  /// Fills the contiguous host tensor `block`, which has three axes and the rows' dtype, or is
+  /// complex128 for int64s that are to be split.
   void read(const Call& call, int64_t element, int64_t first, const Tensor& block) const;
 
  private:

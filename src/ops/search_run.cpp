@@ -47,7 +47,8 @@ void SearchRun::start(int64_t passes) {
   call_.expect(multiply_sizes(job_.problem.whole.pairs(), passes));
   call_.poll();
   if (!metric_) return;
-  std::vector<Rows> all{inputs_.queries};
+  std::vector<Rows> all;
+  if (!inputs_.fits_base_alone) all.push_back(inputs_.queries);
   if (!job_.self) all.push_back(inputs_.base);
   metric_->set_constants(call_, job_.metric, all);
   metric_->fit(call_, base_);

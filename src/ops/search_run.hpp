@@ -28,12 +28,14 @@ struct SearchBuffers {
   Tensor offsets;
 };
 
-/// What a search is given. With an Index, `base` is undefined.
+/// What a search is given. With `indexed`, `base` is undefined.
 struct SearchInputs {
   Rows queries;
   Rows base;
   Exclusions exclude;
   const IndexedBase* indexed = nullptr;
+  /// Variances and covariances are estimated without the queries.
+  bool fits_base_alone = false;
 };
 
 class SearchRun {

@@ -60,7 +60,10 @@ TEST_P(Errors, Shapes) {
 TEST_P(Errors, Exponent) {
   EXPECT_ERROR(InvalidArgument, "-1", distances({.metric = Metric::minkowski, .p = -1}));
   EXPECT_ERROR(InvalidArgument, "cdist: ", distances({.metric = Metric::minkowski, .p = kNaN}));
-  EXPECT_TRUE(is_cdist(distances({.p = -1}), p_));
+  EXPECT_ERROR(InvalidArgument, "p = 1 is for the metric minkowski", distances({.p = 1}));
+  EXPECT_ERROR(InvalidArgument, "not hamming", distances({.metric = Metric::hamming, .p = 0}));
+  EXPECT_TRUE(same_bits(distances({.metric = Metric::cityblock, .p = 1}),
+                        distances({.metric = Metric::minkowski, .p = 1})));
 }
 
 TEST_P(Errors, Weights) {

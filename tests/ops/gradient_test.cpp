@@ -69,6 +69,69 @@ CdistGradients gradients_on(Device device, const Tensor& upstream, const Tensor&
   return cdist_backward(upstream.to(device), a, b, cdist(a, b, options), {}, options);
 }
 
+TEST_P(Gradient, APairThatNothingUsesAddsNothing) {
+  // The larger size reaches the matrix product on a GPU.
+  const std::int64_t rows = device().type == DeviceType::cuda ? 1100 : 9;
+  for (const Measure& measure : kMeasures) {
+    for (const double odd : {0.0, kNaN, kInf}) {
+      const DistanceOptions how{.metric = measure.metric, .p = measure.p};
+      begin_case(to_string(measure) + " beside a row of " + std::to_string(odd));
+      const Tensor x = drawn({rows, 16}, Dtype::float32);
+      const Tensor y = drawn({rows + 1, 16}, Dtype::float32);
+      const Tensor upstream = drawn({rows, rows + 1}, Dtype::float32);
+      x.select(0, 0).copy_from(filled(odd, {16}));
+      upstream.select(0, 0).copy_from(filled(0, {rows + 1}));
+      const auto got = gradients_on(device(), upstream, x, y, how);
+      const auto want =
+          gradients_on(device(), upstream.slice(0, 1, rows), x.slice(0, 1, rows), y, how);
+      expect_close(parts_of(got.y), parts_of(want.y), 2e-5);
+      expect_close(parts_of(got.x.slice(0, 1, rows)), parts_of(want.x), 2e-5);
+      EXPECT_TRUE(holds(got.x.select(0, 0), std::vector<double>(16)));
+    }
+  }
+}
+
+TEST_P(Gradient, BroadcastBatchesAreRepairedWhole) {
+  const Tensor x = drawn({2, 1, 3, 4}, Dtype::float32);
+  const Tensor y = drawn({3, 2, 1, 5, 4}, Dtype::float32);
+  const Tensor upstream = drawn({3, 2, 1, 3, 5}, Dtype::float32);
+  upstream.select(4, 2).copy_from(filled(0, {3, 2, 1, 3}));
+  const auto want = gradients_on(device(), upstream, x, y, {});
+  y.select(0, 1).select(0, 1).select(1, 2).copy_from(filled(kNaN, {1, 4}));
+  const auto got = gradients_on(device(), upstream, x, y, {});
+  expect_close(parts_of(got.x), parts_of(want.x), 1e-6);
+  expect_close(parts_of(got.y), parts_of(want.y), 1e-6);
+}
+
+TEST_P(Gradient, NoIntermediateLeavesTheRangeBeforeTheSlope) {
+  struct Case {
+    Dtype dtype;
+    double p;
+    std::vector<double> x;
+    std::vector<double> slopes;
+    /// The distance itself is not a normal number.
+    bool is_beyond_range = false;
+  };
+  const std::vector<Case> cases = {
+      {Dtype::float32, 0.5, {0x1p-120, 0x1p40}, {0x1p80, 1}},
+      {Dtype::float32, 1.125, {-0x1p-120, 0x1p40}, {-0x1p-20, 1}},
+      {Dtype::float32, 2, {0x3p-149, 0x5p-149}, {3 / std::sqrt(34), 5 / std::sqrt(34)}, true},
+      {Dtype::float32, 2, {0xcp124, 0xcp124}, {std::sqrt(0.5), std::sqrt(0.5)}, true},
+      {Dtype::float32, 0.25, {0x1p126, 0x1p126}, {8, 8}, true},
+      {Dtype::float64, 0.5, {0x1p-1000, 0x1p400}, {0x1p700, 1}},
+      {Dtype::float64, 3, {0xfp1020, -0xfp1020}, {std::cbrt(0.25), -std::cbrt(0.25)}, true}};
+  for (const auto& [dtype, p, x, slopes, is_beyond_range] : cases) {
+    if (device() == kVulkan && (dtype == Dtype::float64 || is_beyond_range)) continue;
+    begin_case(to_string(dtype) + " at p = " + std::to_string(p));
+    const auto got = gradients_on(device(), filled(1, {1, 1}, dtype), tensor(x, {1, 2}, dtype),
+                                  filled(0, {1, 2}, dtype), {.metric = Metric::minkowski, .p = p});
+    for (const std::size_t k : {0, 1}) {
+      EXPECT_NEAR(parts_of(got.x)[k] / slopes[k], 1, dtype == Dtype::float32 ? 1e-5 : 1e-12);
+      EXPECT_EQ(parts_of(got.y)[k], -parts_of(got.x)[k]);
+    }
+  }
+}
+
 TEST_P(Gradient, MatchesFiniteDifferencesWithBroadcastBatches) {
   for (const Measure measure : kMeasures) {
     for (const Dtype dtype : {Dtype::float64, Dtype::complex128}) {

@@ -48,6 +48,21 @@ std::int64_t fixed_scratch(Dtype dtype, Device device) {
   return plan_loss("linear_cross_entropy", {one, one}).scratch_bytes;
 }
 
+TEST_P(LinearLoss, RowsThatNothingUsesAddNothingEvenIfNaN) {
+  for (const Dtype dtype : floating_dtypes(device())) {
+    const LinearLogits layer = random_layer({4}, 5, 70, dtype, device());
+    const Tensor target = indices({3, -100, 7, 9}).to(device());
+    const Tensor upstream = tensor({1, 1, 0, 2}, {4}, dtype).to(device());
+    const LossOptions options{.reduction = Reduction::none};
+    const auto want = parity::linear_cross_entropy(layer, target, upstream, options);
+    layer.hidden.slice(0, 1, 3).copy_from(
+        tensor({kNaN, kInf}, {2, 1}, dtype).expand({2, 5}).contiguous());
+    const Loss loss = linear_cross_entropy(layer, target, options);
+    EXPECT_TRUE(meets_all(
+        linear_cross_entropy_backward(upstream, layer, target, loss.state, {}, options), want));
+  }
+}
+
 TEST_P(LinearProducts, SizesAroundBlocksWithEitherFactorTransposed) {
   for (const Dtype dtype : floating_dtypes(device())) {
     for (const auto& [rows, features, classes] :

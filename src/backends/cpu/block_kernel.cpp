@@ -139,6 +139,9 @@ class DirectKernel final : public KernelBase<P> {
       const V value = V::load(values + j);
       if constexpr (std::is_same_v<F, Products>) {
         return Estimate{V(0) - value, V(marks.x_length) * V::load(marks.y_lengths + j) * margin};
+      } else if constexpr (std::is_same_v<F, JensenShannon> && sizeof(P) == 4) {
+        const V rounding(static_cast<P>(rounded_rows_margin(this->spec_.recipe, 0)));
+        return Estimate{value, mul_add(value, margin, rounding)};
       } else {
         return Estimate{value, value * margin};
       }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "backends/cpu/gradient_block.hpp"
+#include "backends/shared/gradient_repair.hpp"
 #include "core/half.hpp"
 #include "core/parallel.hpp"
 
@@ -86,7 +87,38 @@ class PassRunner {
     }
   }
 
+  void repair(Call& call, const bool* flags) const {
+    const int64_t batch = pass_.rows.size(0);
+    const int64_t side_by_side = pass_.rows.stride(0) != 0 ? batch : 1;
+    const auto slot = [&](int64_t task) {
+      return task / count_ * pass_.rows.stride(0) / pitch_ + task % count_;
+    };
+    int64_t first = 0;
+    while (first < side_by_side * count_ && !flags[slot(first)]) ++first;
+    parallel_for(call, side_by_side * count_ - first, [&](int64_t later, int /*worker*/) {
+      const int64_t task = first + later;
+      if (!flags[slot(task)]) return;
+      for (int64_t element = task / count_; element < batch; element += side_by_side) {
+        repair_one_row(element, task % count_, slot(task) * pitch_);
+      }
+    });
+  }
+
  private:
+  void repair_one_row(int64_t element, int64_t row, int64_t own) const {
+    const bool reads = reads_distances(pass_.slope);
+    const auto pull_of = [&](int64_t j) -> scalar::PairPull<T> {
+      if (j % 4096 == 0) poll_task();
+      if (!upstream_.index.has(row, j)) return {};
+      return {pass_.factor * upstream_(element, row, j),
+              static_cast<T>(reads ? distances_(element, row, j) : 0)};
+    };
+    scalar::repair_row<1024>(
+        scalar::Solo{}, scalar::SlopeRule::of(pass_), address_of<T>(pass_.rows) + own,
+        address_of<T>(pass_.others) + element * pass_.others.stride(0), pass_.others.size(1),
+        pitch_, pull_of, address_of<T>(pass_.sums) + own);
+  }
+
   static constexpr int64_t kTaskRows = 32;
 
   void add_one_block(int64_t element, int64_t row, int64_t column) const {
@@ -151,6 +183,19 @@ class Kernels final : public GradientKernels {
   void add(Call& call, const GradientPass& pass, const Tensor& /*scratch*/) const override {
     if (pass.rows.dtype() == Dtype::float32) return PassRunner<float>(pass).run(call);
     PassRunner<double>(pass).run(call);
+  }
+
+  void find_spoiled(Call& call, const SpoiledRows& spoiled) const override {
+    for_each_row(call, spoiled.sums, [&]<class T>(int64_t row, int64_t start, T) {
+      address_of<bool>(spoiled.flags)[row] = scalar::clear_if_spoiled(
+          scalar::Solo{}, address_of<T>(spoiled.sums) + start, spoiled.sums.size(1));
+    });
+  }
+
+  void repair(Call& call, const GradientPass& pass, const SpoiledRows& spoiled) const override {
+    const bool* flags = spoiled.first_of(pass);
+    if (pass.rows.dtype() == Dtype::float32) return PassRunner<float>(pass).repair(call, flags);
+    PassRunner<double>(pass).repair(call, flags);
   }
 
   void normalize(Call& call, const Tensor& rows, const Tensor& lengths) const override {

@@ -45,11 +45,12 @@ Choice choose_kernel(const DistanceProblem& problem) {
   BlockSpec& spec = choice.spec;
   spec.matrix_form = recipe.is_euclidean() && problem.width >= kLeastMatrixWidth && !small_elements;
   // No float32 sum is sure to keep cosine's absolute bound.
-  const bool needs_double = recipe.is_angular() && !problem.search;
-  if (!spec.matrix_form) {
-    if (needs_double) choice.working_dtype = choice.sum_dtype = Dtype::float64;
-    return choice;
+  if (recipe.is_angular() && !spec.matrix_form) {
+    choice.working_dtype = choice.sum_dtype = Dtype::float64;
   }
+  // A search ranks rows as they are before any rounding.
+  if (recipe.normalises() && problem.search) choice.working_dtype = Dtype::float64;
+  if (!spec.matrix_form) return choice;
   const bool single = problem.precision == Dtype::float32;
   spec.matrix_tolerance = single && recipe.is_angular() ? 1e-8 : squared_tolerance(recipe, single);
   // A search only proposes, so float32 serves any rows. For distances it must leave most pairs,

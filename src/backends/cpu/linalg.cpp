@@ -4,6 +4,7 @@
 #include <Eigen/LU>
 #include <Eigen/QR>
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "backends/cpu/array.hpp"
@@ -73,32 +74,103 @@ bool has_null_pivot(const View<T>& lu) {
   return false;
 }
 
+/// Eigen factors a panel of this many columns at a time, and the rest are then updated in steps,
+/// between which a call can be cancelled.
+constexpr Eigen::Index kPanel = 128;
+
+/// Calls `step(first, count)` for runs of the columns from `begin` to `end`.
+template <class Step>
+void in_steps(Eigen::Index begin, Eigen::Index end, Eigen::Index most, const Step& step) {
+  for (Eigen::Index first = begin; first < end; first += most) {
+    if (end - begin > most) poll_task();
+    step(first, std::min(most, end - first));
+  }
+}
+
+/// The columns that take about 2^28 multiplications at this cost for each.
+Eigen::Index step_for(Eigen::Index cost) {
+  return ceil_div(1 << 28, std::max<Eigen::Index>(cost, 1));
+}
+
+/// Solves for rows `first` to `first + count` of `b` with that triangle of `a`, and takes them out
+/// of the rows that are still to solve.
+template <int kMode, class T>
+void eliminate(const View<T>& a, Eigen::Index first, Eigen::Index count, View<T> b) {
+  const Eigen::Index begin = kMode == Eigen::Upper ? 0 : first + count;
+  const Eigen::Index rest = kMode == Eigen::Upper ? first : a.rows() - begin;
+  in_steps(0, b.cols(), step_for(a.rows() * count), [&](Eigen::Index column, Eigen::Index columns) {
+    View<T> solved = b.block(first, column, count, columns);
+    a.block(first, first, count, count).template triangularView<kMode>().solveInPlace(solved);
+    b.block(begin, column, rest, columns).noalias() -= a.block(begin, first, rest, count) * solved;
+  });
+}
+
 template <class T>
 int solve_one(View<T> a, View<T> b) {
   const std::vector<double> factors = balance_columns(a);
-  const Eigen::PartialPivLU<View<T>> lu(a);
-  const bool singular = has_null_pivot(a);
-  if (!singular && b.cols() > 0) {
-    std::vector<T> column(a.rows());
-    for (Eigen::Index j = 0; j < b.cols(); ++j) {
-      std::copy_n(&b(0, j), b.rows(), column.begin());
-      for (Eigen::Index i = 0; i < b.rows(); ++i) b(lu.permutationP().indices()[i], j) = column[i];
+  const Eigen::Index n = a.rows();
+  int sign = 1;
+  in_steps(0, n, kPanel, [&](Eigen::Index first, Eigen::Index count) {
+    std::array<int, kPanel> pivots{};
+    int swaps = 0;
+    Eigen::internal::partial_lu_impl<T, Eigen::ColMajor, int>::blocked_lu(
+        n - first, count, &a(first, first), a.outerStride(), pivots.data(), swaps, 16);
+    if (swaps % 2 != 0) sign = -sign;
+    for (View<T> others :
+         {View<T>(a.leftCols(first)), View<T>(a.rightCols(n - first - count)), b}) {
+      for (Eigen::Index j = 0; j < others.cols(); ++j) {
+        for (Eigen::Index i = 0; i < count; ++i) {
+          std::swap(others(first + i, j), others(first + pivots[i], j));
+        }
+      }
     }
-    a.template triangularView<Eigen::UnitLower>().solveInPlace(b);
-    a.template triangularView<Eigen::Upper>().solveInPlace(b);
+    eliminate<Eigen::UnitLower, T>(a, first, count, a.rightCols(n - first - count));
+  });
+  const bool singular = has_null_pivot(a);
+  if (!singular) {
+    in_steps(0, n, kPanel, [&](Eigen::Index first, Eigen::Index count) {
+      eliminate<Eigen::UnitLower, T>(a, first, count, b);
+    });
+    in_steps(0, n, kPanel, [&](Eigen::Index done, Eigen::Index count) {
+      eliminate<Eigen::Upper, T>(a, n - done - count, count, b);
+    });
     for (Eigen::Index j = 0; j < b.cols(); ++j) {
       for (Eigen::Index i = 0; i < b.rows(); ++i) b(i, j) *= factors[i];
     }
   }
   unbalance_upper(a, factors);
-  return singular ? 0 : static_cast<int>(lu.permutationP().determinant());
+  return singular ? 0 : sign;
 }
 
 template <class T>
 int cholesky_one(View<T> a) {
-  // Unlike Eigen::LLT, this says where it failed. Neither notices NaN.
-  const Eigen::Index failed = Eigen::internal::llt_inplace<T, Eigen::Lower>::blocked(a);
-  for (Eigen::Index i = 0; i < a.rows(); ++i) {
+  const Eigen::Index n = a.rows();
+  Eigen::Index failed = -1;
+  in_steps(0, n, kPanel, [&](Eigen::Index first, Eigen::Index count) {
+    if (failed >= 0) return;
+    View<T> corner = a.block(first, first, count, count);
+    // Unlike Eigen::LLT, this says where it failed. Neither notices NaN.
+    failed = Eigen::internal::llt_inplace<T, Eigen::Lower>::blocked(corner);
+    if (failed >= 0) {
+      failed += first;
+      return;
+    }
+    const auto panel = [&](Eigen::Index row, Eigen::Index rows) {
+      return a.block(row, first, rows, count);
+    };
+    corner.adjoint()
+        .template triangularView<Eigen::Upper>()
+        .template solveInPlace<Eigen::OnTheRight>(panel(first + count, n - first - count));
+    in_steps(first + count, n, step_for(n * count), [&](Eigen::Index column, Eigen::Index columns) {
+      const Eigen::Index below = column + columns;
+      a.block(column, column, columns, columns)
+          .template selfadjointView<Eigen::Lower>()
+          .rankUpdate(panel(column, columns), -1.0);
+      a.block(below, column, n - below, columns).noalias() -=
+          panel(below, n - below) * panel(column, columns).adjoint();
+    });
+  });
+  for (Eigen::Index i = 0; i < n; ++i) {
     if (i == failed || std::isnan(std::real(a(i, i)))) return static_cast<int>(i + 1);
   }
   return 0;
@@ -107,10 +179,33 @@ int cholesky_one(View<T> a) {
 template <class T>
 void qr_one(View<T> a, View<T> q) {
   const std::vector<double> factors = balance_columns(a);
-  const Eigen::HouseholderQR<View<T>> qr(a);
+  const Eigen::Index m = a.rows();
+  Eigen::Matrix<T, Eigen::Dynamic, 1> scales(std::min(m, a.cols()));
+  // Applies a panel's reflections, or with `forward` undoes them, in the columns from `begin` on.
+  const auto reflect = [&](View<T> target, Eigen::Index begin, Eigen::Index first,
+                           Eigen::Index count, bool forward) {
+    in_steps(begin, target.cols(), std::max(kPanel, step_for(m * count)),
+             [&](Eigen::Index column, Eigen::Index columns) {
+               View<T> block = target.block(first, column, m - first, columns);
+               Eigen::Matrix<T, Eigen::Dynamic, 1> own = scales.segment(first, count);
+               if (forward) own = own.conjugate();
+               Eigen::internal::apply_block_householder_on_the_left(
+                   block, View<T>(a.block(first, first, m - first, count)), own, forward);
+             });
+  };
+  constexpr Eigen::Index kReflections = 48;
+  in_steps(0, scales.size(), kReflections, [&](Eigen::Index first, Eigen::Index count) {
+    View<T> panel = a.block(first, first, m - first, count);
+    auto own = scales.segment(first, count);
+    Eigen::internal::householder_qr_inplace_unblocked(panel, own);
+    reflect(a, first + count, first, count, false);
+  });
   if (q.cols() > 0) {
     q.setIdentity();
-    qr.householderQ().applyThisOnTheLeft(q);
+    in_steps(0, scales.size(), kReflections, [&](Eigen::Index done, Eigen::Index count) {
+      const Eigen::Index first = scales.size() - done - count;
+      reflect(q, first, first, count, true);
+    });
   }
   unbalance_upper(a, factors);
 }

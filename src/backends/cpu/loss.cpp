@@ -185,9 +185,10 @@ class CpuLosses final : public LossKernels {
     with_targets(rows, [&](const auto& targets) {
       for_loss_rows(call, rows, targets, [&](int64_t row, const LossRow& classes) {
         const RowTarget& target = classes.target;
-        if (target.ignored) return fill(results.at(row), classes.count, 0);
+        const double upstream = upstream_of(given, row);
+        if (targets.under(upstream, row).ignored) return fill(results.at(row), classes.count, 0);
         const loss::RowSlopes slopes =
-            loss::scaled(pulls.at(targets, target, row, upstream_of(given, row)), *pulls.totals);
+            loss::scaled(pulls.at(targets, target, row, upstream), *pulls.totals);
         if (rows.rule.normalises) return kernels.gradient(classes, slopes, results.at(row));
         fill(results.at(row), classes.count, target.index >= 0 ? 0 : loss::kUndefined);
         if (target.index >= 0) fill(results.at(row, target.index), 1, -slopes.pull * target.hard);

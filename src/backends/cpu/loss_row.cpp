@@ -7,6 +7,7 @@
 
 #include "backends/cpu/simd_targets.hpp"
 #include "core/half.hpp"
+#include "core/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/loss_row.cpp"
@@ -44,6 +45,7 @@ class RowKernels final : public LossRowKernels {
     alignas(64) Chunk soft;
     for (int64_t first = 0; first < row.count; first += kChunk) {
       const int64_t count = std::min(kChunk, row.count - first);
+      if (first % (4096 * kChunk) == 4095 * kChunk) poll_task();
       load_run(logits.data(), advanced(row.logits, first), count);
       if (row.soft) load_soft(soft, row, first, count);
       if (const int64_t at = row.target.index - first; at >= 0 && at < count) {

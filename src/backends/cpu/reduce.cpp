@@ -154,6 +154,7 @@ class Reducer {
     int64_t block = kFanIn * step_;
     while (block < ceil_div(end - begin, kFanIn)) block *= kFanIn;
     for (int64_t start = begin; start < end; start += block) {
+      poll_task();
       Totals inner;
       fold_blocks(inner, first, count, start, std::min(end, start + block));
       merge_.each(totals, inner, count);
@@ -260,9 +261,13 @@ void select_row(const Bits* row, int64_t stride, int64_t length, element::RankKe
     std::nth_element(pool, pool + k - 1, pool + held);
     held = k;
     const uint64_t limit = pool[k - 1].key;
-    for (; i < length && held < capacity; ++i) {
-      const uint64_t next = key(row[i * stride]);
-      if (next < limit) pool[held++] = {next, i};
+    while (i < length && held < capacity) {
+      if (length > kTaskElements) poll_task();
+      for (const int64_t end = std::min(length, i + kTaskElements); i < end && held < capacity;
+           ++i) {
+        const uint64_t next = key(row[i * stride]);
+        if (next < limit) pool[held++] = {next, i};
+      }
     }
     if (held == k) break;
   }

@@ -134,6 +134,8 @@ class CudaBackend final : public Backend {
  public:
   int device_count(std::string& reason) override { return cuda::device_count(reason); }
 
+  std::string_view defect(int index) override { return gpu(index).defect; }
+
   DeviceInfo info(int index) override {
     const Gpu& found = gpu(index);
     return {Device::cuda(index),

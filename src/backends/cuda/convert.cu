@@ -53,6 +53,11 @@ bool convert_packs(const Launcher& launch, const Tensor& to, const Tensor& from)
 
 }  // namespace
 
+cudaError_t try_loading_kernels() {
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, convert_kernel<double>);
+}
+
 void convert(const Launcher& launch, const Tensor& to, const Tensor& from) {
   if (convert_packs(launch, to, from)) return;
   const bool whole = !is_floating(real_dtype(from.dtype())) && !has_flags(to);

@@ -27,7 +27,7 @@ enum class Wanted : std::uint8_t { distances, proposals, scores };
 struct FlatJob : DirectJob {
   SourceRows x_source;
   SourceRows y_source;
-  /// Null unless the rows have yet to be multiplied by them.
+  /// Null unless the rows have yet to be masked by them.
   const double* factors;
   Wanted wanted;
 };
@@ -40,7 +40,7 @@ struct SourceRow {
 
   __device__ __noinline__ float operator[](int64_t k) const {
     const auto value = rows->read<float>(origin, k);
-    return factors != nullptr ? static_cast<float>(value * factors[k]) : value;
+    return factors != nullptr ? scalar::masked(value, factors[k]) : value;
   }
 };
 

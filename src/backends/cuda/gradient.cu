@@ -7,7 +7,7 @@
 #include "backends/cuda/gradient.hpp"
 #include "backends/cuda/runtime.hpp"
 #include "backends/cuda/threads.cuh"
-#include "backends/shared/gradient_math.hpp"
+#include "backends/shared/gradient_repair.hpp"
 
 namespace gunwale::detail::cuda {
 namespace {
@@ -274,6 +274,39 @@ __global__ void gather_kernel(const __grid_constant__ PassView<T> pass) {
   }
 }
 
+template <class T>
+__global__ void spoiled_kernel(T* sums, bool* flags, int64_t count, int64_t pitch) {
+  const LaneTeam team(pitch > 64 ? 32 : 8);
+  for (int64_t row = grid_thread() / team.size(); row < count;
+       row += grid_threads() / team.size()) {
+    const bool spoiled = scalar::clear_if_spoiled(team, sums + row * pitch, pitch);
+    if (team.lane() == 0) flags[row] = spoiled;
+  }
+}
+
+/// A warp for each row of the sums.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    repair_kernel(const __grid_constant__ PassView<T> pass, scalar::SlopeRule rule,
+                  const bool* flags) {
+  for (int64_t at = grid_thread() / 32; at < pass.side_by_side * pass.count;
+       at += grid_threads() / 32) {
+    const int64_t own = at / pass.count;
+    const int64_t row = at % pass.count;
+    const int64_t start = own * pass.rows_stride + row * pass.pitch;
+    if (!flags[start / pass.pitch]) continue;
+    for (int64_t element = own; element < own + pass.merged; ++element) {
+      const auto pull_of = [&](int64_t j) {
+        const PairValues<T> pair = read_pair(pass, reads_distances(rule.slope), element, row, j);
+        return scalar::PairPull<T>{static_cast<double>(pass.factor) * pair.upstream, pair.distance};
+      };
+      scalar::repair_row<4>(LaneTeam(32), rule, pass.rows + start,
+                            pass.others + element * pass.others_stride, pass.columns, pass.pitch,
+                            pull_of, pass.sums + start);
+    }
+  }
+}
+
 /// Normalizes, or with `sums` projects.
 template <class T>
 __global__ void unit_rows_kernel(T* rows, T* sums, double* lengths, int64_t count, int64_t pitch) {
@@ -289,27 +322,33 @@ __global__ void unit_rows_kernel(T* rows, T* sums, double* lengths, int64_t coun
 }
 
 template <class T>
-void add_as(const Launcher& launch, const GradientPass& pass, const Tensor& scratch) {
+PassView<T> view_of(const GradientPass& pass, const Tensor& scratch) {
   const int64_t count = pass.rows.size(1);
   const bool merges = pass.rows.stride(0) == 0;
-  PassView<T> view{static_cast<T>(pass.p - 1),
-                   static_cast<T>(pass.factor),
-                   address_of<T>(pass.rows),
-                   address_of<T>(pass.others),
-                   address_of<T>(pass.sums),
-                   address_of<T>(scratch),
-                   pass.rows.stride(0),
-                   pass.others.stride(0),
-                   count,
-                   pass.others.size(1),
-                   pass.rows.size(2),
-                   merges ? 1 : pass.rows.size(0),
-                   merges ? pass.rows.size(0) : 1,
-                   1,
-                   Parts::of(pass.upstream),
-                   Parts::of(pass.distances),
-                   scalar::PairIndex::of(pass.upstream, count),
-                   scalar::PairIndex::of(pass.distances, count)};
+  return {static_cast<T>(pass.p - 1),
+          static_cast<T>(pass.factor),
+          address_of<T>(pass.rows),
+          address_of<T>(pass.others),
+          address_of<T>(pass.sums),
+          address_of<T>(scratch),
+          pass.rows.stride(0),
+          pass.others.stride(0),
+          count,
+          pass.others.size(1),
+          pass.rows.size(2),
+          merges ? 1 : pass.rows.size(0),
+          merges ? pass.rows.size(0) : 1,
+          1,
+          Parts::of(pass.upstream),
+          Parts::of(pass.distances),
+          scalar::PairIndex::of(pass.upstream, count),
+          scalar::PairIndex::of(pass.distances, count)};
+}
+
+template <class T>
+void add_as(const Launcher& launch, const GradientPass& pass, const Tensor& scratch) {
+  PassView<T> view = view_of<T>(pass, scratch);
+  const int64_t count = view.count;
   view.plain = has_plain_pairs(pass);
   const int64_t lanes = ceil_div(view.pitch, 4 * kHeld<T>);
   view.across = static_cast<int>(ceil_div(lanes, ceil_div(lanes, kMostAcross)));
@@ -332,11 +371,9 @@ void add_as(const Launcher& launch, const GradientPass& pass, const Tensor& scra
          view);
 }
 
-template <class T>
-void unit_rows_as(Call& call, const Tensor& rows, const Tensor& sums, const Tensor& lengths) {
-  const Launcher launch(call);
-  launch(unit_rows_kernel<T>, {ceil_div(rows.size(0) * 8, kThreads), kThreads}, address_of<T>(rows),
-         address_of<T>(sums), address_of<double>(lengths), rows.size(0), rows.size(1));
+template <class Visit>
+void visit_rows(const Tensor& rows, Visit visit) {
+  rows.dtype() == Dtype::float32 ? visit(float{}) : visit(double{});
 }
 
 class Kernels final : public GradientKernels {
@@ -349,7 +386,25 @@ class Kernels final : public GradientKernels {
   void add(Call& call, const GradientPass& pass, const Tensor& scratch) const override {
     const Launcher launch(call);
     if (pulls_by_products(launch, pass)) return add_pull_products(launch, pass, scratch);
-    (pass.rows.dtype() == Dtype::float32 ? add_as<float> : add_as<double>)(launch, pass, scratch);
+    visit_rows(pass.rows, [&]<class T>(T) { add_as<T>(launch, pass, scratch); });
+  }
+
+  void find_spoiled(Call& call, const SpoiledRows& spoiled) const override {
+    const Launcher launch(call);
+    const Tensor& sums = spoiled.sums;
+    visit_rows(sums, [&]<class T>(T) {
+      launch(spoiled_kernel<T>, {ceil_div(sums.size(0) * 32, kThreads), kThreads},
+             address_of<T>(sums), address_of<bool>(spoiled.flags), sums.size(0), sums.size(1));
+    });
+  }
+
+  void repair(Call& call, const GradientPass& pass, const SpoiledRows& spoiled) const override {
+    const Launcher launch(call);
+    visit_rows(pass.rows, [&]<class T>(T) {
+      const PassView<T> view = view_of<T>(pass, {});
+      launch(repair_kernel<T>, {ceil_div(view.side_by_side * view.count * 32, kThreads), kThreads},
+             view, scalar::SlopeRule::of(pass), spoiled.first_of(pass));
+    });
   }
 
   void normalize(Call& call, const Tensor& rows, const Tensor& lengths) const override {
@@ -358,8 +413,12 @@ class Kernels final : public GradientKernels {
 
   void project(Call& call, const Tensor& sums, const Tensor& rows,
                const Tensor& lengths) const override {
-    (rows.dtype() == Dtype::float32 ? unit_rows_as<float> : unit_rows_as<double>)(call, rows, sums,
-                                                                                  lengths);
+    const Launcher launch(call);
+    visit_rows(rows, [&]<class T>(T) {
+      launch(unit_rows_kernel<T>, {ceil_div(rows.size(0) * 8, kThreads), kThreads},
+             address_of<T>(rows), address_of<T>(sums), address_of<double>(lengths), rows.size(0),
+             rows.size(1));
+    });
   }
 };
 

@@ -100,6 +100,8 @@ __device__ __forceinline__ void load_stage(const ProductPass& pass, const Place&
 __device__ __forceinline__ double weight_of(float upstream, float distance, bool exists) {
   float inverse = 0;
   asm("rcp.approx.f32 %0, %1;" : "=f"(inverse) : "f"(distance));
+  // The reciprocal of a larger distance lacks digits, and infinity sends the row to be repaired.
+  if (distance > 0x1p126F) inverse = distance * distance;
   const bool pulls = exists && distance != 0;
   return static_cast<double>(pulls ? upstream : 0) * (pulls ? inverse : 0);
 }

@@ -143,6 +143,11 @@ class Kernels final : public DistanceKernels {
     if (problem_.search && problem_.recipe.formula == Formula::products) {
       rows->lengths = workspace.take(working_, {batch, count});
     }
+    if (problem_.search && problem_.recipe.normalises() && !metric_.wide) {
+      rows->given = workspace.take(working_, {batch, count, metric_.pitch});
+      rows->normalisers =
+          workspace.take(Dtype::float64, {batch, count, sizeof(scalar::Normaliser) / 8});
+    }
     if (!packs_rows(form_)) return rows;
     const int64_t padded = round_up(count, side == Side::queries ? kTileRows : kPanel);
     rows->packed = workspace.take(Dtype::float16, {padded, metric_.depth});
@@ -155,10 +160,10 @@ class Kernels final : public DistanceKernels {
   void load(Call& call, PreparedRows& rows, const Tensor& source) const override {
     rows.batch = source.size(0);
     rows.count = source.size(1);
-    if (reads_inputs()) {
-      static_cast<CudaRows&>(rows).source = source;
-      return;
-    }
+    auto& own = static_cast<CudaRows&>(rows);
+    const bool stands_in = own.given.defined() && own.side == Side::base && lies_as_given(source);
+    own.source = reads_inputs() || stands_in ? source : Tensor();
+    if (reads_inputs()) return;
     const Launcher launch(call);
     load_rows(launch, metric_, view_of(rows), source);
     if (form_ == Form::split) pack_split(launch, metric_, view_of(rows));
@@ -177,6 +182,12 @@ class Kernels final : public DistanceKernels {
   static constexpr int64_t kFitDoubles = sizeof(Fit) / sizeof(double);
 
   [[nodiscard]] bool reads_inputs() const { return form_ == Form::flat && !problem_.search; }
+
+  [[nodiscard]] bool lies_as_given(const Tensor& source) const {
+    return problem_.is_resident && source.dtype() == Dtype::float32 && source.is_contiguous() &&
+           !source.is_neg() && !problem_.recipe.complex && problem_.width == metric_.pitch &&
+           reinterpret_cast<std::uintptr_t>(source.raw_data()) % 16 == 0;
+  }
 
   DistanceProblem problem_;
   Form form_;

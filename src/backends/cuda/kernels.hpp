@@ -17,7 +17,9 @@ struct CudaRows final : PreparedRows {
   Tensor lengths;
   Tensor packed;
   Tensor marks;
-  /// For flat distances, in place of them all: the caller's rows.
+  Tensor given;
+  Tensor normalisers;
+  /// The caller's rows: in place of `given` if they lie as it would, or for flat distances of all.
   Tensor source;
 };
 
@@ -36,7 +38,9 @@ inline RowsView view_of(const PreparedRows& prepared) {
           rows.floors.raw_data(),
           rows.lengths.raw_data(),
           rows.packed.raw_data(),
-          rows.marks.raw_data()};
+          rows.marks.raw_data(),
+          address_of<float>(rows.source.defined() ? rows.source : rows.given),
+          address_of<scalar::Normaliser>(rows.normalisers)};
 }
 
 /// `metric` must outlive the worker.

@@ -52,7 +52,14 @@ __global__ void __launch_bounds__(kThreads)
       }
     }
     team.sync();
-    scalar::change_row(team, working, metric.recipe, metric.row);
+    scalar::Normaliser* normaliser =
+        rows.normalisers != nullptr ? rows.normalisers + slot : nullptr;
+    if (normaliser != nullptr && rows.given != source.parts.data) {
+      for (int64_t k = team.lane(); k < metric.pitch; k += team_size) {
+        rows.given[slot * metric.pitch + k] = working[k];
+      }
+    }
+    scalar::change_row(team, working, metric.recipe, metric.row, normaliser);
     // The padding is zeros, which change no floor.
     const T floor = scalar::floor_of<T>(team, width, metric.recipe, [&](auto visit) {
 #pragma unroll 4

@@ -171,7 +171,8 @@ __global__ void __launch_bounds__(RowTeam::kBlock, 4)
   const auto scale = static_cast<float>(targets.rule.scale);
   // The last rows come first, since the pass before has left them in the L2 cache.
   for (int64_t at = view.count - 1 - team.first_row(); at >= 0; at -= team.row_step()) {
-    const loss::RowTarget target = targets.at(at);
+    const double given = upstream.data != nullptr ? upstream.read(at) : 1;
+    const loss::RowTarget target = targets.under(given, at);
     const Strided logits = view.logits.at(at);
     const Row row(logits);
     auto* out = static_cast<Result*>(results.at(at).data);
@@ -182,9 +183,8 @@ __global__ void __launch_bounds__(RowTeam::kBlock, 4)
         out[row.loose_column(i)] = Result{};
       continue;
     }
-    const loss::RowSlopes slopes = loss::scaled(
-        pulls.at(targets, target, at, upstream.data != nullptr ? upstream.read(at) : 1),
-        *pulls.totals);
+    const loss::RowSlopes slopes =
+        loss::scaled(pulls.at(targets, target, at, given), *pulls.totals);
     // The member that writes the target's class reads it first and corrects it last, so the
     // results may be the logits.
     const int64_t column = target.index - view.first_class;

@@ -184,12 +184,11 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
   const RowTeam team(view.team);
   const LossRule& rule = view.targets.rule;
   for (int64_t at = team.first_row(); at < view.count; at += team.row_step()) {
-    const RowTarget target = view.targets.at(at);
+    const double given = upstream.data != nullptr ? upstream.read(at) : 1;
+    const RowTarget target = view.targets.under(given, at);
     const Row<T> row = Row<T>::of(view, at);
     const Strided out = results.at(at);
-    const RowSlopes slopes = loss::scaled(
-        pulls.at(view.targets, target, at, upstream.data != nullptr ? upstream.read(at) : 1),
-        *pulls.totals);
+    const RowSlopes slopes = loss::scaled(pulls.at(view.targets, target, at, given), *pulls.totals);
     const auto max = static_cast<T>(slopes.max);
     const auto lift = static_cast<T>(slopes.lift);
     const auto pull = static_cast<T>(slopes.pull);

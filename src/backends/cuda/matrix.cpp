@@ -104,6 +104,8 @@ class CudaMatrices final : public MatrixKernels {
 
     Cublas& blas = cublas();
     const std::lock_guard lock(blas.mutex);
+    // cuBLAS makes state for each handle and stream as it meets them.
+    const OutsideCapture outside;
     cublasHandle_t handle = blas.handle_for(call.device().index);
     blas.check(blas.set_stream(handle, launch.stream()), "choosing a stream");
     const auto start = reinterpret_cast<std::uintptr_t>(scratch.raw_data());

@@ -22,10 +22,15 @@ __device__ __forceinline__ void for_each_query(int64_t queries, Visit visit) {
   for (int64_t query = first; query < queries; query += step) visit(query);
 }
 
+struct Widened {
+  __device__ double operator()(double value) const { return value; }
+};
+
 /// The commonest formulas with wide loads; NaN if the sum cannot be trusted.
-template <class F, class T>
+template <class F, class T, class Read = Widened>
 __device__ __forceinline__ double sum_packs(const scalar::RowPair<T>& pair,
-                                            const MetricView& metric) {
+                                            const MetricView& metric, Read of_a = {},
+                                            Read of_b = {}) {
   const LaneTeam team(kPairTeam);
   const auto parameters = scalar::Parameters<double>::from(metric.exact, 1);
   const int packs = metric.pitch / Packed<T>::kCount;
@@ -45,8 +50,7 @@ __device__ __forceinline__ double sum_packs(const scalar::RowPair<T>& pair,
       const Packed<T> a = reinterpret_cast<const Packed<T>*>(pair.a)[at];
 #pragma unroll
       for (int k = 0; k < Packed<T>::kCount; ++k) {
-        F::add(sums, static_cast<double>(a.at[k]), static_cast<double>(b[i].at[k]), 1.0,
-               parameters);
+        F::add(sums, of_a(a.at[k]), of_b(b[i].at[k]), 1.0, parameters);
       }
     }
   }
@@ -61,6 +65,41 @@ __device__ __noinline__ double any_formula(scalar::RowPair<T> pair, const Metric
   return scalar::exact_distance(LaneTeam(kPairTeam), pair, metric.recipe, metric.exact);
 }
 
+struct NormalisedRow {
+  const float* given;
+  const scalar::Normaliser& normaliser;
+  const scalar::RowConstants& constants;
+
+  __device__ __noinline__ double operator[](int64_t k) const {
+    return normaliser(given[k], k, constants.factor(k));
+  }
+};
+
+/// Normalises both rows again, in float64.
+inline __device__ __noinline__ double measure_given(const SearchView& search, int64_t query,
+                                                    int64_t column, double floors) {
+  const MetricView& metric = search.metric;
+  const auto row_of = [&](const RowsView& rows, int64_t at) {
+    return NormalisedRow{rows.given + at * metric.pitch, rows.normalisers[at], metric.row};
+  };
+  const scalar::RowPair<float, NormalisedRow> pair{row_of(search.queries, query),
+                                                   row_of(search.base, column), nullptr,
+                                                   metric.row.width, floors};
+  if (metric.recipe.change == RowChange::unit_length && metric.row.factors == nullptr) {
+    const auto reader = [](const NormalisedRow& row) {
+      return [to = row.normaliser](float value) { return to.plain(value); };
+    };
+    return sum_packs<scalar::Squares, float>(
+        {pair.a.given, pair.b.given, nullptr, pair.width, floors}, metric, reader(pair.a),
+        reader(pair.b));
+  }
+  const LaneTeam team(kPairTeam);
+  return metric.recipe.is_angular()
+             ? scalar::exact_distance_by<scalar::Squares>(team, pair, metric.recipe, metric.exact)
+             : scalar::exact_distance_by<scalar::JensenShannon>(team, pair, metric.recipe,
+                                                                metric.exact);
+}
+
 /// By a team of kPairTeam lanes.
 template <class T>
 __device__ __forceinline__ scalar::Candidate measure(const SearchView& search, int64_t query,
@@ -68,11 +107,15 @@ __device__ __forceinline__ scalar::Candidate measure(const SearchView& search, i
   const MetricView& metric = search.metric;
   const auto pair = row_pair<T>(metric, search.queries, search.base, query, column);
   double distance = kNaN;
-  if (metric.recipe.formula == Formula::squares)
-    distance = sum_packs<scalar::Squares>(pair, metric);
-  if (metric.recipe.formula == Formula::products)
-    distance = sum_packs<scalar::Products>(pair, metric);
-  if (isnan(distance)) distance = any_formula(pair, metric);
+  if (sizeof(T) == 4 && search.base.normalisers != nullptr) {
+    distance = measure_given(search, query, column, pair.floors);
+  } else {
+    if (metric.recipe.formula == Formula::squares)
+      distance = sum_packs<scalar::Squares>(pair, metric);
+    if (metric.recipe.formula == Formula::products)
+      distance = sum_packs<scalar::Products>(pair, metric);
+    if (isnan(distance)) distance = any_formula(pair, metric);
+  }
   return {scalar::ordinal_of(distance * metric.recipe.sign()), search.base.first + column};
 }
 
@@ -84,7 +127,8 @@ __device__ __forceinline__ scalar::Candidate measure_each(const SearchView& sear
   const int lane = warp_lane();
   if (column >= 0) {
     // The pairs are measured a few at a time, but their rows can all be on the way.
-    const T* row = static_cast<const T*>(search.base.working) + column * search.metric.pitch;
+    const void* rows = search.base.normalisers != nullptr ? search.base.given : search.base.working;
+    const T* row = static_cast<const T*>(rows) + column * search.metric.pitch;
     const int length = min(search.metric.pitch, int64_t{1024 / sizeof(T)});
     for (int k = 0; k < length; k += 64 / sizeof(T)) prefetch(row + k);
     prefetch(static_cast<const T*>(search.base.floors) + column);

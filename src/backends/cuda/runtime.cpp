@@ -16,12 +16,22 @@ struct Startup {
 };
 
 Gpu open_gpu(int index) {
-  const DeviceGuard guard(index);
+  const OutsideCapture outside;
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "reading the device's properties");
   Gpu opened{properties.name, properties.major * 10 + properties.minor,
              properties.multiProcessorCount, static_cast<int64_t>(properties.totalGlobalMem),
              properties.maxGridSize[0]};
+  const DeviceGuard guard(index);
+  if (const cudaError_t status = try_loading_kernels(); status != cudaSuccess) {
+    // A full device may work later, and this verdict is kept.
+    if (status == cudaErrorMemoryAllocation) check(status, "loading the kernels");
+    cudaGetLastError();
+    opened.defect = message(
+        "this build of Gunwale cannot run on the {0} (sm_{1}): {2}; build it with CUDAARCHS={1}",
+        opened.name, opened.architecture, cudaGetErrorString(status));
+    return opened;
+  }
   if (properties.memoryPoolsSupported == 0) return opened;
   cudaMemPoolProps pool{};
   pool.allocType = cudaMemAllocationTypePinned;

@@ -25,6 +25,24 @@ struct Gpu {
   int64_t max_grid = 0;
   /// Keeps freed blocks for the next call. Null where the driver has no pools.
   cudaMemPool_t pool = nullptr;
+  /// See Backend::defect.
+  std::string defect{};
+};
+
+/// Loads one kernel on the current device. Defined in convert.cu.
+cudaError_t try_loading_kernels();
+
+/// Lets this thread start a library or make a pool while a CUDA graph records. Such work is no
+/// part of the graph, and would otherwise end the capture with an error.
+class OutsideCapture {
+ public:
+  OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  ~OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
 const Gpu& gpu(int index);

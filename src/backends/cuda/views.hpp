@@ -85,6 +85,10 @@ struct RowsView {
   /// SplitMarks, or a double: the matrix form's squared length, or what the filter scaled an
   /// inner-product query by.
   void* marks;
+  /// For a search among floats that are normalised: the rows before that, `pitch` apart, and what
+  /// normalises each. The exact path reads these, since the working rows have been rounded.
+  float* given;
+  scalar::Normaliser* normalisers;
 };
 
 /// An OutputTile, addressed by position in the tile.

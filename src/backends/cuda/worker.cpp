@@ -37,6 +37,10 @@ SearchView part_of(SearchView search, int64_t first, int64_t count) {
   skip(rows.lengths, item);
   skip(rows.packed, metric.depth * 2);
   skip(rows.marks, sizeof(double));
+  if (rows.normalisers != nullptr) {
+    rows.given += first * metric.pitch;
+    rows.normalisers += first;
+  }
   rows.first += first;
   rows.count = count;
   return search;

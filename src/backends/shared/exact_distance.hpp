@@ -26,12 +26,46 @@ struct RowPair {
   }
 };
 
-/// Values are multiplied by these before the formula sees them. If `differences` is not 0, it
-/// divides a - b, and the formula sees that against zero.
+/// That of a Gap that is 0, infinite or NaN, and below all others.
+inline constexpr int kNoExponent = -5000;
+
+/// fraction * 2^exponent, which neither overflows nor underflows.
+struct Gap {
+  double fraction;
+  int exponent;
+};
+
+/// (a - b) * factor. As in SciPy, a factor of 0 times an infinite feature is NaN.
+GUNWALE_OUT_OF_LINE Gap gap_of(double a, double b, double factor) {
+  const bool halves = std::isinf(a - b);
+  int own = 0;
+  int more = 0;
+  const double fraction =
+      std::frexp(halves ? a / 2 - b / 2 : a - b, &own) * std::frexp(factor, &more);
+  const bool has_size = fraction != 0 && magnitude(fraction) < kInfinity;
+  return {fraction, has_size ? own + more + (halves ? 1 : 0) : kNoExponent};
+}
+
+/// A weight as two factors, of which the first goes into the Gap. A power's weight stays outside.
+struct WeightParts {
+  double inner;
+  double outer;
+
+  GUNWALE_FORMULA static WeightParts of(double weight, bool is_power) {
+    if (!is_power) return {weight, 1};
+    return {weight != 0 ? 1.0 : 0.0, weight};
+  }
+};
+
+/// Values are multiplied by `a` and `b` before the formula sees them. Or, with `by_gaps`, it sees
+/// zero and their Gap over divisor * 2^exponent, under a weight over 2^weight_exponent.
 struct Rescaling {
   double a = 1;
   double b = 1;
-  double differences = 0;
+  bool by_gaps = false;
+  int exponent = 0;
+  double divisor = 1;
+  int weight_exponent = 0;
 };
 
 template <class F, class T, class Row, class Team>
@@ -45,12 +79,18 @@ GUNWALE_FORMULA Sums<double> sum_pair(const Team& team, const RowPair<T, Row>& p
     for (int part = 0; part < F::kStep; ++part) {
       a[part] = pair.a[k + part] * scaling.a;
       b[part] = pair.b[k + part] * scaling.b;
-      if (scaling.differences != 0) {
-        a[part] = pair.weight(k) == 0 ? 0 : (a[part] - b[part]) / scaling.differences;
+    }
+    double weight = pair.weight(k);
+    if (F::kRescue == Rescue::scale_differences && scaling.by_gaps) {
+      const WeightParts parts = WeightParts::of(weight, std::is_base_of_v<Powers, F>);
+      for (int part = 0; part < F::kStep; ++part) {
+        const Gap gap = gap_of(a[part], b[part], parts.inner);
+        a[part] = doubled(gap.fraction, gap.exponent - scaling.exponent) / scaling.divisor;
         b[part] = 0;
       }
+      weight = doubled(parts.outer, -scaling.weight_exponent);
     }
-    add_feature<F>(sums, a, b, pair.weight(k), parameters);
+    add_feature<F>(sums, a, b, weight, parameters);
   }
   const auto merge = [](double x, double y) { return F::merge(x, y); };
   return {team.reduce(sums.first, merge), F::kSums == 2 ? team.reduce(sums.second, merge) : 0};
@@ -60,14 +100,26 @@ template <class T, class Row, class Team>
 GUNWALE_OUT_OF_LINE Rescaling choose_rescaling(const Team team, const RowPair<T, Row> pair,
                                                const MetricRecipe& recipe, Rescue rescue) {
   if (rescue == Rescue::scale_differences) {
-    const double largest = team_max(team, pair.width, [&](int64_t k) {
-      const double difference = magnitude(static_cast<double>(pair.a[k]) - pair.b[k]);
-      const bool weighted = recipe.formula == Formula::weighted_squares || pair.weight(k) == 0;
-      return weighted ? difference * pair.weight(k) : difference;
+    const bool is_power = recipe.formula == Formula::powers;
+    const auto gap = [&](int64_t k) {
+      return gap_of(pair.a[k], pair.b[k], WeightParts::of(pair.weight(k), is_power).inner);
+    };
+    const double above =
+        team_max(team, pair.width, [&](int64_t k) { return gap(k).exponent - kNoExponent; });
+    // The largest gap becomes 1 or more. A power of two keeps equal distances equal.
+    Rescaling scaling{1, 1, true, above > 0 ? static_cast<int>(above) + kNoExponent - 2 : 0};
+    if (!is_power || above == 0) return scaling;
+    if (recipe.p > 256) {
+      scaling.divisor = team_max(team, pair.width, [&](int64_t k) {
+        return magnitude(doubled(gap(k).fraction, gap(k).exponent - scaling.exponent));
+      });
+    }
+    const double heaviest = team_max(team, pair.width, [&](int64_t k) {
+      return gap(k).exponent != kNoExponent ? pair.weight(k) : 0;
     });
-    if (!(largest > 0 && largest < kInfinity)) return {};
-    // A power of two keeps equal distances equal, but 2^p overflows for a large p.
-    return {1, 1, recipe.p > 256 ? largest : 1 / unit_scale(largest)};
+    if (pair.weights != nullptr && heaviest < kInfinity)
+      scaling.weight_exponent = std::ilogb(heaviest);
+    return scaling;
   }
   const double a = team_max(team, pair.width, [&](int64_t k) { return magnitude(pair.a[k]); });
   const double b = team_max(team, pair.width, [&](int64_t k) { return magnitude(pair.b[k]); });
@@ -97,11 +149,16 @@ GUNWALE_FORMULA double exact_distance_by(const Team& team, const RowPair<T, Row>
   }
   const double value = F::finish(sums, parameters);
   if (F::kRescue == Rescue::scale_each_row) {
-    return std::ldexp(value, -std::ilogb(scaling.a) - std::ilogb(scaling.b));
+    return doubled(value, -std::ilogb(scaling.a) - std::ilogb(scaling.b));
   }
-  if (scaling.differences == 0) return value;
-  const bool squared = recipe.is_euclidean() && !recipe.root;
-  return (squared ? value * scaling.differences : value) * scaling.differences;
+  if (!scaling.by_gaps) return value;
+  const bool squared = !recipe.root && (recipe.is_euclidean() || recipe.formula == Formula::powers);
+  if (squared) return doubled(value, 2 * scaling.exponent + scaling.weight_exponent);
+  if (scaling.weight_exponent == 0) return doubled(value * scaling.divisor, scaling.exponent);
+  // The root of the sum alone, or of the weights' scale alone, may be out of range.
+  return std::exp2((std::log2(sums.first) + scaling.weight_exponent) / recipe.p +
+                   scaling.exponent) *
+         scaling.divisor;
 }
 
 template <class T, class Team>

@@ -34,13 +34,14 @@ struct FormulaConstants {
   double lowest;
   double highest;
   bool root;
+  bool split_integers;
 };
 
 /// For sums held in T.
 template <class T>
 FormulaConstants formula_constants(const MetricRecipe& recipe, int64_t width) {
-  FormulaConstants constants{recipe.p, recipe.divisor, 0, std::numeric_limits<T>::max(),
-                             recipe.root};
+  FormulaConstants constants{recipe.p,    recipe.divisor,       0, std::numeric_limits<T>::max(),
+                             recipe.root, recipe.split_integers};
   // A small weight can make a difference underflow however coarse the rows are.
   if (recipe.formula == Formula::weighted_squares) constants.lowest = kSafeSum<T>;
   if (recipe.formula == Formula::powers) {
@@ -74,6 +75,14 @@ double direct_margin(const MetricRecipe& recipe, int64_t width) {
   const double margin = (2 * summation_steps(width) + term_steps) * kRoundoff<T> +
                         2 * static_cast<double>(width) * kRoundoff<double>;
   return recipe.formula == Formula::powers ? margin / std::min(recipe.p, 1.0) : margin;
+}
+
+/// How far the key of two normalised rows can move when they are rounded to float32. Each moves by
+/// at most a roundoff, in a distance that obeys the triangle inequality.
+GUNWALE_HOST_DEVICE inline double rounded_rows_margin(const MetricRecipe& recipe, double key) {
+  constexpr double kMove = 2.1 * kRoundoff<float>;
+  if (!recipe.is_angular()) return kMove;
+  return kMove * (std::sqrt(key > 0 ? 2 * key : 0) + kMove);
 }
 
 /// The relative error that a squared distance from the matrix form may have, a twentieth short of

@@ -7,20 +7,22 @@
 // A new metric is a struct here, a case of visit_formula, and a row in ops/metric_table.cpp. `add`
 // takes one feature of each row, real or Complex, and must add nothing for two zeros.
 
+/// Or, with `is_sum`, the real number real + imag, which holds any int64 exactly.
 template <class V>
 struct Complex {
   V real;
   V imag;
+  bool is_sum;
 };
 
 template <class V>
 GUNWALE_FORMULA Complex<V> operator+(Complex<V> a, Complex<V> b) {
-  return {a.real + b.real, a.imag + b.imag};
+  return {a.real + b.real, a.imag + b.imag, a.is_sum};
 }
 
 template <class V>
 GUNWALE_FORMULA Complex<V> operator-(Complex<V> a, Complex<V> b) {
-  return {a.real - b.real, a.imag - b.imag};
+  return {a.real - b.real, a.imag - b.imag, a.is_sum};
 }
 
 template <class V>
@@ -30,7 +32,7 @@ GUNWALE_FORMULA auto operator==(Complex<V> a, Complex<V> b) {
 
 template <class V>
 GUNWALE_FORMULA V magnitude(Complex<V> z) {
-  return modulus(z.real, z.imag);
+  return z.is_sum ? magnitude(z.real + z.imag) : modulus(z.real, z.imag);
 }
 
 template <class V>
@@ -40,7 +42,7 @@ GUNWALE_FORMULA auto is_zero(V value) {
 
 template <class V>
 GUNWALE_FORMULA auto is_zero(Complex<V> z) {
-  return z == Complex<V>{V(0), V(0)};
+  return z == Complex<V>{V(0), V(0), z.is_sum};
 }
 
 template <class V>
@@ -58,6 +60,7 @@ struct Parameters {
   V lowest;
   V highest;
   bool root;
+  bool split_integers;
 
   GUNWALE_FORMULA static Parameters from(const FormulaConstants& constants, double scale) {
     using T = Scalar<V>;
@@ -67,7 +70,8 @@ struct Parameters {
             V(static_cast<T>(constants.divisor)),
             V(static_cast<T>(constants.lowest)),
             V(static_cast<T>(constants.highest)),
-            constants.root};
+            constants.root,
+            constants.split_integers};
   }
 };
 
@@ -137,6 +141,7 @@ struct Largest : Summed {
 };
 
 /// A fast power loses accuracy with the logarithm of its base, so differences are scaled to near 1.
+/// Only squares go without a root.
 struct Powers : Summed {
   static constexpr bool kHeavy = true;
 
@@ -153,6 +158,7 @@ struct Powers : Summed {
   }
   template <class V>
   GUNWALE_FORMULA static V finish(Sums<V> sums, const Parameters<V>& parameters) {
+    if (!parameters.root) return sums.first / parameters.scale / parameters.scale;
     return power(sums.first, parameters.inverse_p) / parameters.scale;
   }
 };
@@ -225,8 +231,9 @@ struct JensenShannon : Summed {
     const V inverse = V(1) / mean;
     const V t = (a - b) * inverse * V(0.5);
     const V near = mean * t * t * series < 1, kSingle ? 6 : 12 > (t * t);
-    const V far = mul_add(a, logarithm(larger(a * inverse, least)),
-                          b * logarithm(larger(b * inverse, least)));
+    // Fusing one of the two products would tell a from b.
+    const V far =
+        a * logarithm(larger(a * inverse, least)) + b * logarithm(larger(b * inverse, least));
     sums.first = sums.first + choose(magnitude(t) < V(0.25), near, far);
   }
   template <class V>
@@ -258,7 +265,8 @@ template <class F, class V>
 GUNWALE_FORMULA void add_feature(Sums<V>& sums, const V* a, const V* b, V weight,
                                  const Parameters<V>& parameters) {
   if constexpr (F::kStep == 2) {
-    F::add(sums, Complex<V>{a[0], a[1]}, Complex<V>{b[0], b[1]}, weight, parameters);
+    const bool is_sum = parameters.split_integers;
+    F::add(sums, Complex<V>{a[0], a[1], is_sum}, Complex<V>{b[0], b[1], is_sum}, weight, parameters);
   } else {
     F::add(sums, a[0], b[0], weight, parameters);
   }

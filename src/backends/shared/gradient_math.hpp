@@ -19,12 +19,18 @@ struct Coefficients {
   T second;
 };
 
-/// `distance` matters only if the slope reads_distances.
+/// Whether a distance and its reciprocal both have all their digits.
+template <class T>
+GUNWALE_FORMULA bool is_ordinary(T distance) {
+  return distance >= std::numeric_limits<T>::min() && distance <= 1 / std::numeric_limits<T>::min();
+}
+
+/// `distance` matters only if the slope reads_distances. A NaN weight sends the row to repair_row.
 template <class T>
 GUNWALE_FORMULA Coefficients<T> coefficients_of(Slope slope, bool pairs, T upstream, T distance) {
   if (!reads_distances(slope)) return {upstream, 0};
   if (distance == 0) return {0, 0};
-  const T weight = std::isnan(distance) ? distance : upstream;
+  const T weight = is_ordinary(distance) ? upstream : static_cast<T>(kNaN);
   if (slope != Slope::largest) return {weight, 1 / distance};
   // A modulus may round differently here than it did in the distance.
   return {weight, pairs ? distance * static_cast<T>(1 - 8 * kRoundoff<T>) : distance};
@@ -55,7 +61,8 @@ struct PairIndex {
 template <class T, class Team>
 GUNWALE_FORMULA double normalize_row(const Team& team, T* row, int64_t pitch) {
   const double length = row_length(team, row, pitch);
-  to_unit_length(team, row, RowConstants{pitch}, false, false);
+  const RowConstants constants{pitch};
+  normalise(team, row, constants, unit_length_of(team, row, constants, false, false));
   return length;
 }
 
@@ -63,6 +70,8 @@ GUNWALE_FORMULA double normalize_row(const Team& team, T* row, int64_t pitch) {
 template <class T, class Team>
 GUNWALE_FORMULA void project_row(const Team& team, T* sums, const T* unit, int64_t pitch,
                                  double length) {
+  // A row that nothing pulls on stays, even if it has no direction.
+  if (team_sum(team, pitch, [&](int64_t k) { return magnitude(sums[k]); }) == 0) return;
   const double along =
       team_sum(team, pitch, [&](int64_t k) { return static_cast<double>(sums[k]) * unit[k]; });
   for (int64_t k = team.lane(); k < pitch; k += team.size()) {

@@ -81,6 +81,10 @@ struct Targets {
   [[nodiscard]] GUNWALE_HOST_DEVICE RowTarget at(int64_t row) const {
     return indices != nullptr ? of_class(indices[row]) : RowTarget{-1, 0, 1, false};
   }
+  /// To a gradient, a row whose loss nothing uses is an ignored one, even if it is NaN.
+  [[nodiscard]] GUNWALE_HOST_DEVICE RowTarget under(double upstream, int64_t row) const {
+    return upstream != 0 ? at(row) : of_class(rule.ignore_index);
+  }
   [[nodiscard]] GUNWALE_HOST_DEVICE RowTarget of_class(int64_t index) const {
     if (index == rule.ignore_index) return {-1, 0, 0, true};
     if (is_bad(rule, index)) return {-1, kUndefined, 0, false};

@@ -32,6 +32,7 @@ template <class V> GUNWALE_FORMULA V unless(bool zeroed, V a) { return zeroed ? 
 template <class V> GUNWALE_FORMULA V square_root(V a) { return std::sqrt(a); }
 GUNWALE_FORMULA float logarithm(float a) { return std::log(a); }
 GUNWALE_OUT_OF_LINE double logarithm(double a) { return std::log(a); }
+GUNWALE_OUT_OF_LINE double doubled(double a, int times) { return std::ldexp(a, times); }
 GUNWALE_OUT_OF_LINE double power(double base, double p) { return std::pow(base, p); }
 
 #ifdef __CUDACC__

@@ -14,7 +14,12 @@ GUNWALE_FORMULA V add_slope(V sum, V a, V b, V size, V weight, V second, V p_les
   } else {
     V pull = kPairs ? weight * ((a - b) / size) : choose(a < b, V(0) - weight, weight);
     if constexpr (kSlope == Slope::largest) pull = unless(size < second, pull);
-    if constexpr (kSlope == Slope::powers) pull = pull * power(size * second, p_less_one);
+    if constexpr (kSlope == Slope::powers) {
+      // A share that underflows has lost what its power needs. NaN sends the row to repair_row.
+      const V share = size * second;
+      const V least(std::numeric_limits<Scalar<V>>::min());
+      pull = choose(share < least, V(static_cast<Scalar<V>>(kNaN)), pull * power(share, p_less_one));
+    }
     return sum + unless(size == V(0), pull);
   }
 }

@@ -32,6 +32,9 @@ class Kernels final : public DistanceKernels {
     rows->marks = workspace.take(Dtype::int64, {batch, count, sizeof(RowMark) / 8});
     if (recipe().change != RowChange::none) {
       rows->sums = workspace.take(Dtype::int64, {batch, count, sizeof(RowSums) / 8});
+      if (metric_.problem.search) {
+        rows->unrounded = workspace.take(Dtype::float64, {batch, count, metric_.problem.pitch()});
+      }
     }
     return rows;
   }
@@ -52,6 +55,7 @@ class Kernels final : public DistanceKernels {
     arguments.rows = launch.address(rows.working);
     arguments.marks = launch.address(rows.marks);
     arguments.sums = launch.address(rows.sums);
+    arguments.unrounded = launch.address(rows.unrounded);
     arguments.factors = launch.address(metric_.constants.factors);
     arguments.count = rows.batch * rows.count;
     arguments.width = width();

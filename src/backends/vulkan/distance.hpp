@@ -12,6 +12,8 @@ struct VulkanRows final : PreparedRows {
   Tensor marks;
   /// RowSums, for a metric that changes its rows.
   Tensor sums;
+  /// For a search among such rows, the working rows in float64.
+  Tensor unrounded;
 };
 
 struct VulkanMetric {

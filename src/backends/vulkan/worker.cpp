@@ -177,8 +177,8 @@ class Worker final : public TileWorker {
   [[nodiscard]] PairArguments arguments(const Launcher& launch, int32_t task, const PreparedRows& x,
                                         const PreparedRows& y) const {
     const auto view = [&](const VulkanRows& rows) {
-      return RowsView{launch.address(rows.working), launch.address(rows.marks), rows.count,
-                      rows.first};
+      return RowsView{launch.address(rows.working), launch.address(rows.marks),
+                      launch.address(rows.unrounded), rows.count, rows.first};
     };
     PairArguments pairs = metric_arguments(launch, task);
     pairs.x = view(own(x));

@@ -1,5 +1,6 @@
 #include "ops/loss/linear_run.hpp"
 
+#include "core/array_kernels.hpp"
 #include "core/layout.hpp"
 #include "ops/loss/row_walk.hpp"
 
@@ -80,7 +81,11 @@ LinearRun::LinearRun(Workspace& workspace, const LinearJob& job, TileShape tile)
     summaries_ = workspace.take(Dtype::float64, {loss.rows, kSummaryDoubles});
   }
   const int64_t pitch = round_up(tile.columns, kPitchStep);
-  logits_ = workspace.take(wide, {strip_rows(job, tile.rows), pitch});
+  // Logits that are not replaced by their slopes leave their room to the finite rows.
+  const bool shares_room = job.needs.weight && hidden.dtype() != wide;
+  logits_ = workspace.take(
+      wide, {std::max(multiply_sizes(strip_rows(job, tile.rows), pitch),
+                      shares_room ? ceil_div(multiply_sizes(tile.rows, job.features()), 2) : 0)});
   const int64_t longest = std::max({tile.rows, tile.columns, job.features()});
   scratch_ = workspace.take(Dtype::uint8, {matrices_.scratch_bytes(hidden.dtype(), longest, longest,
                                                                    longest, workspace.threads())});
@@ -95,6 +100,7 @@ LinearRun::LinearRun(Workspace& workspace, const LinearJob& job, TileShape tile)
   }
   if (job.needs.weight) {
     by_weight_ = {workspace, job.gradient_dtype(weight), wide, tile.columns, job.features()};
+    finite_rows_ = shares_room ? logits_ : workspace.take(wide, {tile.rows, job.features()});
   }
   if (job.needs.bias) {
     by_bias_ = {workspace, job.gradient_dtype(bias), wide, tile.columns, 1};
@@ -204,8 +210,13 @@ void LinearRun::add_gradients(Call& call, Tile tile, LinearNeeds needs) const {
              weight_.slice(0, tile.column, tile.column + tile.columns), tile.column > 0, true);
   }
   if (needs.weight && by_weight_.is_needed()) {
-    multiply(call, by_weight_.rows(tile.column, tile.columns), slopes.transpose(0, 1),
-             hidden_.slice(0, tile.row, tile.row + tile.rows), tile.row > 0, true);
+    const Tensor rows = hidden_.slice(0, tile.row, tile.row + tile.rows);
+    const Tensor finite = front_of(finite_rows_, rows.shape(), rows.dtype());
+    backend_of(call.device())
+        .array_kernels()
+        .map(call, {MapOp::finite_or_zero, job_.wide(), finite, {rows}});
+    multiply(call, by_weight_.rows(tile.column, tile.columns), slopes.transpose(0, 1), finite,
+             tile.row > 0, true);
   }
   if (needs.bias && by_bias_.is_needed()) {
     multiply(call, by_bias_.rows(tile.column, tile.columns).view({1, tile.columns}),

@@ -89,6 +89,9 @@ class LinearRun {
   Tensor logits_;
   /// The gradient by a tile of logits, in the inputs' dtype. Wide ones replace the logits.
   Tensor slopes_;
+  /// A tile's hidden rows with 0 for what is not finite, so that an ignored row's slopes of 0 add
+  /// nothing to the weight's gradient. Any other such row has slopes of NaN.
+  Tensor finite_rows_;
   /// A product with these sums the slopes over the rows, for the bias.
   Tensor ones_;
   Tensor scratch_;

@@ -380,8 +380,9 @@ std::vector<Tensor> invoke(const Invocation& call) {
   const Tensor x = call.tensor("x");
   const Tensor y = call.tensor("y");
   if (call.op == "squareform") return {squareform(x, {.context = call.context})};
-  const DistanceOptions options{
-      .metric = parse_metric(call.variant), .p = call.real("p", 2), .context = call.context};
+  const DistanceOptions options{.metric = parse_metric(call.variant),
+                                .p = call.variant == "minkowski" ? call.real("p", 2) : 2,
+                                .context = call.context};
   if (call.op == "cdist") return {cdist(x, y, options)};
   if (call.op == "pdist") return {pdist(x, options)};
   if (call.op == "knn") {

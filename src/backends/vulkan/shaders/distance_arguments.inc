@@ -33,6 +33,7 @@ struct RowArguments {
   uint64_t rows;
   uint64_t marks;
   uint64_t sums;
+  uint64_t unrounded;
   uint64_t factors;
   int64_t count;
   int64_t width;
@@ -92,6 +93,8 @@ struct Query {
 struct RowsView {
   uint64_t working;
   uint64_t marks;
+  /// If not 0, the exact shader reads these float64 rows.
+  uint64_t unrounded;
   int64_t count;
   int64_t first;
 };

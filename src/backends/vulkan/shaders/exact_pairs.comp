@@ -16,7 +16,11 @@ struct Feature {
   Wide imag;
 };
 
-Feature feature_at(uint64_t address) {
+Feature feature_at(RowsView rows, uint64_t address) {
+  if (rows.unrounded != 0) {
+    const uint64_t bits = BitsAt(rows.unrounded + 2 * (address - rows.working)).value;
+    return Feature(from_double(bits), kWideZero);
+  }
   const Wide real = from_single(WordAt(address).value);
   if (kPairs == 0) return Feature(real, kWideZero);
   return Feature(real, from_single(WordAt(address + 4).value));
@@ -137,7 +141,7 @@ void main() {
     Wide weight = kWideOne;
     if (args.weights != 0)
       weight = from_double(BitsAt(args.weights + 8 * (args.feature + k)).value);
-    sums = add_feature(sums, feature_at(a + 4 * k), feature_at(b + 4 * k), weight);
+    sums = add_feature(sums, feature_at(args.x, a + 4 * k), feature_at(args.y, b + 4 * k), weight);
   }
   if (!is_last_pass()) {
     carried.value = sums;

@@ -27,7 +27,8 @@ vec4 divergence(vec4 a, vec4 b) {
   vec4 series = vec4(0);
   [[unroll]] for (int n = 10; n > 0; --n) series =
       fma(series, t * t, vec4(1.0 / (n * (2 * n - 1))));
-  const vec4 far = a * log(max(a * inverse, 1e-36)) + b * log(max(b * inverse, 1e-36));
+  // Fusing one of the two products would tell a from b.
+  precise vec4 far = a * log(max(a * inverse, 1e-36)) + b * log(max(b * inverse, 1e-36));
   return mix(far, mean * t * t * series, lessThan(abs(t), vec4(0.5)));
 }
 

@@ -85,10 +85,11 @@ void conclude(vec2 sums, int element_in_block, int row_in_block, int column_in_b
     float limit = args.task == kWithin ? args.rounded_radius : query.value.limit;
     if (args.task == kNearest && query.value.size < args.k) limit = NAN;
     // The constants cover squares that were flushed, and the exact shader's own cancellation.
+    // Normalised rows have also been rounded: see rounded_rows_margin in formula_constants.hpp.
     const float scale = kFormula == kProducts
                             ? (sqrt(a.squared_length) + 1e-15) * (sqrt(b.squared_length) + 1e-15)
                             : value;
-    const float slack = args.margin * scale + (kFormula == kJensenShannon ? 2e-8 : 1e-36);
+    const float slack = args.margin * scale + (kFormula == kJensenShannon ? 1.5e-7 : kFormula == kUnitSquares ? 1.8e-7 * sqrt(value) + 2e-14 : 1e-36);
     const float key = args.sign * value;
     if (key - slack > limit || is_skipped(args.x.first + row, args.y.first + column)) return;
     open = !(args.task == kRanks && key + slack < limit);

@@ -6,11 +6,12 @@ vec4 power_of_two(vec4 whole) {
   return intBitsToFloat((ivec4(clamp(whole, -127.0, 128.0)) + 127) << 23);
 }
 
-/// base^(p[0] + p[1]), and 0 for a base of 0. The base's exponent times p[0] is exact.
-vec4 power(vec4 base, float p[2]) {
+/// (base 2^shift)^(p[0] + p[1]), and 0 for a base of 0. The base's exponent times p[0] is exact.
+vec4 power(vec4 base, ivec4 shift, float p[2]) {
   const ivec4 bits = floatBitsToInt(base);
-  const ivec4 exponent = (bits - 0x3f3504f3) >> 23;
-  const vec4 logarithm = log2(intBitsToFloat(bits - (exponent << 23)));
+  const ivec4 own = (bits - 0x3f3504f3) >> 23;
+  const ivec4 exponent = own + shift;
+  const vec4 logarithm = log2(intBitsToFloat(bits - (own << 23)));
   precise vec4 coarse = p[0] * vec4(exponent);
   precise vec4 fine =
       (coarse - roundEven(coarse)) + (p[1] * vec4(exponent) + (p[0] + p[1]) * logarithm);
@@ -19,6 +20,8 @@ vec4 power(vec4 base, float p[2]) {
   const bvec4 stays = greaterThanEqual(uvec4(bits & 0x7fffffff) - 1, uvec4(0x7f7fffff));
   return mix(result, base, stays);
 }
+
+vec4 power(vec4 base, float p[2]) { return power(base, ivec4(0), p); }
 
 float exponential(float x) {
   const float bounded = clamp(x, -100.0, 100.0);

@@ -26,7 +26,9 @@ void write_fours(Share share, int begin, int end, int skipped, float top, float 
 }
 
 void write_gradient(Share share) {
-  const Target target = target_of(share.row);
+  Target target = target_of(share.row);
+  // A row whose loss nothing uses is as an ignored one, even if it is NaN.
+  if (upstream_of(share.row) == 0) target.ignored = true;
   const int64_t target_column =
       target.index < 0 ? -1l : target.index - args.first_class - args.column;
   const Slopes row = slopes_of(share.row, target);

@@ -100,12 +100,15 @@ struct Slopes {
   float spread;
 };
 
+float upstream_of(int64_t row) {
+  if (args.upstream.address == 0) return 1;
+  return load_any_float(address_in(args.upstream, 0, 0, row), args.upstream.element);
+}
+
 Slopes slopes_of(int64_t row, Target target) {
   TotalsAt totals = TotalsAt(args.totals);
   Slopes slopes = Slopes(Score(0, kWideZero, 0), 0, 1, 0, 0);
-  if (args.upstream.address != 0) {
-    slopes.pull = load_any_float(address_in(args.upstream, 0, 0, row), args.upstream.element);
-  }
+  slopes.pull = upstream_of(row);
   if (args.averages != 0) slopes.pull /= totals.value.denominator;
   if (args.normalises == 0) return slopes;
   slopes.top = score_of(FloatAt(args.state + 8 * row).value);

@@ -74,10 +74,18 @@ RowSums find_size(RowSums sums) {
   return sums;
 }
 
+uint64_t unrounded_at(uint64_t feature) { return args.unrounded + 2 * (feature - args.rows); }
+
 void change_row(RowSums sums) {
   [[dont_unroll]] for (int k = 0; k < count; ++k) {
-    const uint bits = to_single(multiply(changed(sums, k), sums.size));
-    WordAt(feature_at(k)).value = sums.size.kind < 0 ? floatBitsToUint(INFINITY) : bits;
+    Wide value = multiply(changed(sums, k), sums.size);
+    if (sums.size.kind < 0) value = Wide(kOne, 0, INFINITY);
+    // Outside a normalisation, factors mask: an infinity of weight 0 counts as 0.
+    if (args.change == 0 && isinf(FloatAt(feature_at(k)).value) && factor(k).kind == 0) {
+      value = kWideZero;
+    }
+    WordAt(feature_at(k)).value = to_single(value);
+    if (args.unrounded != 0) BitsAt(unrounded_at(feature_at(k))).value = to_double(value);
   }
 }
 
@@ -94,7 +102,10 @@ RowMark mark_row(RowMark mark) {
     mark.squared_length += uintBitsToFloat(size) * uintBitsToFloat(size);
   }
   if (is_last_pass()) {
-    [[dont_unroll]] for (int64_t k = args.width; k < args.pitch; ++k) WordAt(row + 4 * k).value = 0;
+    [[dont_unroll]] for (int64_t k = args.width; k < args.pitch; ++k) {
+      WordAt(row + 4 * k).value = 0;
+      if (args.unrounded != 0) BitsAt(unrounded_at(row + 4 * k)).value = 0;
+    }
   }
   const bool fine = bottom < (127 - 26) << 23;
   const bool unsafe =

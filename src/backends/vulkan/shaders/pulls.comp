@@ -25,12 +25,15 @@ vec2 coefficients_of(int64_t element, int64_t i, int64_t j) {
   const float distance = pair_value(args.distances, element, i, j);
   if (distance == 0) return vec2(0);
   // The reciprocal of a huge distance would be flushed, so a negative one stands for 16 times it.
-  return vec2(isnan(distance) ? distance : upstream, kSlope == kLargestSlope ? distance
-                                                     : distance > 1e30 ? -1 / (distance * 0.0625)
-                                                                       : 1 / distance);
+  return vec2(is_finite(distance) || upstream == 0 ? upstream : NAN,
+              kSlope >= kLargestSlope ? distance
+              : distance > 1e30       ? -1 / (distance * 0.0625)
+                                      : 1 / distance);
 }
 
 vec4 slope(vec4 a, vec4 b, vec2 pair) {
+  // A pair that nothing uses adds nothing, even if it is NaN.
+  if (pair.x == 0) return vec4(0);
   if (kSlope == kProductsSlope) return pair.x * b;
   precise vec4 gap = a - b;
   if (kSlope == kSquaresSlope) return pair.x * gap;
@@ -38,7 +41,13 @@ vec4 slope(vec4 a, vec4 b, vec2 pair) {
   if (kSlope == kEuclideanSlope) return pair.x * share;
   vec4 pull = mix(vec4(pair.x), vec4(-pair.x), lessThan(a, b));
   if (kSlope == kLargestSlope) pull = mix(pull, vec4(0), lessThan(abs(gap), vec4(pair.y)));
-  if (kSlope == kPowersSlope) pull *= power(abs(share), args.power);
+  if (kSlope == kPowersSlope) {
+    // The gap's share of the distance may underflow, so the exponents are subtracted apart.
+    ivec4 above;
+    int below;
+    const vec4 fractions = frexp(abs(gap), above) / frexp(pair.y, below);
+    pull *= power(fractions, above - below, args.power);
+  }
   return mix(pull, vec4(0), equal(gap, vec4(0)));
 }
 

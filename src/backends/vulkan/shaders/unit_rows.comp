@@ -17,8 +17,8 @@ void main() {
 
   Wide along = kWideZero;
   [[dont_unroll]] for (uint k = own; k < args.pitch; k += kGroupSize) {
-    along = add(along, multiply(from_single(WordAt(row + 4 * k).value),
-                                from_single(WordAt(target + 4 * k).value)));
+    const Wide value = from_single(WordAt(target + 4 * k).value);
+    if (value.kind != 0) along = add(along, multiply(from_single(WordAt(row + 4 * k).value), value));
   }
   [[dont_unroll]] for (uint step = 1; step < kGroupSize; step *= 2) {
     sums[own] = along;
@@ -27,6 +27,8 @@ void main() {
     barrier();
   }
 
+  // A row that nothing pulls on stays, even if it has no direction: any pull on it would be NaN.
+  if (projects && along.kind == 0 && from_double(length.value).kind != 1) return;
   const Wide size = projects ? from_double(length.value) : square_root(along);
   if (!projects && own == 0) length.value = to_double(size);
   Wide inverse = divide(kWideOne, size);
