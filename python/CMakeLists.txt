@@ -10,6 +10,21 @@ if(NOT nanobind_FOUND)
   message(FATAL_ERROR "nanobind is missing; run: ${Python_EXECUTABLE} -m pip install nanobind")
 endif()
 
+# DLPack's header, from 1.3 on. Debian's is older, and on PyPI it comes with apache-tvm-ffi.
+find_package(dlpack 1.3 CONFIG QUIET)
+if(NOT dlpack_FOUND)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+            "from importlib.metadata import distribution; print(distribution('apache-tvm-ffi').locate_file('tvm_ffi/include'))"
+    OUTPUT_VARIABLE dlpack_include OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(NOT dlpack_include)
+    message(FATAL_ERROR "dlpack.h is missing. Install conda-forge's dlpack, or run: "
+                        "${Python_EXECUTABLE} -m pip install apache-tvm-ffi")
+  endif()
+  add_library(dlpack::dlpack INTERFACE IMPORTED)
+  target_include_directories(dlpack::dlpack INTERFACE "${dlpack_include}")
+endif()
+
 nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/array.cpp
   src/distance.cpp
@@ -26,7 +41,7 @@ nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/torch.cpp
   src/torch_kernels.cpp
   src/torch_usual.cpp)
-target_link_libraries(gunwale_python PRIVATE gunwale::gunwale)
+target_link_libraries(gunwale_python PRIVATE gunwale::gunwale dlpack::dlpack)
 target_compile_definitions(gunwale_python PRIVATE GUNWALE_HAS_CUDA=$<BOOL:${GUNWALE_HAS_CUDA}>)
 
 set(package_dir "${CMAKE_CURRENT_BINARY_DIR}/gunwale")

@@ -11,7 +11,7 @@ for parts of other libraries, and `gunwale.dask` runs on a cluster. Each is impo
 import importlib
 from types import ModuleType
 
-from gunwale import _core, nn, ops
+from gunwale import _core, _threads, nn, ops
 from gunwale._devices import (
     DeviceInfo,
     MemoryStats,
@@ -55,6 +55,7 @@ from gunwale._plan import Plan, plan
 from gunwale._tensor import Tensor
 
 __version__ = _core.version()
+_threads.register()
 
 __all__ = [
     "METRICS",

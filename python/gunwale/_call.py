@@ -1,6 +1,5 @@
 """One call into the library: its arrays in, its keywords, its stream, and its results out."""
 
-import warnings
 from collections.abc import Callable, Mapping, Set
 from typing import Any, TypeVar
 
@@ -16,6 +15,9 @@ Result = TypeVar("Result")
 ALL_KEYWORDS = _options.Options.__optional_keys__
 RUN_KEYWORDS = _options.RunOptions.__optional_keys__
 
+_WITHOUT_SLOPES = frozenset(("isfinite", "isinf", "isreal", "item", "plan", "rank"))
+"""Ops whose results have no gradient to lose."""
+
 
 class Call:
     """Gathers the arguments of `op`. Give it every array, then `run`, then `export` each result.
@@ -26,7 +28,7 @@ class Call:
 
     __slots__ = (
         *("_bar", "_device", "_gpus", "_has_torch", "_library", "_model"),
-        *("_must_wait", "_rows_device", "op", "options"),
+        *("_must_wait", "_rows_device", "drops_gradients", "op", "options"),
     )
 
     def __init__(
@@ -45,10 +47,8 @@ class Call:
         self._has_torch = False
         self._must_wait = False
         self._bar: Bar | None = None
-        p = keywords.get("p")
-        self.options = _core.Options(
-            _options.metric_name(op, metric), 2.0 if p is None else _scalars.real(op, "p", p)
-        )
+        self.drops_gradients = op not in _WITHOUT_SLOPES
+        self.options = _core.Options(*_options.metric_and_p(op, metric, keywords.get("p")))
         for name, value in keywords.items():
             if name not in accepted:
                 raise TypeError(f"{op}() got an unexpected keyword argument {name!r}")
@@ -76,6 +76,8 @@ class Call:
                 options.set_threads(_scalars.integer(op, name, value, bits=32))
             case "progress" if callable(value):
                 options.set_progress(value)
+            case "progress" if not isinstance(value, bool | int | np.bool_):
+                raise InvalidArgument(f"{op}: progress must be a bool or a function, got {value!r}")
             case "progress" if value:
                 self._bar = Bar(op)
                 options.set_progress(self._bar)
@@ -88,14 +90,21 @@ class Call:
                 self._gpus.append((device, library))
         return array
 
+    def _library_of(self, name: str, value: Array) -> Library:
+        """Also refuses a tensor that PyTorch would lose track of."""
+        library = _arrays.library_of(value)
+        if library is Library.TORCH:
+            torch_arrays().require_untracked(self.op, name, value, self.drops_gradients)
+        return library
+
     def array(self, name: str, value: Array) -> _core.Array:
         """Reads an input that has no say in the kind or the device of the results."""
-        library = _arrays.library_of(value)
+        library = self._library_of(name, value)
         return self._note(_arrays.read(self.op, name, value, library), library)
 
-    def rows(self, name: str, value: Array, *, expects_gradient: bool = False) -> _core.Array:
-        """Reads a main input. With `expects_gradient`, warns if that would drop its gradient."""
-        library = _arrays.library_of(value)
+    def rows(self, name: str, value: Array) -> _core.Array:
+        """Reads a main input."""
+        library = self._library_of(name, value)
         # Vulkan cannot see PyTorch's memory on an Apple GPU, so it goes through the host.
         travels = library is Library.TORCH and value.is_mps and "vulkan" in str(self._device)
         source = value.detach().cpu() if travels else value
@@ -108,12 +117,6 @@ class Call:
                 self._rows_device = device
             if device.is_cuda or self._library is Library.NUMPY:
                 self._library, self._model = library, value
-        if expects_gradient and library is Library.TORCH and torch_arrays().tracks_gradient(value):
-            warnings.warn(
-                f"gunwale.{self.op} records no gradient for {name}; "
-                f"call gunwale.torch.{self.op}, or detach the tensor",
-                stacklevel=3,
-            )
         return array
 
     def indices(self, name: str, value: Array) -> _core.Array:

@@ -11,14 +11,14 @@ from gunwale._options import Options
 
 
 def cdist(
-    x: Array, y: Array, metric: str = "euclidean", *, out: Array = None, **options: Unpack[Options]
+    x: Array, y: Array, metric: str | None = None, *, out: Array = None, **options: Unpack[Options]
 ) -> Array:
     """The distance from each row of `x` to each row of `y`.
 
     Args:
         x: [..., m, d] rows, with any strides.
         y: [..., n, d] rows. The leading axes of `x` and `y` broadcast.
-        metric: One of `gunwale.METRICS`.
+        metric: One of `gunwale.METRICS`; by default "euclidean", or "minkowski" if `p` is given.
         out: An array or memory map to write the result into.
         **options: `p`, `w`, `V`, `VI`, `dtype`, `device`, `memory`, `limits`, `threads` and
             `progress`.
@@ -37,8 +37,8 @@ def cdist(
     if bridge is not None and (usual := bridge.usual_cdist(x, y, metric, options)) is not None:
         return usual
     call = Call("cdist", metric, options)
-    x_rows = call.rows("x", x, expects_gradient=True)
-    y_rows = call.rows("y", y, expects_gradient=True)
+    x_rows = call.rows("x", x)
+    y_rows = call.rows("y", y)
     if out is not None:
         call.write_to(out)
     result = call.run(_core.cdist, x_rows, y_rows)
@@ -46,7 +46,7 @@ def cdist(
 
 
 def pdist(
-    x: Array, metric: str = "euclidean", *, out: Array = None, **options: Unpack[Options]
+    x: Array, metric: str | None = None, *, out: Array = None, **options: Unpack[Options]
 ) -> Array:
     """The n (n - 1) / 2 distances of the pairs i < j of the rows of `x`, by i and then j.
 
@@ -56,7 +56,7 @@ def pdist(
     array([1., 3., 2.])
     """
     call = Call("pdist", metric, options)
-    rows = call.rows("x", x, expects_gradient=True)
+    rows = call.rows("x", x)
     if out is not None:
         call.write_to(out)
     result = call.run(_core.pdist, rows)
@@ -88,7 +88,7 @@ def squareform(distances: Array, force: str = "no", checks: bool = True) -> Arra
 
 
 def cdist_tiles(
-    x: Array, y: Array, metric: str = "euclidean", **options: Unpack[Options]
+    x: Array, y: Array, metric: str | None = None, **options: Unpack[Options]
 ) -> Iterator[tuple[slice, slice, Array]]:
     """Yields `(rows, columns, block)`, where `block` is `cdist(x, y)[rows, columns]`.
 

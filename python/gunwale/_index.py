@@ -1,12 +1,14 @@
 """A base that is prepared once and searched many times."""
 
-from typing import Unpack
+import functools
+from typing import Any, Unpack
 
 from gunwale import _core, _scalars
 from gunwale._arrays import Array
 from gunwale._call import RUN_KEYWORDS, Call
 from gunwale._neighbors import Exclusions, Neighbors, RadiusNeighbors, Ranks
 from gunwale._options import Options, RunOptions
+from gunwale._tensor import Tensor
 
 
 class Index:
@@ -22,11 +24,19 @@ class Index:
 
     __module__ = "gunwale"
 
-    def __init__(self, base: Array, metric: str = "euclidean", **options: Unpack[Options]) -> None:
+    def __init__(self, base: Array, metric: str | None = None, **options: Unpack[Options]) -> None:
         call = Call("Index", metric, options)
         self._index = call.run(_core.Index, call.rows("base", base))
         # Searches may come on any stream.
         call.wait(self._index.device)
+        self._settings: dict[str, Any] = {"p": options.get("p"), "dtype": options.get("dtype")}
+        for name, value in options.items():
+            if name in ("w", "V", "VI") and value is not None:
+                self._settings[name] = Tensor(value).to("cpu", dtype="float64").numpy().copy()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        build = functools.partial(type(self), device=self.device, **self._settings)
+        return build, (Tensor._wrap(self._index.rows()), self.metric)
 
     @property
     def size(self) -> int:

@@ -43,7 +43,7 @@ def linear_cross_entropy(
     0.006715
     """
     call = LossCall("linear_cross_entropy", class_weight, options)
-    logits = _logits(call, hidden, weight, bias, expects_gradient=True)
+    logits = _logits(call, hidden, weight, bias)
     loss, state = call.run(_core.linear_cross_entropy, logits, call.target(target), call.rule)
     return (call.export(loss), call.export(state)) if return_state else call.export(loss)
 
@@ -112,12 +112,10 @@ def linear_cross_entropy_with_gradients(
     return call.export(loss), _exported(call, gradients)
 
 
-def _logits(
-    call: LossCall, hidden: Array, weight: Array, bias: Array | None, expects_gradient: bool = False
-) -> _core.LinearLogits:
+def _logits(call: LossCall, hidden: Array, weight: Array, bias: Array | None) -> _core.LinearLogits:
     logits = _core.LinearLogits(
-        call.rows("hidden", hidden, expects_gradient=expects_gradient),
-        call.rows("weight", weight, expects_gradient=expects_gradient),
+        call.rows("hidden", hidden),
+        call.rows("weight", weight),
     )
     if bias is not None:
         logits.bias = call.array("bias", bias)

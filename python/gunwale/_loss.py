@@ -31,7 +31,7 @@ def cross_entropy(
     array([0.006715, 5.006715])
     """
     call = LossCall("cross_entropy", weight, options)
-    inputs = call.rows("logits", logits, expects_gradient=True), call.target(target)
+    inputs = call.rows("logits", logits), call.target(target)
     loss, state = call.run(_core.cross_entropy, *inputs, call.rule)
     return (call.export(loss), call.export(state)) if return_state else call.export(loss)
 
@@ -88,7 +88,7 @@ def nll_loss(
     2.5
     """
     call = LossCall("nll_loss", weight, options)
-    values = call.rows("log_probabilities", log_probabilities, expects_gradient=True)
+    values = call.rows("log_probabilities", log_probabilities)
     return call.export(call.run(_core.nll_loss, values, call.target(target), call.rule))
 
 
@@ -154,7 +154,7 @@ def log_softmax_backward(
 def _along_axis(op: str, upstream: Array | None, x: Array, axis: int, options: RunOptions) -> Array:
     call = Call(op, "euclidean", options, RUN_KEYWORDS - {"dtype"})
     is_backward = op.endswith("_backward")
-    values = call.rows("the input", x, expects_gradient=not is_backward)
+    values = call.rows("the input", x)
     how = _scalars.integer(op, "axis", axis, bits=32), op.startswith("log_")
     if not is_backward:
         return call.export(call.run(_core.softmax, values, *how))

@@ -43,7 +43,7 @@ def knn(
     k: int,
     exclude: Exclusions = None,
     *,
-    metric: str = "euclidean",
+    metric: str | None = None,
     **options: Unpack[Options],
 ) -> Neighbors:
     """The `k` rows of `base` closest to each query.
@@ -54,7 +54,7 @@ def knn(
         k: How many to find, up to the number of rows.
         exclude: `(offsets, indices)`: query i skips the rows `indices[offsets[i]:offsets[i + 1]]`.
             The stored entries of a SciPy sparse matrix say the same.
-        metric: One of `gunwale.METRICS`.
+        metric: One of `gunwale.METRICS`; by default "euclidean", or "minkowski" if `p` is given.
         **options: As for `cdist`.
 
     >>> distances, indices = gunwale.knn([[2.0]], [[0.0], [3.0], [7.0]], k=2)
@@ -65,8 +65,8 @@ def knn(
     if bridge is not None and (usual := bridge.usual_knn(queries, base, k, metric, options)):
         return Neighbors(*usual)
     call = Call("knn", metric, options)
-    query_rows = call.rows("queries", queries, expects_gradient=True)
-    base_rows = None if base is None else call.rows("base", base, expects_gradient=True)
+    query_rows = call.rows("queries", queries)
+    base_rows = None if base is None else call.rows("base", base)
     call.exclude(exclude)
     found = call.run(_core.knn, query_rows, base_rows, _scalars.integer("knn", "k", k))
     return Neighbors(*map(call.export, found))
@@ -80,7 +80,7 @@ def radius_neighbors(
     *,
     exclude: Exclusions = None,
     each_pair_once: bool = False,
-    metric: str = "euclidean",
+    metric: str | None = None,
     **options: Unpack[Options],
 ) -> RadiusNeighbors:
     """The rows of `base` at `radius` or closer to each query, in compressed-row form.
@@ -110,7 +110,7 @@ def rank(
     targets: Array,
     exclude: Exclusions = None,
     *,
-    metric: str = "euclidean",
+    metric: str | None = None,
     **options: Unpack[Options],
 ) -> Ranks:
     """How many rows of `base` are closer to each query than its target, and how many tie with it.

@@ -1,6 +1,7 @@
 """NumPy arrays, and whatever NumPy converts, in and out."""
 
 import math
+import numbers
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,8 +22,9 @@ _NAMES = {
 }
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
 
-# The types in which these would be computed. Objects are what a frame of mixed columns holds.
-_CONVERSIONS = {"uint16": "float32", "uint32": "int64", "uint64": "float64", "object": "float64"}
+# Objects are what a frame of mixed columns holds.
+_CONVERSIONS = {"uint16": "float32", "uint32": "int64", "uint64": "int64", "object": "float64"}
+_WHOLE_IN_FLOAT64 = 2**53
 
 
 def view(array: NDArray) -> _core.Array | None:
@@ -46,9 +48,17 @@ def read(op: str, name: str, value: Any) -> _core.Array:
     if result is None:
         dtype = _CONVERSIONS.get(array.dtype.name) or array.dtype.newbyteorder("=")
         try:
-            result = view(array.astype(dtype, order="C"))
-        except (TypeError, ValueError) as error:
+            converted = array.astype(dtype, order="C")
+        except (TypeError, ValueError, OverflowError) as error:
             raise InvalidArgument(f"{op}: {name} must hold numbers only: {error}") from None
+        if array.dtype.name == "uint64" and converted.min(initial=0) < 0:
+            raise Unsupported(
+                f"{op}: {name} holds {array.max()}, which int64 cannot; for hamming view it as "
+                "int64, or convert it to float64 to accept the rounding"
+            )
+        result = view(
+            _unrounded(op, name, converted, array) if array.dtype == object else converted
+        )
     if result is None:
         raise Unsupported(
             f"{op}: {name} has the unsupported dtype {array.dtype}; "
@@ -66,9 +76,29 @@ def convert(op: str, name: str, value: Any) -> NDArray:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise Unsupported(f"{op}: {name} has masked values; pass {name}.filled(numpy.nan)")
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise InvalidArgument(f"{op}: {name} is not a rectangular array: {error}") from None
+    may_be_mixed = array.dtype == np.float64 and not hasattr(value, "dtype")
+    return _unrounded(op, name, array, value) if may_be_mixed else array
+
+
+def _unrounded(op: str, name: str, floats: NDArray, given: Any) -> NDArray:
+    """`floats`, unless it has rounded an integer of `given`: then int64s, or else an error."""
+    large = np.abs(floats) >= _WHOLE_IN_FLOAT64
+    if not large.any():
+        return floats
+    items = np.asarray(given.astype(object) if hasattr(given, "astype") else given, dtype=object)
+    wholes = (int(item) for item in items[large] if isinstance(item, numbers.Integral))
+    rounded = next((whole for whole in wholes if whole != float(whole)), None)
+    if rounded is None:
+        return floats
+    if np.all(floats == np.trunc(floats)) and np.abs(floats).max() < 2**63:
+        return items.astype(np.int64)
+    raise Unsupported(
+        f"{op}: {name} holds {rounded}, which float64 would round, among numbers that int64 "
+        "cannot hold; convert it to float64 to accept the rounding"
+    )
 
 
 def dtype_for(name: str) -> np.dtype[Any]:

@@ -7,7 +7,7 @@ from gunwale import _core
 from gunwale._arrays import Array
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._limits import LimitsLike
-from gunwale._scalars import Bytes
+from gunwale._scalars import Bytes, real
 
 METRICS: tuple[str, ...] = tuple(_core.metrics())
 """The name of every metric."""
@@ -39,7 +39,7 @@ class RunOptions(TypedDict, total=False):
         dtype: The floating type of the distances; by default that of `out` or of the inputs.
         memory: The most bytes to hold beyond the inputs and the result, such as "512MiB".
         limits: "mps", a `Limits` or a mapping of its fields, to tighten the device's own.
-        threads: The most CPU threads to use; by default all cores.
+        threads: The most CPU threads to use; by default OMP_NUM_THREADS, or else all cores.
         progress: True for a bar on standard error, or a function of (done, total).
     """
 
@@ -54,7 +54,8 @@ class Options(RunOptions, total=False):
     """The metric's parameters and the device, besides `RunOptions`.
 
     Attributes:
-        p: Minkowski's exponent, from 0 to infinity; 2 by default. Other metrics ignore it.
+        p: Minkowski's exponent, from 0 to infinity; 2 by default. It selects "minkowski" where no
+            metric is named.
         w: One weight per feature.
         V: The variances for "seuclidean"; by default estimated from all input rows.
         VI: The inverse covariance for "mahalanobis"; by default estimated likewise.
@@ -67,6 +68,17 @@ class Options(RunOptions, total=False):
     V: Array
     VI: Array
     device: object
+
+
+def metric_and_p(op: str, metric: object, p: object) -> tuple[str, float]:
+    """The metric and exponent of a call, for which None stands for "not given"."""
+    if p is None:
+        return "euclidean" if metric is None else metric_name(op, metric), 2.0
+    name, exponent = "minkowski" if metric is None else metric_name(op, metric), real(op, "p", p)
+    # The library refuses any other exponent that the metric lacks, but takes 2 for "not given".
+    if exponent == 2 and name not in ("minkowski", "euclidean", "l2"):
+        raise InvalidArgument(f"{op}: p = 2 is for the metric minkowski, not {name}")
+    return name, exponent
 
 
 def metric_name(op: str, metric: object) -> str:

@@ -7,6 +7,7 @@ from typing import Unpack
 from gunwale import _core, _scalars
 from gunwale._arrays import Array
 from gunwale._call import Call
+from gunwale._errors import InvalidArgument
 from gunwale._options import Options
 
 
@@ -43,7 +44,7 @@ def plan(
     y: Array | None = None,
     *,
     k: int = 1,
-    metric: str = "euclidean",
+    metric: str | None = None,
     **options: Unpack[Options],
 ) -> Plan:
     """The cost of `op` on `x` and `y`, each an array or a shape. Nothing is computed.
@@ -55,7 +56,7 @@ def plan(
         x: The first input. A shape stands for an array of `dtype` (float32 by default) on `device`.
         y: The second input, if the call has one.
         k: Neighbours per query for "knn", targets per query for "rank".
-        metric: One of `gunwale.METRICS`.
+        metric: As for `gunwale.cdist`.
         **options: Those of the call. With `limits`, the plan describes that device and ignores the
             free memory of this one.
 
@@ -79,7 +80,13 @@ def plan(
 
     inputs = [describe("x", x)] if y is None else [describe("x", x), describe("y", y)]
     hypothetical = options.get("limits") is not None
-    if "cross_entropy" in str(op):
+    is_loss = "cross_entropy" in str(op)
+    if k != 1 and op not in ("knn", "rank"):
+        raise InvalidArgument(f"plan: k is for knn and rank, not {op}")
+    for name, value in {"metric": metric, **options}.items():
+        if is_loss and name in ("metric", "p", "w", "V", "VI") and value is not None:
+            raise InvalidArgument(f"plan: {name} is for distances and searches, not {op}")
+    if is_loss:
         cost = call.run(_core.plan_loss, str(op), inputs, hypothetical)
     else:
         in_tiles = op == "cdist_tiles"

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gunwale import _core
+from gunwale._arrays import Library, library_of, torch_arrays
 from gunwale._errors import InvalidArgument
 
 Bytes: TypeAlias = int | str
@@ -25,6 +26,8 @@ def integer(op: str, name: str, value: Any, bits: int = 64) -> int:
 
 
 def real(op: str, name: str, value: Any) -> float:
+    if type(value) is not float and library_of(value) is Library.TORCH:
+        torch_arrays().require_untracked(op, name, value, name != "radius")
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):

@@ -7,10 +7,13 @@ import numpy as np
 
 from gunwale import _arrays, _core, _indexing, _numpy_arrays
 from gunwale._arrays import Array, Library
+from gunwale._errors import Unsupported
 from gunwale._scalars import CPU, device_of, dtype_name
 
 _NO_SYNCHRONISATION = -1
 _DLPACK_VULKAN = 7
+_CARRIERS = {"bfloat16": "float32", "complex32": "complex64"}
+"""The types that NumPy lacks, and those that hold their values in a pickle."""
 
 
 class Tensor:
@@ -36,6 +39,8 @@ class Tensor:
             return
         if library is Library.NUMPY:
             array = _numpy_arrays.convert("Tensor", "array", array)
+        else:
+            _arrays.torch_arrays().require_untracked("Tensor", "array", array, True)
         self._array = _arrays.read("Tensor", "array", array, library)
         self._writable = library is Library.TORCH or array.flags.writeable
         if library is Library.TORCH:
@@ -137,6 +142,10 @@ class Tensor:
             _core.synchronize_default_stream(array.device)
         return _core.to_dlpack(array, versioned, writable)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        carried = self.to("cpu").to(dtype=_CARRIERS.get(self.dtype))
+        return _unpickled, (carried.numpy(), self.dtype, self.device)
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("Tensor: a scalar has no length")
@@ -146,6 +155,10 @@ class Tensor:
         return f"Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
 
 
+def _unpickled(values: _numpy_arrays.NDArray, dtype: str, device: str) -> Tensor:
+    return Tensor(values).to(device, dtype=dtype)
+
+
 def export_like(array: _core.Array, model: Array, writable: bool = True) -> Array:
     """`array` as an array of the library of `model`, or as a Tensor if that has no way in."""
     if hasattr(model, "__array_namespace__"):
@@ -153,6 +166,15 @@ def export_like(array: _core.Array, model: Array, writable: bool = True) -> Arra
     else:
         namespace = sys.modules.get(type(model).__module__.partition(".")[0])
     tensor = Tensor._wrap(array, writable)
-    if tensor.__dlpack_device__()[0] == _DLPACK_VULKAN:
+    if tensor.__dlpack_device__()[0] == _DLPACK_VULKAN or not hasattr(namespace, "from_dlpack"):
         return tensor
-    return namespace.from_dlpack(tensor) if hasattr(namespace, "from_dlpack") else tensor
+    result = namespace.from_dlpack(tensor)
+    # JAX narrows 64-bit types unless they are turned on, which small indices survive.
+    kept = getattr(result, "dtype", None)
+    is_narrowed = isinstance(kept, np.dtype) and kept.name != array.dtype
+    if is_narrowed and not (array.dtype == "int64" and np.array_equal(result, tensor.numpy())):
+        raise Unsupported(
+            f"{namespace.__name__} would narrow this {array.dtype} result to {kept}; turn on its "
+            "64-bit types (jax_enable_x64), or ask for a narrower dtype"
+        )
+    return result

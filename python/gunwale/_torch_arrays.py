@@ -3,10 +3,17 @@
 from collections.abc import Sequence
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils.dlpack import from_dlpack
 
 from gunwale import _arrays, _core, _indexing
 from gunwale._errors import InvalidArgument, Unsupported
+
+_PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
+_IN_GUNWALE_TORCH = (
+    *("cdist", "pdist", "knn", "cross_entropy", "linear_cross_entropy"),
+    *("nll_loss", "softmax", "log_softmax"),
+)
 
 
 def read(op: str, name: str, tensor: torch.Tensor) -> _core.Array:
@@ -48,7 +55,28 @@ def is_aligned(tensor: torch.Tensor) -> bool:
 
 
 def tracks_gradient(tensor: torch.Tensor) -> bool:
-    return tensor.requires_grad and torch.is_grad_enabled()
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    if forward_ad._current_level < 0:
+        return False
+    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+
+
+def is_traced() -> bool:
+    """Whether ops are being recorded in a program, which would keep our results as constants."""
+    return torch._C._is_tracing() or torch._C._get_dispatch_mode(_PROXY_MODE) is not None
+
+
+def require_untracked(op: str, name: str, tensor: torch.Tensor, drops_gradients: bool) -> None:
+    """PyTorch sees nothing of what the functions outside `gunwale.torch` compute."""
+    advice = f"call gunwale.torch.{op}" if op in _IN_GUNWALE_TORCH else "use PyTorch's own ops"
+    if drops_gradients and tracks_gradient(tensor):
+        raise Unsupported(
+            f"{op}: {name} needs a gradient, which this function does not record; {advice}, or "
+            "else detach the tensor or call under torch.no_grad()"
+        )
+    if is_traced():
+        raise Unsupported(f"{op}: a trace would keep the result as a constant; {advice}")
 
 
 def prepare_out(op: str, out: torch.Tensor, name: str = "out") -> _core.Array:
@@ -107,6 +135,11 @@ class Helper:
     read = staticmethod(read)
     export = staticmethod(export)
     threads = staticmethod(torch.get_num_threads)
+
+    @staticmethod
+    def is_watched() -> bool:
+        """Whether even a tensor that does not require grad may be tracked."""
+        return forward_ad._current_level >= 0 or is_traced()
 
     def dtype(self, name: str) -> torch.dtype:
         found: torch.dtype = getattr(torch, name)

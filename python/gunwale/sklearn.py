@@ -8,7 +8,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gunwale import _options, _scalars
+from gunwale import _options, _scalars, _zero_rows
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._neighbors import RadiusNeighbors, knn, radius_neighbors
 from gunwale._numpy_arrays import NDArray
@@ -26,7 +26,9 @@ class _NeighborsBase(BaseEstimator):  # type: ignore[misc]
         """Keeps `X`, of samples x features, as the rows to search. `y` is ignored."""
         rows = validate_data(self, X, dtype=_DTYPES)
         self.effective_metric_ = _options.metric_name("fit", self.metric)
-        self.effective_metric_params_ = {"p": self.p, **(self.metric_params or {})}
+        # In scikit-learn `p` has a value whatever the metric, and only "minkowski" reads it.
+        exponent = {"p": self.p} if self.effective_metric_ == "minkowski" else {}
+        self.effective_metric_params_ = exponent | (self.metric_params or {})
         if self.effective_metric_ in ("inner_product", "precomputed"):
             raise Unsupported(f"fit: needs a distance between rows, got metric={self.metric!r}")
         # Estimated ones would depend on the queries, so distances would not be comparable.
@@ -55,7 +57,10 @@ class _NeighborsBase(BaseEstimator):  # type: ignore[misc]
                 f"kneighbors: n_neighbors must be from 1 to {most} for "
                 f"n_samples = {self.n_samples_fit_} fitted rows, got {k}"
             )
-        distances, indices = knn(queries, base, k, **self._search_options())
+        found = knn(queries, base, k, **self._search_options())
+        if self.effective_metric_ == "cosine":
+            found = _zero_rows.among_nearest(found, queries, base)
+        distances, indices = found
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
@@ -157,7 +162,10 @@ class NearestNeighbors(_NeighborsBase):
 
     def _within(self, X: Any, radius: float | None, sort: bool) -> RadiusNeighbors:
         radius = self.radius if radius is None else radius
-        found = radius_neighbors(*self._operands(X), radius, **self._search_options())
+        queries, base = self._operands(X)
+        found = radius_neighbors(queries, base, radius, **self._search_options())
+        if self.effective_metric_ == "cosine" and radius >= 1:
+            found = _zero_rows.among_pairs(found, queries, base)
         if not sort:
             return found
         owners = np.repeat(np.arange(len(found.offsets) - 1), np.diff(found.offsets))

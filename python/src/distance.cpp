@@ -3,6 +3,7 @@
 
 #include "bindings.hpp"
 #include "gil.hpp"
+#include "gunwale/statistics.hpp"
 
 namespace gunwale::python {
 namespace {
@@ -52,6 +53,11 @@ void bind_distance(nb::module_& module) {
         return squareform(distances, {checks, options.context});
       },
       WithoutGil());
+  module.def(
+      "row_statistics",
+      [](const Tensor& x, const DistanceOptions& options) { return row_statistics(x, options); },
+      WithoutGil());
+  module.def("merge_statistics", &merge_statistics, WithoutGil());
   nb::class_<OwnedTiles>(module, "Tiles")
       .def(nb::init<const Tensor&, const Tensor&, const DistanceOptions&>(), WithoutGil())
       .def("next", &OwnedTiles::next, WithoutGil());

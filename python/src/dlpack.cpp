@@ -2,6 +2,7 @@
 #include "dlpack.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 
 #include "gunwale/error.hpp"
@@ -9,23 +10,21 @@
 namespace gunwale::python {
 namespace {
 
-using Code = nb::dlpack::dtype_code;
+using Unversioned = DLManagedTensor;
+using Versioned = DLManagedTensorVersioned;
 
-constexpr std::uint64_t kReadOnlyFlag = 1;
+/// The names of a capsule before and after it is consumed.
+template <class Managed>
+constexpr std::array kNames{"dltensor", "used_dltensor"};
+template <>
+constexpr std::array kNames<Versioned>{"dltensor_versioned", "used_dltensor_versioned"};
 
-/// The layout of DLManagedTensor.
-struct Unversioned {
-  static constexpr const char* kName = "dltensor";
-  static constexpr const char* kUsedName = "used_dltensor";
-  View view;
-  void* context = nullptr;
-  void (*deleter)(Unversioned*) = nullptr;
-};
-
-Dtype decode(nb::dlpack::dtype encoded) {
+Dtype decode(DLDataType encoded) {
   const auto known = all_dtypes();
-  const auto match = std::find_if(known.begin(), known.end(),
-                                  [&](Dtype dtype) { return encode(dtype) == encoded; });
+  const auto match = std::ranges::find_if(known, [&](Dtype dtype) {
+    const DLDataType own = encode(dtype);
+    return own.code == encoded.code && own.bits == encoded.bits && own.lanes == encoded.lanes;
+  });
   if (match == known.end()) {
     throw Unsupported("from_dlpack: unsupported dtype with type code " +
                       std::to_string(encoded.code) + " and " + std::to_string(encoded.bits) +
@@ -34,13 +33,13 @@ Dtype decode(nb::dlpack::dtype encoded) {
   return *match;
 }
 
-Device decode(nb::dlpack::device device) {
+Device decode(DLDevice device) {
   switch (device.device_type) {
-    case nb::device::cpu::value:
-    case nb::device::cuda_host::value:
+    case kDLCPU:
+    case kDLCUDAHost:
       return Device::cpu();
-    case nb::device::cuda::value:
-    case nb::device::cuda_managed::value:
+    case kDLCUDA:
+    case kDLCUDAManaged:
       return Device::cuda(device.device_id);
     default:
       throw Unsupported("from_dlpack: unsupported device type " +
@@ -51,16 +50,16 @@ Device decode(nb::dlpack::device device) {
 /// Null unless `capsule` is an unused capsule of that layout.
 template <class Managed>
 Managed* contents(PyObject* capsule) {
-  return PyCapsule_IsValid(capsule, Managed::kName) != 0
-             ? static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName))
+  return PyCapsule_IsValid(capsule, kNames<Managed>[0]) != 0
+             ? static_cast<Managed*>(PyCapsule_GetPointer(capsule, kNames<Managed>[0]))
              : nullptr;
 }
 
 template <class Managed>
 Tensor consume(nb::handle capsule, Managed* managed) {
   // Renaming passes the duty to call the deleter from the capsule to the tensor.
-  PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
-  return wrap(managed->view, own(managed));
+  PyCapsule_SetName(capsule.ptr(), kNames<Managed>[1]);
+  return wrap(managed->dl_tensor, own(managed));
 }
 
 /// The tensor, and whether its memory may be written.
@@ -69,10 +68,10 @@ std::pair<Tensor, bool> from_dlpack(nb::handle capsule) {
     return {consume(capsule, managed), true};
   }
   auto* managed = contents<Versioned>(capsule.ptr());
-  if (managed == nullptr || managed->major != 1) {
+  if (managed == nullptr || managed->version.major != DLPACK_MAJOR_VERSION) {
     throw InvalidArgument("from_dlpack: expected an unused DLPack capsule of version 0 or 1");
   }
-  const bool writable = (managed->flags & kReadOnlyFlag) == 0;
+  const bool writable = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) == 0;
   return {consume(capsule, managed), writable};
 }
 
@@ -91,11 +90,16 @@ nb::object make_capsule(const Tensor& tensor, const Managed& header) {
   auto exported =
       std::make_unique<Export>(Export{header, tensor, tensor.shape(), tensor.strides()});
   Managed& managed = exported->managed;
-  managed.view = {tensor.raw_data(),      encode(tensor.device()), tensor.rank(),
-                  encode(tensor.dtype()), exported->shape.data(),  exported->strides.data()};
-  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->context); };
+  managed.dl_tensor = {tensor.raw_data(),
+                       encode(tensor.device()),
+                       tensor.rank(),
+                       encode(tensor.dtype()),
+                       exported->shape.data(),
+                       exported->strides.data(),
+                       0};
+  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
 
-  PyObject* capsule = PyCapsule_New(&managed, Managed::kName, [](PyObject* self) {
+  PyObject* capsule = PyCapsule_New(&managed, kNames<Managed>[0], [](PyObject* self) {
     if (auto* unused = contents<Managed>(self)) {
       unused->deleter(unused);
     }
@@ -103,7 +107,7 @@ nb::object make_capsule(const Tensor& tensor, const Managed& header) {
   if (capsule == nullptr) {
     throw nb::python_error();
   }
-  managed.context = exported.release();
+  managed.manager_ctx = exported.release();
   return nb::steal(capsule);
 }
 
@@ -112,34 +116,33 @@ nb::object to_dlpack(const Tensor& tensor, bool versioned, bool writable) {
   if (!versioned) {
     return make_capsule(tensor, Unversioned{});
   }
-  Versioned header;
-  header.flags = writable ? 0 : kReadOnlyFlag;
+  Versioned header{};
+  header.version = {DLPACK_MAJOR_VERSION, 0};
+  header.flags = writable ? 0 : DLPACK_FLAG_BITMASK_READ_ONLY;
   return make_capsule(tensor, header);
 }
 
 }  // namespace
 
-nb::dlpack::dtype encode(Dtype dtype) {
-  Code code = Code::Int;
+DLDataType encode(Dtype dtype) {
+  DLDataTypeCode code = kDLInt;
   if (dtype == Dtype::boolean) {
-    code = Code::Bool;
+    code = kDLBool;
   } else if (dtype == Dtype::uint8) {
-    code = Code::UInt;
+    code = kDLUInt;
   } else if (dtype == Dtype::bfloat16) {
-    code = Code::Bfloat;
+    code = kDLBfloat;
   } else if (is_floating(dtype)) {
-    code = Code::Float;
+    code = kDLFloat;
   } else if (is_complex(dtype)) {
-    code = Code::Complex;
+    code = kDLComplex;
   }
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
 }
 
-nb::dlpack::device encode(Device device) {
-  return {device.is_cpu() ? nb::device::cpu::value : nb::device::cuda::value, device.index};
-}
+DLDevice encode(Device device) { return {device.is_cpu() ? kDLCPU : kDLCUDA, device.index}; }
 
-Tensor wrap(const View& view, std::shared_ptr<void> owner) {
+Tensor wrap(const DLTensor& view, std::shared_ptr<void> owner) {
   return Tensor::wrap(
       static_cast<std::byte*>(view.data) + view.byte_offset,
       Shape(view.shape, view.shape + view.ndim), decode(view.dtype), decode(view.device),

@@ -1,9 +1,8 @@
-// DLPack's structs, for the files that read them.
+// Between DLPack's structs and tensors, for the files that read them.
 #pragma once
 
-#include <nanobind/ndarray.h>
+#include <dlpack/dlpack.h>
 
-#include <cstdint>
 #include <memory>
 
 #include "bindings.hpp"
@@ -11,23 +10,9 @@
 
 namespace gunwale::python {
 
-using View = nb::dlpack::dltensor;
-
-/// The layout of DLManagedTensorVersioned.
-struct Versioned {
-  static constexpr const char* kName = "dltensor_versioned";
-  static constexpr const char* kUsedName = "used_dltensor_versioned";
-  std::uint32_t major = 1;
-  std::uint32_t minor = 0;
-  void* context = nullptr;
-  void (*deleter)(Versioned*) = nullptr;
-  std::uint64_t flags = 0;
-  View view;
-};
-
-nb::dlpack::dtype encode(Dtype dtype);
-nb::dlpack::device encode(Device device);
-Tensor wrap(const View& view, std::shared_ptr<void> owner);
+DLDataType encode(Dtype dtype);
+DLDevice encode(Device device);
+Tensor wrap(const DLTensor& view, std::shared_ptr<void> owner);
 
 /// Takes on the duty to call the deleter.
 template <class Managed>

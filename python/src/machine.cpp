@@ -1,11 +1,15 @@
 // Devices, their limits and their memory.
 #include "bindings.hpp"
 #include "gil.hpp"
+#include "gunwale/context.hpp"
 #include "gunwale/device.hpp"
 #include "gunwale/limits.hpp"
 #include "gunwale/memory.hpp"
 #include "gunwale/stream.hpp"
 #include "gunwale/version.hpp"
+
+/// threadpoolctl tells this library from others of its name by this symbol.
+extern "C" NB_EXPORT int gunwale_default_threads() { return gunwale::default_threads(); }
 
 namespace gunwale::python {
 namespace {
@@ -63,6 +67,7 @@ void bind_memory(nb::module_& module) {
 
 void bind_machine(nb::module_& module) {
   module.def("version", &version);
+  module.def("set_default_threads", &set_default_threads);
   module.attr("HAS_CUDA") = GUNWALE_HAS_CUDA != 0;
   bind_limits(module);
   bind_devices(module);

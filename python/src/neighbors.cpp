@@ -48,6 +48,7 @@ void bind_neighbors(nb::module_& module) {
       .def_prop_ro("size", &Index::size)
       .def_prop_ro("features", &Index::features)
       .def_prop_ro("metric", [](const Index& self) { return to_string(self.metric()); })
+      .def("rows", &Index::rows, WithoutGil())
       .def_prop_ro("device", &Index::device);
 
   bind_search<Neighbors, std::int64_t>(module, index, "knn", &knn, &Index::knn);

@@ -71,6 +71,9 @@ void bind_nn(nb::module_& module) {
       .def_prop_rw(
           "training", [](const Handle& self) { return self.module->training(); },
           [](Handle& self, bool mode) { self.module->train(mode); })
+      .def_prop_rw(
+          "steps_trained", [](const Handle& self) { return self.module->steps_trained(); },
+          [](Handle& self, std::uint64_t steps) { self.module->set_steps_trained(steps); })
       .def(
           "forward",
           [](Handle& self, const Tensor& input, const Maybe& target, const DistanceOptions& run) {

@@ -93,7 +93,7 @@ nb::object call_op_on(Torch& torch, std::string_view op, const nb::tuple& values
     device = tensor->device();
     arguments.positional.emplace_back(std::move(*tensor));
   }
-  if (!device) return nb::none();
+  if (!device || torch.is_watched()) return nb::none();
   const Context context = torch.usual_context(*device);
   Value result;
   {

@@ -33,6 +33,7 @@ void bind_options(nb::module_& module) {
       .def_rw("weights", &Options::weights)
       .def_rw("variances", &Options::variances)
       .def_rw("inverse_covariance", &Options::inverse_covariance)
+      .def_rw("statistics", &Options::statistics)
       .def_rw("out", &Options::out)
       .def_rw("max_pairs", &Options::max_pairs)
       .def_rw("each_pair_once", &Options::each_pair_once)

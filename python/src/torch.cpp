@@ -26,33 +26,20 @@ bool has_no_memory(const Tensor& tensor, nb::handle value) {
 
 }  // namespace
 
-/// The layout of DLPackExchangeAPI. Its functions return 0 if they succeed.
-struct Torch::Exchange {
-  std::uint32_t major;
-  std::uint32_t minor;
-  const void* earlier;
-  int (*allocate)(View* like, Versioned** made, void* error,
-                  void (*set_error)(void* error, const char* kind, const char* message));
-  int (*from_python)(void* tensor, Versioned** shared);
-  const void* to_python;
-  const void* borrow;
-  int (*current_stream)(int device_type, std::int32_t index, void** stream);
-
-  [[nodiscard]] std::optional<void*> stream_on(Device device) const {
-    void* current = nullptr;
-    if (device.is_cpu()) return current;
-    const nb::dlpack::device place = encode(device);
-    if (current_stream(place.device_type, place.device_id, &current) == 0) return current;
-    const GilHeld gil;
-    PyErr_Clear();
-    return std::nullopt;
+std::optional<void*> Torch::current_stream(Device device) const {
+  if (exchange_ == nullptr) return std::nullopt;
+  void* current = nullptr;
+  if (device.is_cpu() || exchange_->current_work_stream(kDLCUDA, device.index, &current) == 0) {
+    return current;
   }
+  const GilHeld gil;
+  PyErr_Clear();
+  return std::nullopt;
+}
 
-  /// Whether `stream` is the one that PyTorch would allocate on.
-  [[nodiscard]] bool is_current(const Stream& stream) const {
-    return stream.device().is_cpu() || stream_on(stream.device()) == stream.native_handle();
-  }
-};
+bool Torch::is_current(const Stream& stream) const {
+  return current_stream(stream.device()) == stream.native_handle();
+}
 
 Torch::Torch(nb::handle helper, nb::handle exchange)
     : helper_(nb::borrow(helper)),
@@ -63,26 +50,28 @@ Torch::Torch(nb::handle helper, nb::handle exchange)
       data_ptr_(tensor_types_[0].attr("data_ptr")),
       is_neg_(tensor_types_[0].attr("is_neg")),
       requires_grad_(interned("requires_grad")),
+      is_watched_(helper.attr("is_watched")),
       dtypes_(all_dtypes().size()) {
   for (const Dtype dtype : all_dtypes()) {
     dtypes_.at(static_cast<std::size_t>(dtype)) = helper.attr("dtype")(to_string(dtype));
   }
   constexpr const char* kName = "dlpack_exchange_api";
   if (PyCapsule_IsValid(exchange.ptr(), kName) == 0) return;
-  const auto* table = static_cast<const Exchange*>(PyCapsule_GetPointer(exchange.ptr(), kName));
-  if (table->major == 1) exchange_ = table;
+  const auto* table =
+      static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(exchange.ptr(), kName));
+  if (table->header.version.major == DLPACK_MAJOR_VERSION) exchange_ = table;
 }
 
 std::optional<Tensor> Torch::read(nb::handle value) const {
   const bool is_plain = value.type().is(tensor_types_[0]) || value.type().is(tensor_types_[1]);
   if (exchange_ == nullptr || !is_plain) return std::nullopt;
-  Versioned* shared = nullptr;
-  if (exchange_->from_python(value.ptr(), &shared) != 0) {
+  DLManagedTensorVersioned* shared = nullptr;
+  if (exchange_->managed_tensor_from_py_object_no_sync(value.ptr(), &shared) != 0) {
     PyErr_Clear();
     return std::nullopt;
   }
   try {
-    Tensor tensor = wrap(shared->view, own(shared));
+    Tensor tensor = wrap(shared->dl_tensor, own(shared));
     if (has_no_memory(tensor, value) || is_neg_(value).is(Py_True)) return std::nullopt;
     if (is_complex(tensor.dtype()) && value.attr("is_conj")().is(Py_True)) return std::nullopt;
     return tensor;
@@ -118,7 +107,7 @@ Dtype Torch::dtype_of(nb::handle dtype) const {
 int Torch::threads() const { return nb::cast<int>(helper_.attr("threads")()); }
 
 void Torch::join(Context& context, Device device) {
-  std::optional<void*> stream = exchange_ != nullptr ? exchange_->stream_on(device) : std::nullopt;
+  std::optional<void*> stream = current_stream(device);
   if (!stream) {
     stream = PyLong_AsVoidPtr(helper_.attr("current_stream")(number_of(device)).ptr());
   }
@@ -149,17 +138,17 @@ nb::object Torch::take_block(const Tensor& array) {
 }
 
 std::shared_ptr<void> Torch::allocate(std::int64_t bytes, const Stream& stream) {
-  if (exchange_ == nullptr || !exchange_->is_current(stream)) {
+  if (!is_current(stream)) {
     return allocate_array({bytes}, Dtype::uint8, stream);
   }
-  View like{nullptr, encode(stream.device()), 1, encode(Dtype::uint8), &bytes};
-  Versioned* made = nullptr;
+  DLTensor like{nullptr, encode(stream.device()), 1, encode(Dtype::uint8), &bytes, nullptr, 0};
+  DLManagedTensorVersioned* made = nullptr;
   std::string error;
   const auto set_error = [](void* text, const char* /*kind*/, const char* message) {
     *static_cast<std::string*>(text) = message;
   };
-  if (exchange_->allocate(&like, &made, &error, set_error) == 0) {
-    return {own(made), static_cast<std::byte*>(made->view.data) + made->view.byte_offset};
+  if (exchange_->managed_tensor_allocator(&like, &made, &error, set_error) == 0) {
+    return {own(made), static_cast<std::byte*>(made->dl_tensor.data) + made->dl_tensor.byte_offset};
   }
   if (error.find("out of memory") != std::string::npos) return nullptr;
   throw DeviceError("PyTorch's allocator: " + error);
@@ -181,7 +170,7 @@ nb::object Torch::empty(const Shape& shape, Dtype dtype, Device device) {
 std::shared_ptr<void> Torch::allocate_array(const Shape& shape, Dtype dtype, const Stream& stream) {
   const GilHeld gil;
   const nb::object block =
-      exchange_ != nullptr && exchange_->is_current(stream)
+      is_current(stream)
           ? empty(shape, dtype, stream.device())
           : helper_.attr("empty_on")(reinterpret_cast<std::uintptr_t>(stream.native_handle()),
                                      shape, dtypes_[static_cast<std::size_t>(dtype)],

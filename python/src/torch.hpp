@@ -20,8 +20,10 @@ class Torch : public Allocator {
 
   /// Nothing unless `value` is a dense, aligned tensor with no lazy flag, on the CPU or CUDA.
   [[nodiscard]] std::optional<Tensor> read(nb::handle value) const;
-  /// The same, and nothing if it requires grad, of which `gunwale`'s own functions must warn.
+  /// The same, and nothing if it requires grad, which `gunwale`'s own functions must refuse.
   [[nodiscard]] std::optional<Tensor> read_untracked(nb::handle value) const;
+  /// Whether a trace or forward-mode autograd is on, under which they must look closer.
+  [[nodiscard]] bool is_watched() const { return is_watched_().is(Py_True); }
   /// Any tensor, or an error that names it.
   [[nodiscard]] Tensor read_any(const char* op, const char* name, nb::handle value) const;
   /// A tensor on the memory of `array`, or None if that is undefined.
@@ -46,7 +48,6 @@ class Torch : public Allocator {
   std::int64_t cached_bytes(Device device) override;
 
  private:
-  struct Exchange;
   struct Block {
     std::weak_ptr<PyObject> tensor;
     Shape shape;
@@ -54,6 +55,10 @@ class Torch : public Allocator {
     bool taken = false;
   };
 
+  /// Nothing if PyTorch's table cannot say.
+  [[nodiscard]] std::optional<void*> current_stream(Device device) const;
+  /// Whether `stream` is the one that the table would allocate on.
+  [[nodiscard]] bool is_current(const Stream& stream) const;
   /// None if memory is short.
   nb::object empty(const Shape& shape, Dtype dtype, Device device);
 
@@ -66,11 +71,12 @@ class Torch : public Allocator {
   nb::object data_ptr_;
   nb::object is_neg_;
   nb::object requires_grad_;
+  nb::object is_watched_;
   /// By the helper's number; guarded by the GIL.
   std::map<int, nb::object> devices_;
   /// By Dtype.
   std::vector<nb::object> dtypes_;
-  const Exchange* exchange_ = nullptr;
+  const DLPackExchangeAPI* exchange_ = nullptr;
   /// By address; guarded by the GIL.
   std::unordered_map<void*, Block> blocks_;
 };

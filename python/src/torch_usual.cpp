@@ -15,11 +15,13 @@ struct UsualCall {
 
   static std::optional<UsualCall> of(Torch& torch, nb::handle x, nb::handle y, nb::handle metric,
                                      const nb::dict& keywords) {
-    std::string_view name;
+    if (torch.is_watched()) return std::nullopt;
     double p = 2;
     const bool has_p = keywords.size() == 1 && keywords.contains("p");
     if (has_p ? !nb::try_cast(keywords["p"], p, false) : nb::len(keywords) > 0) return std::nullopt;
-    if (!nb::try_cast(metric, name)) return std::nullopt;
+    std::string_view name = has_p ? "minkowski" : "euclidean";
+    if (!metric.is_none() && !nb::try_cast(metric, name)) return std::nullopt;
+    if (has_p && name != "minkowski") return std::nullopt;
     const auto known =
         std::ranges::find_if(all_metrics(), [&](Metric one) { return to_string(one) == name; });
     std::optional<Tensor> first = torch.read_untracked(x);

@@ -19,6 +19,14 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(params=["cpu", "cuda", "vulkan"])
+def any_device(request):
+    """For float32 work, which Vulkan takes too."""
+    if not any(str(found).startswith(request.param) for found in gunwale.devices()):
+        pytest.skip(f"needs a {request.param} device")
+    return request.param
+
+
 @pytest.fixture(params=["cuda"])
 def gpu(request):
     require_cuda()

@@ -169,12 +169,6 @@ def test_lazy_flags_are_honoured(device):
     assert torch.from_dlpack(gunwale.Tensor(x.conj())).item() == 3 - 4j
 
 
-def test_dropping_a_gradient_warns():
-    x = torch.ones(2, 2, requires_grad=True)
-    with pytest.warns(UserWarning, match="gunwale.torch.cdist"):
-        assert not gunwale.cdist(x, x.detach()).requires_grad
-
-
 def test_other_libraries_get_their_own_arrays_back(device):
     x = Foreign(torch.tensor([[0.0, 0.0], [3.0, 4.0]], device=device))
     found = gunwale.cdist(np.zeros((1, 2), "float32"), x)

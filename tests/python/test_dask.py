@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import types
 from unittest import mock
 
@@ -54,7 +56,8 @@ def test_knn_is_that_of_one_process(metric, has_base, rng):
     estimates = metric in ("seuclidean", "mahalanobis")
     rows = with_duplicates(rng, 60, "float64" if estimates else "float32")
     x, y = (rows[:15], rows[15:]) if has_base else (rows, None)
-    assert_same_neighbors(x, y, 9, (25, 7), exact=not estimates, metric=metric, p=3)
+    p = 3 if metric == "minkowski" else None
+    assert_same_neighbors(x, y, 9, (25, 7), exact=not estimates, metric=metric, p=p)
 
 
 def test_rows_that_round_to_one_distance_keep_their_order():
@@ -67,8 +70,8 @@ def test_rows_that_round_to_one_distance_keep_their_order():
 
 
 @pytest.mark.parametrize("metric", ["cosine", "correlation", "jensenshannon"])
-def test_float32_rows_are_normalised_in_float32(metric, rng):
-    """Multiples of one row differ only by the rounding of their normalised values."""
+def test_nearly_parallel_float32_rows_keep_their_order(metric, rng):
+    """Multiples of one row differ only by their own rounding."""
     base = (rng.random(10) * rng.uniform(1, 9, (40, 1))).astype("float32")
     assert_same_neighbors(rng.random((3, 10), "float32"), base, 40, metric=metric)
 
@@ -229,3 +232,24 @@ def test_auto_passes_over_a_vulkan_gpu(monkeypatch):
     rows = da.from_array(np.array([[0.0], [1.0], [3.0]]), chunks=2)
     assert gunwale.dask.knn(rows, None, 1).indices.compute().tolist() == [[1], [0], [1]]
     assert gunwale.dask.cdist(rows, rows).compute()[0].tolist() == [0, 1, 3]
+
+
+UNDER_THE_PLANNER = """
+import dask
+dask.config.set({"array.query-planning": True})
+import dask.array as da, numpy as np, gunwale, gunwale.dask
+
+rows = np.random.default_rng(0).random((40, 3))
+blocks = da.from_array(rows, chunks=(7, 2))
+assert hasattr(blocks, "expr")
+for options in ({}, {"metric": "seuclidean"}, {"metric": "mahalanobis", "VI": np.eye(3)}):
+    found = gunwale.dask.cdist(blocks, rows[:9], **options).compute()
+    np.testing.assert_allclose(found, gunwale.cdist(rows, rows[:9], **options), 1e-12)
+    found = dask.compute(*gunwale.dask.knn(blocks, None, 9, split_every=2, **options))
+    np.testing.assert_allclose(found, gunwale.knn(rows, None, 9, **options), 1e-12)
+"""
+
+
+def test_the_planner_of_array_expressions():
+    run = subprocess.run([sys.executable, "-c", UNDER_THE_PLANNER], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr

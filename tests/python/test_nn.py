@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import gunwale
-from gunwale import nn
+from gunwale import nn, ops
 
 WEIGHT = torch.linspace(0.5, 2, 4, dtype=torch.float64)
 F64 = {"dtype": torch.float64}
@@ -225,9 +225,35 @@ def test_older_spellings_of_reduction():
     assert nn.NLLLoss(None, True, -100, False)([[-1.0], [-2.0]], [0, 0]).tolist() == [1, 2]
 
 
-def test_a_dropped_tape_is_warned_of():
-    with pytest.warns(UserWarning, match="records no gradient"):
-        nn.LogSoftmax(0)(torch.ones(2, requires_grad=True))
+@pytest.mark.parametrize("kind", ["Linear", "LayerNorm", "BatchNorm1d", "LogSoftmax", "loss"])
+def test_backward_is_of_the_values_that_forward_saw(kind, rng):
+    def gradients(disturb):
+        x, target = np.random.default_rng(1).random((4, 3), "float32"), np.array([0, 1, 2, 0])
+        if kind == "loss":
+            module = nn.CrossEntropyLoss(np.array([1, 2, 3], "float32"))
+            output = module(x, target)
+        else:
+            module = nn.Linear(3, 3, seed=0) if kind == "Linear" else None
+            module = module or getattr(nn, kind)(1 if kind == "LogSoftmax" else 3)
+            output = module(x)
+        if disturb:
+            x[:], target[:] = rng.random(x.shape), 1
+            if module.weight is not None:
+                ops.add_(module.weight, 5)
+        upstream = np.arange(1, output.size + 1, dtype="float32").reshape(output.shape)
+        return [module.backward(upstream), *(each.grad.numpy() for each in module.parameters())]
+
+    np.testing.assert_equal(gradients(disturb=True), gradients(disturb=False))
+
+
+def test_a_module_used_twice_refuses_the_gradient_that_it_has_forgotten():
+    layer, x = nn.Linear(2, 2, seed=0), np.ones((1, 2), "float32")
+    layer(layer(x))
+    layer.backward(x)
+    with pytest.raises(gunwale.InvalidArgument, match="only its last forward pass"):
+        layer.backward(x)
+    layer(x)
+    np.testing.assert_array_equal(layer.backward(x), layer.backward(x))
 
 
 def test_threads_take_turns():

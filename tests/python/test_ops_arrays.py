@@ -83,7 +83,11 @@ def test_bad_arguments(call, error, message):
         call()
 
 
-def test_a_dropped_gradient_is_reported():
-    with pytest.warns(UserWarning, match="records no gradient") as caught:
-        ops.exp(torch.ones(1, requires_grad=True))
-    assert caught[0].filename == __file__
+@pytest.mark.parametrize("name", ["atleast_1d", "atleast_2d", "atleast_3d"])
+def test_a_list_of_arrays_gives_a_tuple_as_in_pytorch(name):
+    arrays = [torch.ones(2), torch.zeros(2)]
+    for given in (arrays, arrays[:1], tuple(arrays)):
+        found, expected = getattr(ops, name)(given), getattr(torch, name)(given)
+        assert isinstance(found, tuple)
+        torch.testing.assert_close(found, expected)
+    assert getattr(ops, name)([1.0, 2.0]).size == 2

@@ -7,6 +7,7 @@ pytest.importorskip("sklearn")
 
 from sklearn import neighbors
 from sklearn.cluster import DBSCAN
+from sklearn.metrics import pairwise_distances
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -84,3 +85,23 @@ def test_in_a_pipeline(rows):
 def test_bad_parameters(parameters, message, rows):
     with pytest.raises(gunwale.Error, match=message):
         ours.NearestNeighbors(**parameters).fit(rows).kneighbors()
+
+
+@pytest.mark.parametrize("asks", [True, False])
+def test_rows_of_zeros_have_scikit_learns_cosine(asks, rng):
+    rows = rng.normal(size=(12, 2))
+    rows[[0, 5, 6]] = 0
+    queries = np.array([[0, 0], [1, 0], [-1, 1.5]]) if asks else None
+    own = ours.NearestNeighbors(metric="cosine").fit(rows)
+    theirs = neighbors.NearestNeighbors(metric="cosine").fit(rows.copy())
+    for k in (2, 7, 11):
+        distances, indices = own.kneighbors(queries, k)
+        np.testing.assert_allclose(distances, theirs.kneighbors(queries, k)[0], atol=1e-12)
+        table = pairwise_distances(queries if asks else rows, rows.copy(), "cosine")
+        np.testing.assert_allclose(np.take_along_axis(table, indices, 1), distances, atol=1e-12)
+        assert all(len(set(row)) == k for row in indices)
+    for radius in (0.9, 1, 1.5):
+        graphs = (
+            each.radius_neighbors_graph(queries, radius, "distance") for each in (own, theirs)
+        )
+        np.testing.assert_allclose(*(graph.toarray() for graph in graphs), atol=1e-12)

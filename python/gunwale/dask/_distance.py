@@ -9,18 +9,20 @@ import dask.array as da
 import numpy as np
 from dask.utils import parse_bytes
 
-from gunwale import _distance, _scalars
+from gunwale import _core, _scalars
 from gunwale._arrays import Array
+from gunwale._call import Call
 from gunwale._errors import InvalidArgument
 from gunwale._numpy_arrays import NDArray
 from gunwale._options import Options
+from gunwale.dask import _statistics
 from gunwale.dask._job import Job, describe, on_this_worker
 
 
 def cdist(
     x: Array,
     y: Array,
-    metric: str = "euclidean",
+    metric: str | None = None,
     *,
     chunks: tuple[int, int] | None = None,
     **options: Unpack[Options],
@@ -30,7 +32,7 @@ def cdist(
     Args:
         x: [m, d] rows: a Dask array, or anything that `dask.array.asarray` takes.
         y: [n, d] rows.
-        metric: One of `gunwale.METRICS`.
+        metric: As for `gunwale.cdist`.
         chunks: The rows and columns of a block of the result. By default they follow the inputs'
             blocks, up to Dask's `array.chunk-size`. Blocks are all alike, as Zarr needs.
         **options: Those of `gunwale.cdist` but `progress`, for each task. `device` is "auto" by
@@ -48,24 +50,24 @@ def cdist(
         *(task, "ij"),
         *(job.x.rechunk({0: rows}), "if"),
         *(job.y.rechunk({0: columns}), "jf"),
-        *(job.variances, None),
+        *(job.statistics, "st"),
         concatenate=True,
         token="gunwale-cdist",
         meta=np.empty((0, 0), job.dtype),
     )
 
 
-def _cdist_block(
-    x: NDArray, y: NDArray, variances: NDArray | None, metric: str, options: Any
-) -> NDArray:
-    block: NDArray = _distance.cdist(x, y, metric, V=variances, **on_this_worker(options))
+def _cdist_block(x: NDArray, y: NDArray, statistics: NDArray, metric: str, options: Any) -> NDArray:
+    call = Call("cdist", metric, on_this_worker(options))
+    _statistics.give(call, statistics)
+    block: NDArray = call.export(call.run(_core.cdist, call.rows("x", x), call.rows("y", y)))
     return block
 
 
 def _default_chunks(job: Job) -> tuple[int, int]:
     """As near to square as the inputs' blocks allow."""
     pairs = max(1, parse_bytes(dask.config.get("array.chunk-size")) // job.dtype.itemsize)
-    rows, columns = max(1, job.x.chunksize[0]), max(1, job.y.chunksize[0])
+    rows, columns = max(1, *job.x.chunks[0]), max(1, *job.y.chunks[0])
     columns = min(columns, max(math.isqrt(pairs), pairs // rows))
     return min(rows, pairs // columns), columns
 

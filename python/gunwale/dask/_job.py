@@ -24,9 +24,9 @@ class Job:
     Attributes:
         x: Blocks of whole rows.
         y: The same. It is `x` itself in a search with no base.
-        metric: The metric between those rows.
+        metric: The metric's name.
         dtype: That of the distances.
-        variances: None, or `V`, which may be delayed.
+        statistics: What the metric has learned from all rows, for `_statistics.give`.
         options: The other keywords.
     """
 
@@ -34,31 +34,27 @@ class Job:
     y: Array
     metric: str
     dtype: np.dtype[Any]
-    variances: Any
+    statistics: Array
     options: dict[str, Any]
 
 
-def describe(op: str, x: Array, y: Array | None, metric: str, given: Mapping[str, Any]) -> Job:
+def describe(
+    op: str, x: Array, y: Array | None, metric: str | None, given: Mapping[str, Any]
+) -> Job:
     for name in given:
         if name not in ALL_KEYWORDS - {"progress"}:
             raise TypeError(f"{op}() got an unexpected keyword argument {name!r}")
     options = {name: value for name, value in given.items() if value is not None}
     for name in options.keys() & {"w", "V", "VI"}:
         options[name] = np.asarray(options[name])
-    metric = _options.metric_name(op, metric)
+    metric = _options.metric_and_p(op, metric, options.get("p"))[0]
     names = ("x", "y") if op == "cdist" else ("queries", "base")
     inputs = [_rows(op, names[0], x), *([] if y is None else [_rows(op, names[1], y)])]
     dtype = _result_dtype(inputs[0], inputs[-1], metric, options)
 
     options.setdefault("device", "auto")
-    variances = options.pop("V", None)
-    if not any(rows.size for rows in inputs):
-        pass
-    elif metric == "mahalanobis":
-        inputs, metric = _statistics.whitened(op, inputs, options.pop("VI", None)), "euclidean"
-    elif metric == "seuclidean" and variances is None:
-        inputs, variances = _statistics.with_variances(inputs)
-    return Job(inputs[0], inputs[-1], metric, dtype, variances, options)
+    statistics = _statistics.of_inputs(op, inputs, metric, options)
+    return Job(inputs[0], inputs[-1], metric, dtype, statistics, options)
 
 
 def on_this_worker(options: Mapping[str, Any]) -> dict[str, Any]:

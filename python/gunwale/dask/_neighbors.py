@@ -9,14 +9,16 @@ from typing import Any, Unpack
 import dask.array as da
 import numpy as np
 
-from gunwale import _plan, _scalars
+from gunwale import _core, _plan, _scalars
 from gunwale._arrays import Array
+from gunwale._call import Call
 from gunwale._errors import InvalidArgument
-from gunwale._index import Index
 from gunwale._neighbors import Neighbors
 from gunwale._numpy_arrays import NDArray
 from gunwale._options import Options
+from gunwale.dask import _statistics
 from gunwale.dask._job import describe, on_this_worker
+from gunwale.dask._tree import fold_blocks
 
 _CANDIDATE = np.dtype([("distance", np.float64), ("index", np.int64)])
 # Fills the places that a block of fewer than k rows leaves, and sorts after every row.
@@ -28,7 +30,7 @@ def knn(
     base: Array | None,
     k: int,
     *,
-    metric: str = "euclidean",
+    metric: str | None = None,
     split_every: int = 8,
     **options: Unpack[Options],
 ) -> Neighbors:
@@ -38,7 +40,7 @@ def knn(
         queries: [m, d] rows: a Dask array, or anything that `dask.array.asarray` takes.
         base: [n, d] rows, or None to search each query's other rows.
         k: How many to find, up to the number of rows.
-        metric: One of `gunwale.METRICS`.
+        metric: As for `gunwale.cdist`.
         split_every: How many lists of candidates one task merges.
         **options: As for `gunwale.dask.cdist`.
 
@@ -58,55 +60,27 @@ def knn(
         shape, chunks = (len(job.x), k), (job.x.chunks[0], (k,))
         return Neighbors(*(da.zeros(shape, dtype=t, chunks=chunks) for t in (job.dtype, np.int64)))
 
-    # An index ranks in the precision that it is built with, and gives the values in any type.
-    rounds_rows = job.dtype != np.float64 and not any(map(_is_wide, (job.x, job.y)))
-    options_of_index = {**job.options, "dtype": np.float32 if rounds_rows else np.float64}
     search = partial(
-        _search_block, k=k, skips_self=base is None, metric=job.metric, options=options_of_index
+        _search_block, k=k, skips_self=base is None, metric=job.metric, options=job.options
     )
     meta = np.empty((0, 0), _CANDIDATE)
     candidates = da.blockwise(
         *(search, "ij"),
         *(job.x, "if", _first_rows(job.x), "i"),
-        *(_as_complex_as(job.y, job.x), "jf", _first_rows(job.y), "j"),
-        *(job.variances, None),
+        *(job.y, "jf", _first_rows(job.y), "j"),
+        *(job.statistics, "st"),
         concatenate=True,
         align_arrays=False,
         adjust_chunks={"i": job.x.chunks[0], "j": k},
         token="gunwale-search",
         meta=meta,
     )
-    merge = partial(_merge, k=k, largest_first=job.metric == "inner_product")
-    best = da.reduction(
-        candidates,
-        chunk=_unchanged,
-        combine=merge,
-        aggregate=merge,
-        axis=1,
-        keepdims=True,
-        output_size=k,
-        split_every=split_every,
-        name="gunwale-merge",
-        dtype=_CANDIDATE,
-        meta=meta,
-    )
+    merge = partial(_merge, largest_first=job.metric == "inner_product")
+    best = fold_blocks(candidates, merge, split_every)
     return Neighbors(
         best.map_blocks(_rounded, job.dtype, meta=np.empty((0, 0), job.dtype)),
         best.map_blocks(_indices, meta=np.empty((0, 0), np.int64)),
     )
-
-
-def _is_wide(rows: Array) -> bool:
-    """Whether these rows are computed in float64."""
-    narrowest = {"i": 4, "u": 4, "c": 16}.get(rows.dtype.kind, 8)
-    return bool(rows.dtype.itemsize >= narrowest)
-
-
-def _as_complex_as(base: Array, queries: Array) -> Array:
-    """An index of real rows refuses complex queries."""
-    if queries.dtype.kind != "c" or base.dtype.kind == "c":
-        return base
-    return base.astype(np.complex128 if _is_wide(base) else np.complex64)
 
 
 def _first_rows(rows: Array) -> Array:
@@ -119,37 +93,38 @@ def _search_block(
     first_query: NDArray,
     base: NDArray,
     first_row: NDArray,
-    variances: NDArray | None,
+    statistics: NDArray,
     *,
     k: int,
     skips_self: bool,
     metric: str,
     options: Any,
 ) -> NDArray:
-    count, available, exclude = len(queries), len(base), None
-    if skips_self and first_query[0] == first_row[0]:
-        available, exclude = available - 1, (np.arange(count + 1), np.arange(count))
-    found = min(k, available)
+    count, available = len(queries), len(base)
+    # An index ranks in the precision of its rows, and gives the values in any type.
+    building = Call("knn", metric, on_this_worker(options))
+    _statistics.give(building, statistics)
+    is_mixed = queries.dtype.kind == "c" and base.dtype.kind != "c"
+    rows = base.astype(np.result_type(base, queries)) if is_mixed else base
+    index = building.run(_core.Index, building.rows("base", rows))
     limits = {name: options.get(name) for name in ("memory", "limits", "threads")}
-    index = Index(base, metric, V=variances, **on_this_worker(options))
-    distances, indices = index.knn(queries, found, exclude, dtype=np.float64, **limits)
+    call = Call("knn", None, {"dtype": np.float64, **limits})
+    if skips_self and first_query[0] == first_row[0]:
+        call.exclude((np.arange(count + 1), np.arange(count)))
+        available -= 1
+    found = min(k, available)
+    distances, indices = map(call.export, call.run(index.knn, call.rows("queries", queries), found))
     candidates = np.full((count, k), _NOBODY)
     candidates["distance"][:, :found] = distances
     candidates["index"][:, :found] = indices + first_row[0]
     return candidates
 
 
-def _unchanged(candidates: NDArray, axis: object, keepdims: bool) -> NDArray:
-    return candidates
-
-
-def _merge(
-    candidates: NDArray, axis: object, keepdims: bool, *, k: int, largest_first: bool
-) -> NDArray:
+def _merge(candidates: NDArray, width: int, *, largest_first: bool) -> NDArray:
     """NumPy sorts NaN last and the two zeros as equal, as the kernels do."""
     keys = -candidates["distance"] if largest_first else candidates["distance"]
     order = np.lexsort((candidates["index"], keys), axis=1)
-    return np.take_along_axis(candidates, order[:, :k], axis=1)
+    return np.take_along_axis(candidates, order[:, :width], axis=1)
 
 
 def _rounded(best: NDArray, dtype: np.dtype[Any]) -> NDArray:

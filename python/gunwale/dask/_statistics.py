@@ -1,107 +1,62 @@
-"""Variances and whitening from all rows of a call, as one task that every block waits for."""
+"""What seuclidean and mahalanobis learn from all rows, as one block that every task waits for."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 
-from gunwale import _distance
+from gunwale import _core, _numpy_arrays
 from gunwale._arrays import Array
+from gunwale._call import Call
 from gunwale._errors import InvalidArgument
 from gunwale._numpy_arrays import NDArray
-
-_ORIGIN_SAMPLE = 255
-
-
-def with_variances(inputs: Sequence[Array]) -> tuple[list[Array], Any]:
-    """The inputs and their delayed `V`.
-
-    One NaN spoils every distance, as in one process. `V` cannot hold it, so the rows do.
-    """
-    variances = _deviations(inputs).var(axis=0, ddof=1).real
-    spoiled = da.isnan(variances).any()
-    marked = [
-        rows
-        if rows.dtype.kind in "biu"
-        else da.blockwise(_spoil, "if", rows, "if", spoiled, "", meta=rows._meta)
-        for rows in inputs
-    ]
-    return marked, dask.delayed(np.nan_to_num, pure=True)(variances, nan=1.0)
+from gunwale.dask._tree import fold_blocks
 
 
-def _spoil(rows: NDArray, spoiled: bool) -> NDArray:
-    return np.full_like(rows, np.nan) if spoiled else rows
-
-
-def whitened(op: str, inputs: Sequence[Array], inverse_covariance: NDArray | None) -> list[Array]:
-    """Float64 rows whose Euclidean distances are the inputs' Mahalanobis distances.
-
-    Given `VI`, each block's call would choose its own origin, and equal rows in two blocks would
-    not tie.
-    """
-    features, count = inputs[0].shape[1], sum(len(rows) for rows in inputs)
-    if inverse_covariance is not None:
-        whitening = dask.delayed(_root_of, pure=True)(inverse_covariance.astype(np.float64))
-    elif count <= features:
+def of_inputs(op: str, inputs: Sequence[Array], metric: str, options: Mapping[str, Any]) -> Array:
+    """The library's statistics, transposed. They are empty for a metric that needs none."""
+    is_needed = metric == "mahalanobis" or (metric == "seuclidean" and "V" not in options)
+    # The base comes first, since whitening measures from the middle of the first block.
+    parts = [rows for rows in reversed(inputs) if rows.size]
+    if not is_needed or not parts:
+        return da.zeros((1, 0), chunks=-1)
+    if "VI" in options:
+        parts = [parts[0][: parts[0].chunks[0][0]]]
+    count, features = sum(len(rows) for rows in parts), parts[0].shape[1]
+    if metric == "mahalanobis" and "VI" not in options and count <= features:
         raise InvalidArgument(
             f"{op}: mahalanobis cannot estimate the covariance of {features} features from "
             f"{count} rows; give more rows, or the inverse covariance"
         )
-    else:
-        deviations = _deviations(inputs)
-        centred = deviations - deviations.mean(axis=0)
-        whitening = dask.delayed(_inverse_root_of, pure=True)(op, centred.T @ centred / (count - 1))
-    sample = (inputs[-1] if len(inputs[-1]) else inputs[0])[:_ORIGIN_SAMPLE]
-    origin = dask.delayed(_origin_of, pure=True)(sample)
-    meta = np.empty((0, 0), np.float64)
-    return [
-        da.blockwise(_whiten, "if", rows, "if", origin, None, whitening, None, meta=meta)
-        for rows in inputs
+    is_complex = any(rows.dtype.kind == "c" for rows in inputs)
+    given = {"VI": options.get("VI")}
+    of_block = functools.partial(_of_block, op, metric, given, is_complex)
+    width, lines = of_block(np.zeros((1, features))).shape
+    blocks = [
+        da.blockwise(
+            *(of_block, "fi", rows, "if"),
+            adjust_chunks={"i": lines, "f": width},
+            meta=np.empty((0, 0)),
+        )
+        for rows in parts
     ]
+    return fold_blocks(da.concatenate(blocks, axis=1), _merged, 8)
 
 
-def _deviations(inputs: Sequence[Array]) -> Array:
-    """Differences from the first row lose nothing to an offset, and are 0 in a constant feature."""
-    wide = np.complex128 if any(rows.dtype.kind == "c" for rows in inputs) else np.float64
-    stacked = da.concatenate([rows.astype(wide) for rows in inputs if len(rows)])
-    return stacked - stacked[0]
+def give(call: Call, statistics: NDArray) -> None:
+    if statistics.size:
+        call.options.statistics = call.array("the statistics", statistics.T)
 
 
-def _origin_of(sample: NDArray) -> NDArray:
-    values = sample.astype(np.float64)
-    origin: NDArray = np.median(np.where(np.isfinite(values), values, 0), axis=0)
-    return origin
+def _of_block(op: str, metric: str, given: Any, is_complex: bool, rows: NDArray) -> NDArray:
+    call = Call(op, metric, given)
+    array = call.rows("the rows", rows.astype(np.complex128) if is_complex else rows)
+    return _numpy_arrays.export(call.run(_core.row_statistics, array)).T
 
 
-def _root_of(matrix: NDArray) -> NDArray:
-    """R with R'R = `matrix`, which may be singular. Features of unlike scales are evened first."""
-    scales = np.sqrt(np.abs(np.diag(matrix)))
-    divisors = np.where(scales > 0, scales, 1)
-    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2 / np.outer(divisors, divisors))
-    values[values <= 8e-16 * len(values)] = 0
-    root: NDArray = np.sqrt(values)[:, None] * vectors.T * scales
-    return root
-
-
-def _inverse_root_of(op: str, covariance: NDArray) -> NDArray:
-    """R with R'R = the inverse of `covariance`."""
-    if not np.isfinite(covariance).all():
-        return np.full_like(covariance, np.nan)
-    scales = np.sqrt(np.diag(covariance))
-    if scales.all():
-        values, vectors = np.linalg.eigh(covariance / np.outer(scales, scales))
-        if values[0] > 8e-16 * len(values):
-            root: NDArray = vectors.T / np.sqrt(values)[:, None] / scales
-            return root
-    raise InvalidArgument(
-        f"{op}: the covariance of the rows is singular: a feature is constant or follows from "
-        "others; drop it, or give the inverse covariance"
-    )
-
-
-def _whiten(rows: NDArray, origin: NDArray, whitening: NDArray) -> NDArray:
-    # Unlike those of a BLAS product, these bits do not depend on a row's place in its block.
-    result: NDArray = _distance.cdist(rows.astype(np.float64) - origin, whitening, "inner_product")
-    return result
+def _merged(blocks: NDArray, width: int) -> NDArray:
+    parts = np.hsplit(blocks, blocks.shape[1] // width)
+    arrays = (_numpy_arrays.read("merge", "the statistics", part.T) for part in parts)
+    return _numpy_arrays.export(functools.reduce(_core.merge_statistics, arrays)).T

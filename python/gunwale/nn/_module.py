@@ -1,12 +1,12 @@
 """What the modules share: their state, their mode, and the way of arrays in and out."""
 
+import functools
 import threading
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, Unpack
 
 from gunwale import _arrays, _core
-from gunwale._arrays import Array, Library, torch_arrays
+from gunwale._arrays import Array, Library
 from gunwale._errors import InvalidArgument
 from gunwale._loss_call import LossCall
 from gunwale._tensor import Tensor
@@ -56,7 +56,21 @@ class Module:
     Its arguments, parameters and buffers are read-only attributes.
     """
 
-    __slots__ = ("__weakref__", "_arguments", "_input", "_lock", "_native")
+    __slots__ = ("__weakref__", "_arguments", "_input", "_lock", "_native", "_recipe")
+    _recipe: "functools.partial[Self]"
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        module = super().__new__(cls)
+        module._recipe = functools.partial(cls, *arguments, **keywords)
+        return module
+
+    def __reduce__(self) -> tuple[object, ...]:
+        with self._lock:
+            return self._recipe, (), (self.state_dict(), self.training, self._native.steps_trained)
+
+    def __setstate__(self, state: tuple[dict[str, Tensor], bool, int]) -> None:
+        values, self._native.training, self._native.steps_trained = state
+        self.load_state_dict(values)
 
     def __init__(self, native: _core.Module, **arguments: object) -> None:
         self._native = native
@@ -89,7 +103,7 @@ class Module:
         """The gradient by the last call's input, as the same kind of array.
 
         It also adds to each parameter's `grad`. `upstream` is the gradient by the output, and is 1
-        by default for a scalar. That call's input, target and weight must not have changed since.
+        by default for a scalar.
         """
         call = _ModuleCall(self._op, options)
         with self._lock:
@@ -133,6 +147,7 @@ class Module:
             )
         own = self.state_dict()
         call = _ModuleCall(self._op, {})
+        call.drops_gradients = False
         state = [
             (str(name), call.array(name, value))
             for name, value in state_dict.items()
@@ -146,8 +161,6 @@ class Module:
         self, input: Array, target: _core.Array | None, call: _ModuleCall, overwrites: bool = False
     ) -> Array:
         library = _arrays.library_of(input)
-        if library is Library.TORCH and torch_arrays().tracks_gradient(input):
-            warnings.warn(f"gunwale.{self._op} records no gradient; detach the input", stacklevel=3)
         array = call.input(input)
         if overwrites:
             array = _writable_view(self._op, input, library)

@@ -1,8 +1,6 @@
 """Calls an op by name: converts each argument by its kind, and gives back the caller's arrays."""
 
 import functools
-import sys
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypedDict
 
@@ -25,7 +23,7 @@ class Run(TypedDict, total=False):
     Attributes:
         memory: The most bytes to hold beyond the inputs and the result, such as "512MiB".
         limits: "mps", a `Limits` or a mapping of its fields, to tighten the device's own.
-        threads: The most CPU threads to use; by default all cores.
+        threads: The most CPU threads to use; by default OMP_NUM_THREADS, or else all cores.
     """
 
     memory: _scalars.Bytes | None
@@ -140,15 +138,11 @@ class _OpCall(Call):
         return array or _numpy_arrays.read(self.op, name, source), source.flags.writeable
 
     def _read_torch(self, name: str, value: Any, written: bool) -> _core.Array:
+        target: _core.Array | None = None
         if written:
-            array: _core.Array = torch_arrays().prepare_out(self.op, value, name)
-            return array
-        if torch_arrays().tracks_gradient(value):
-            warnings.warn(
-                f"gunwale.ops.{self.op} records no gradient for {name}; detach the tensor",
-                stacklevel=_frames_to_caller(),
-            )
-        return _arrays.read(self.op, name, value, _TORCH)
+            target = torch_arrays().prepare_out(self.op, value, name)
+        torch_arrays().require_untracked(self.op, name, value, self.drops_gradients)
+        return target or _arrays.read(self.op, name, value, _TORCH)
 
     def finish(self, arguments: list[object]) -> Any:
         # Gunwale's own tensors are ordered by the default stream, so they wait only for others.
@@ -184,16 +178,6 @@ _READERS: tuple[Callable[[_OpCall, str, Any], object], ...] = (
 @functools.cache
 def _parameters(op: str) -> list[tuple[str, Callable[[_OpCall, str, Any], object]]]:
     return [(name, _READERS[kind]) for name, kind in _core.op_parameters(op)]
-
-
-def _frames_to_caller() -> int:
-    """The `stacklevel` at which the function that calls this one leaves the package."""
-    level, frame = 1, sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(
-        "gunwale.ops"
-    ):
-        level, frame = level + 1, frame.f_back
-    return level
 
 
 def run(op: str, *values: object, **options: Any) -> Any:

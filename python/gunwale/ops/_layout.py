@@ -8,12 +8,16 @@ from gunwale.ops._dispatch import Integers, Number, Run, run, several, sizes_of
 
 
 def _each(op: str, arrays: tuple[Array, ...]) -> Array:
+    if len(arrays) == 1 and isinstance(arrays[0], list | tuple):
+        items = arrays[0]
+        if items and all(hasattr(item, "__dlpack__") for item in items):
+            return tuple(run(op, item) for item in items)
     results = tuple(run(op, array) for array in arrays)
     return results[0] if len(results) == 1 else results
 
 
 def atleast_1d(*arrays: Array) -> Array:
-    """A view with at least one axis; for several arrays, a tuple of them."""
+    """A view with at least one axis; for several arrays, or a list of arrays, a tuple of them."""
     return _each("atleast_1d", arrays)
 
 
