@@ -1,6 +1,7 @@
 """gunwale.max_mem, and other libraries' retry loops around Gunwale's errors."""
 
 import importlib
+import io
 import logging
 import weakref
 
@@ -225,3 +226,16 @@ def test_advice_that_fails_does_not_creep():
     with pytest.raises(MemoryError):
         ours.maximize_memory_utilization(q=1)(job.run)(batch_size=20)
     assert job.tried == [20, 19, 9, 4, 2, 1]
+
+
+def test_an_iterator_is_not_read_a_second_time():
+    @ours.maximize_memory_utilization()
+    def count(rows, log, batch_size):
+        found = len(list(rows))
+        if batch_size > 1:
+            raise RuntimeError("CUDA out of memory.")
+        return found
+
+    assert count(range(5), io.StringIO(), 2) == 5
+    with pytest.raises(gunwale.Unsupported, match="pass a list"):
+        ours.maximize_memory_utilization()(count.__wrapped__)(iter(range(5)), None, 2)

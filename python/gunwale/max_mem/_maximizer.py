@@ -5,8 +5,12 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from gunwale._errors import InvalidArgument
 from gunwale.max_mem._memory import logger
 from gunwale.max_mem._search import Result, Search, Sizes, names_and_multiples
+
+# One for all searches, since a search that held its own could not be pickled.
+_LOCK = threading.Lock()
 
 
 class KeyHasher:
@@ -49,7 +53,7 @@ class MemoryUtilizationMaximizer:
         q: A size above this is rounded down to a multiple of it; one value, or one for each name.
         safe_devices: Tensor arguments on other types of device log a warning; {"cuda"} by default.
         hasher: Takes a call's keywords and returns an int. Calls that hash alike share their sizes.
-        keys: Without a hasher, the arguments to hash; by default none.
+        keys: The arguments to hash in place of a hasher; by default none.
         max_cache_size: How many hashes to remember, or None for all. The least recent goes first.
 
     Attributes:
@@ -75,6 +79,10 @@ class MemoryUtilizationMaximizer:
         max_cache_size: int | None = 128,
     ) -> None:
         self.parameter_names, self.qs = names_and_multiples(parameter_name, q)
+        if hasher is not None and keys:
+            raise InvalidArgument("max_mem: a hasher does not use keys; give only one of them")
+        if max_cache_size is not None and max_cache_size < 0:
+            raise InvalidArgument(f"max_mem: max_cache_size is negative: {max_cache_size}")
         self.safe_devices = safe_devices
         self.max_cache_size = max_cache_size
         if hasher is None:
@@ -85,16 +93,17 @@ class MemoryUtilizationMaximizer:
         self.parameter_value: dict[int, Sizes] = {}
         # By hash, the positions of the remembered sizes above which nothing is known to fail.
         self._uncapped: dict[int, set[int]] = {}
-        self._lock = threading.Lock()
 
     def reset(self) -> None:
         """Forgets every size, for when memory has become free."""
-        with self._lock:
+        with _LOCK:
             self.parameter_value.clear()
             self._uncapped.clear()
 
     def __call__(self, func: Callable[..., Result]) -> Callable[..., Result]:
         search = Search(func, self.parameter_names, self.qs, self.safe_devices)
+        if isinstance(self.hasher, KeyHasher):
+            search.require_arguments(self.hasher.keys)
 
         @functools.wraps(func)
         def remembering(*args: Any, **kwargs: Any) -> Result:
@@ -109,7 +118,7 @@ class MemoryUtilizationMaximizer:
         return remembering
 
     def _capped(self, key: int, asked: Sizes) -> Sizes:
-        with self._lock:
+        with _LOCK:
             known, uncapped = self.parameter_value.get(key, asked), self._uncapped.get(key, ())
             return tuple(
                 size if position in uncapped else min(size, known[position])
@@ -117,7 +126,7 @@ class MemoryUtilizationMaximizer:
             )
 
     def _remember(self, key: int, start: Sizes, fitted: Sizes) -> None:
-        with self._lock:
+        with _LOCK:
             known = self.parameter_value.pop(key, None)
             positions = range(len(fitted))
             shrunk = {position for position in positions if fitted[position] < start[position]}

@@ -2,11 +2,12 @@
 
 import functools
 import inspect
+import io
 import traceback
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from gunwale._errors import InvalidArgument, OutOfMemory
+from gunwale._errors import InvalidArgument, OutOfMemory, Unsupported
 from gunwale.max_mem import _memory
 from gunwale.max_mem._memory import logger
 
@@ -44,6 +45,17 @@ def _parameter(function: Callable[..., Any], name: str) -> inspect.Parameter:
     return parameter
 
 
+def _refuse_second_reading(bound: inspect.BoundArguments, error: Exception) -> None:
+    """What the failed try took from an iterator would be missing from the next."""
+    for value in (*bound.args, *bound.kwargs.values()):
+        is_output = isinstance(value, io.IOBase) and (value.closed or value.writable())
+        if isinstance(value, Iterator) and not is_output:
+            raise Unsupported(
+                "max_mem: the function ran out of memory, and cannot run again because it may have "
+                f"used up part of its {type(value).__name__}; pass a list or another collection"
+            ) from error
+
+
 class Search:
     """Calls one function at falling sizes until it fits."""
 
@@ -55,6 +67,7 @@ class Search:
         safe_devices: Collection[str] | None,
     ) -> None:
         self._function, self._names, self._multiples = function, names, multiples
+        safe_devices = [safe_devices] if isinstance(safe_devices, str) else safe_devices
         self._safe_devices = {"cuda"} if safe_devices is None else set(safe_devices)
         self._signature = inspect.signature(function)
         self._defaults = [self._default_of(_parameter(function, name)) for name in names]
@@ -67,6 +80,12 @@ class Search:
             )
         is_missing = parameter.default is parameter.empty or parameter.default is None
         return None if is_missing else int(parameter.default)
+
+    def require_arguments(self, names: Collection[str]) -> None:
+        parameters = self._signature.parameters.values()
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            for name in names:
+                _parameter(self._function, name)
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         """The call's arguments, in which a size may be missing."""
@@ -110,6 +129,7 @@ class Search:
                     _memory.free_memory()
                     names = " and ".join(self._names)
                     raise MemoryError(f"max_mem: out of memory even with {names} at 1") from error
+                _refuse_second_reading(bound, error)
                 max_rows = error.max_rows if isinstance(error, OutOfMemory) else None
 
             # Outside the handler, nothing refers to the failed try any more.
@@ -173,6 +193,8 @@ def infer_maximum_batch_size(
     >>> size_for(range(10)), size_for(range(1000)), size_for(range(10), 500)
     (10, 64, 500)
     """
+    if max_value is not None and max_value < 1:
+        raise InvalidArgument(f"max_mem: max_value must be positive, got {max_value}")
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         signature = inspect.signature(function)
