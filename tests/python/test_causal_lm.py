@@ -5,6 +5,7 @@ import inspect
 import pickle
 
 import pytest
+import tokenizers
 import torch
 import transformers
 from recorder import Recorder
@@ -25,7 +26,7 @@ SIZES = {
 }
 # Tied weights; a bias; a cap; a factor; a divisor; a loss that has a further term.
 FAMILIES = {
-    "gpt2": {},
+    "gpt2": dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0),
     "phi": {},
     "gemma2": {"final_logit_softcapping": 2.0, "head_dim": 8},
     "cohere": {"logit_scale": 0.25},
@@ -35,8 +36,9 @@ FAMILIES = {
 
 
 def make(family="gpt2", device="cpu"):
+    """In training mode, with no dropout."""
     config = transformers.AutoConfig.for_model(family, **SIZES, **FAMILIES.get(family, {}))
-    return transformers.AutoModelForCausalLM.from_config(config).to(device).eval()
+    return transformers.AutoModelForCausalLM.from_config(config).to(device)
 
 
 def batch(device="cpu"):
@@ -88,6 +90,7 @@ def test_it_is_still_the_same_model(tmp_path):
     assert torch.equal(*generated)
     assert type(unpatch_causal_lm(patched)) is type(model)
     assert type(patched.lm_head) is torch.nn.Linear
+    patched(inputs["input_ids"]).logits.sum().backward()
     assert torch.equal(patched(**inputs).logits, model(**inputs).logits)
 
 
@@ -114,10 +117,132 @@ def test_a_vocabulary_that_grows_after_the_patch():
     assert_same(patched, unpatch_causal_lm(copy.deepcopy(patched)), **batch())
 
 
-def test_logits_for_evaluation():
-    model = patch_causal_lm(make(), eval_logits=True)
-    assert model(**batch()).logits.shape == (2, 7, VOCABULARY)
-    assert model.train()(**batch()).logits is None
+def trainer(model, folder, compute_loss_func=None, compute_metrics=None, **options):
+    arguments = transformers.TrainingArguments(
+        folder, max_steps=1, save_strategy="no", report_to="none", use_cpu=True, **options
+    )
+    rows = [{"input_ids": row, "labels": row} for row in torch.arange(14).view(2, 7).tolist()]
+    return transformers.Trainer(
+        model,
+        arguments,
+        train_dataset=rows,
+        eval_dataset=rows,
+        compute_loss_func=compute_loss_func,
+        compute_metrics=compute_metrics,
+    )
+
+
+def test_trainer_trains_on_the_patched_loss_and_predicts_logits(tmp_path):
+    model, tokens = make("phi"), torch.arange(14).view(2, 7)
+    plain = model(tokens, labels=tokens)
+    expected = (plain.loss + plain.logits[:, :-1].logsumexp(-1).square().mean()).item()
+    patched = trainer(
+        patch_causal_lm(model, z_loss=1),
+        tmp_path,
+        compute_metrics=lambda found: {"classes": found.predictions.shape[-1]},
+    )
+    predicted = patched.predict(patched.eval_dataset)
+    torch.testing.assert_close(torch.from_numpy(predicted.predictions), plain.logits)
+    assert predicted.metrics["test_classes"] == VOCABULARY
+    assert predicted.metrics["test_loss"] == pytest.approx(expected)
+    assert patched.train().training_loss == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"label_smoothing_factor": 0.1},
+        {"compute_loss_func": lambda outputs, labels, **_: outputs.logits.sum()},
+    ],
+    ids=["label smoothing", "compute_loss_func"],
+)
+def test_a_trainer_that_goes_round_the_patch_is_refused(options, tmp_path):
+    with pytest.raises(gunwale.Unsupported, match="computed outside the model"):
+        trainer(patch_causal_lm(make(), z_loss=1), tmp_path, **options).train()
+
+
+# The second and third are how TRL's trainers and other fused losses reach the head.
+OTHER_ROUTES = {
+    "logits": lambda model, tokens: model(tokens).logits,
+    "backbone": lambda model, tokens: model.base_model(tokens)[0] @ model.lm_head.weight.T,
+    "decoder": lambda model, tokens: model.get_decoder()(tokens)[0] @ model.lm_head.weight.T,
+    "head": lambda model, tokens: model.lm_head(torch.ones(16)),
+}
+
+
+@pytest.mark.parametrize("route", OTHER_ROUTES.values(), ids=OTHER_ROUTES)
+@pytest.mark.parametrize("trains_backbone", [True, False])
+def test_no_other_loss_trains_a_patched_model(route, trains_backbone):
+    model, tokens = copy.deepcopy(patch_causal_lm(make("phi"))), batch()["input_ids"]
+    model.base_model.requires_grad_(trains_backbone)
+    with pytest.raises(gunwale.Unsupported, match="unpatch_causal_lm"):
+        route(model, tokens).sum().backward()
+    # Outside training, a gradient may serve to explain a prediction.
+    route(model.eval(), tokens).sum().backward()
+    assert model.lm_head.weight.grad.any()
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("loss_type", ["nll", "dft"])
+def test_trls_trainer_is_refused(loss_type, tmp_path):
+    trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"end": 0}, unk_token="end"))
+    options = {"max_steps": 1, "report_to": "none", "use_cpu": True, "bf16": False}
+    tuner = trl.SFTTrainer(
+        patch_causal_lm(make("phi"), z_loss=1),
+        trl.SFTConfig(tmp_path, loss_type=loss_type, **options),
+        train_dataset=datasets.Dataset.from_dict({"input_ids": [[1, 2, 3, 4]] * 2}),
+        processing_class=transformers.PreTrainedTokenizerFast(
+            tokenizer_object=words, eos_token="end"
+        ),
+    )
+    with pytest.raises(gunwale.Unsupported, match="computed outside the model"):
+        tuner.train()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_gradient_checkpointing(reentrant):
+    model, inputs = make("phi"), batch()
+    patched = patch_causal_lm(copy.deepcopy(model))
+    patched.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    for one in (patched, model):
+        one(**inputs, use_cache=False).loss.backward()
+    gradients = ([weight.grad for weight in one.parameters()] for one in (patched, model))
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        torch.nn.Module.register_forward_hook,
+        torch.nn.Module.register_backward_hook,
+        torch.nn.Module.register_full_backward_hook,
+        torch.nn.Module.register_full_backward_pre_hook,
+        lambda _, hook: torch.nn.modules.module.register_module_full_backward_pre_hook(hook),
+    ],
+)
+def test_a_hook_that_needs_the_logits_is_refused(register):
+    model = patch_causal_lm(make())
+    with (
+        register(model.lm_head, lambda *_: None),
+        pytest.raises(gunwale.Unsupported, match="has a hook"),
+    ):
+        model(**batch())
+
+
+def test_hooks_on_the_heads_input_and_weight_are_called():
+    model, calls = patch_causal_lm(make("phi")), []
+    model.lm_head.register_forward_pre_hook(lambda *_: calls.append("input"))
+    model.lm_head.weight.register_hook(lambda _: calls.append("weight"))
+    model(**batch()).loss.backward()
+    assert calls == ["input", "weight"]
+
+
+def test_a_loss_that_is_chosen_after_the_patch_is_refused():
+    model = patch_causal_lm(make())
+    model.loss_type = "ForMaskedLM"
+    with pytest.raises(gunwale.Unsupported, match="another loss_function"):
+        model(**batch())
 
 
 def test_a_bad_label_leaves_the_model_usable():

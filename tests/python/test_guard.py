@@ -7,7 +7,6 @@ import torch
 from recorder import Recorder
 from reference import MEASURES, assert_within_bound, condensed, distances
 from torch import cdist as imported_before_the_guard
-from torch.utils.checkpoint import checkpoint
 
 import gunwale
 from gunwale.torch import guard
@@ -49,22 +48,38 @@ def test_as_a_decorator():
     assert [decorated(), decorated(), is_guarded()] == [True, True, False]
 
 
+def test_a_decorated_generator_is_guarded_while_it_runs():
+    @guard()
+    def steps():
+        yield is_guarded()
+        yield is_guarded()
+
+    assert [(inside, is_guarded()) for inside in steps()] == [(True, False)] * 2
+
+
+def test_what_a_decorator_cannot_cover_is_refused():
+    async def later():
+        pass
+
+    for target in (later, torch.nn.Linear):
+        with pytest.raises(gunwale.Unsupported, match="with guard"):
+            guard()(target)
+
+
+def test_it_may_be_entered_in_compiled_code():
+    def guarded_inside(x):
+        with guard():
+            return torch.cdist(x, x)
+
+    x = torch.rand(30, 4) + 1000
+    found = torch.compile(guarded_inside, backend="eager", fullgraph=True)(x)
+    assert_within_bound(found, x, x)
+    assert not is_guarded()
+
+
 def test_an_inner_guard_cannot_loosen_an_outer_one():
     with guard(limits={"max_elements": 9}), guard(), pytest.raises(gunwale.OutOfMemory):
         torch.pdist(torch.ones(9, 1))
-
-
-@pytest.mark.skipif(
-    not hasattr(torch.overrides, "redispatch_function"),
-    reason="this PyTorch cannot keep a mode on during a backward pass",
-)
-@pytest.mark.parametrize("use_reentrant", [False, True])
-def test_checkpointed_code_is_guarded_again_in_backward(use_reentrant, device):
-    x = (torch.rand(30, 4, device=device) + 1000).requires_grad_()
-    with guard():
-        expected = torch.autograd.grad(torch.cdist(x, x).sum(), x)[0]
-        checkpoint(torch.cdist, x, x, use_reentrant=use_reentrant).sum().backward()
-    torch.testing.assert_close(x.grad, expected)
 
 
 def test_a_result_past_the_limits_is_refused_before_it_is_made(native, device):

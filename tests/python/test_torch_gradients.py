@@ -5,7 +5,7 @@ import functools
 import pytest
 import torch
 from reference import MEASURES, distances, widened
-from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.autograd import gradcheck, gradgradcheck
 
 from gunwale.torch import cdist, knn, pdist
 
@@ -111,13 +111,33 @@ def test_gradients_far_from_the_origin(device):
     assert (x.grad - wide.grad).abs().max() <= 1e-5 * wide.grad.abs().max()
 
 
-def test_forward_mode_is_refused_as_by_pytorchs_own_cdist(device):
-    x = torch.rand(2, 2, device=device)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward mode"):
-        cdist(forward_ad.make_dual(x, x), x)
+@DTYPES
+@pytest.mark.parametrize("op", OPS)
+def test_forward_mode_and_batched_gradients(op, dtype, device):
+    function, inputs = problem(op, dtype, device, p=3)
+    options = {"fast_mode": True, "check_batched_grad": True}
+    assert gradcheck(
+        function, inputs, check_forward_ad=True, check_batched_forward_grad=True, **options
+    )
+    assert gradgradcheck(function, inputs, check_fwd_over_rev=True, **options)
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize(
+    "hessian",
+    [
+        lambda f: torch.func.jacrev(torch.func.jacrev(f)),
+        torch.func.hessian,
+        lambda f: torch.func.jacfwd(torch.func.jacfwd(f)),
+        lambda f: functools.partial(torch.autograd.functional.hessian, f, vectorize=True),
+    ],
+    ids=["jacrev", "hessian", "jacfwd", "vectorize"],
+)
+def test_the_hessian_of_one_distance(hessian, device):
+    x, y = torch.tensor([[0.0, 0.0], [3.0, 4.0]], device=device)
+    found = hessian(lambda row: cdist(row[None], y[None]).sum())(x)
+    torch.testing.assert_close(found.cpu(), torch.tensor([[0.128, -0.096], [-0.096, 0.072]]))
+
+
 def test_torch_func(device):
     x, y = torch.randn(2, 3, 4, 2, dtype=torch.float64, device=device)
     ours, plain = (
@@ -125,3 +145,65 @@ def test_torch_func(device):
         for f in (cdist, distances)
     )
     torch.testing.assert_close(ours, plain, rtol=1e-12, atol=1e-12)
+
+
+OF_ONE_PAIR = {
+    "cdist": lambda x, y, **measure: cdist(x[None], y[None], **measure),
+    "pdist": lambda x, y, **measure: pdist(torch.stack([x, y]), **measure),
+    "knn": lambda x, y, **measure: knn(x[None], y[None], 1, **measure).distances,
+}
+
+
+def slope(op, x, y, upstream=1, **measure):
+    x = x.clone().requires_grad_()
+    return torch.autograd.grad(OF_ONE_PAIR[op](x, y, **measure).sum() * upstream, x)[0]
+
+
+@pytest.mark.parametrize("op", OF_ONE_PAIR)
+@pytest.mark.parametrize(
+    ("p", "x", "y", "upstream"),
+    [
+        (0.5, [2.0**-120, 2.0**40], [0, 0], 1),
+        (0.25, [2.0**-120, -(2.0**100)], [0, 0], 2.0**-100),
+        (1.1, [2.0**-120, 2.0**40], [0, 0], 1),
+        (0.5, [2.0**-149, 2.0**-147], [0, 0], 1),
+        (2, [3e-42, 4e-42], [0, 0], 1),
+        (2, [3e30, 4e30], [0, 0], 1e-30),
+        (2, [3e38, 1e38], [-3e38, 0], 1),
+        (3, [3e38, 1e38], [-3e38, 0], 1),
+        (50, [1e30, 0.9e30], [0, 0], 1),
+    ],
+)
+def test_no_intermediate_overflows_or_underflows(op, p, x, y, upstream, device):
+    x, y = (torch.tensor(row, dtype=torch.float32, device=device) for row in (x, y))
+    found = slope(op, x, y, upstream, p=p)
+    difference = x.double() - y
+    difference /= difference.abs().max()
+    expected = difference.sgn() * (difference.abs() / difference.norm(p)) ** (p - 1) * upstream
+    torch.testing.assert_close(found.double(), expected, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("op", OF_ONE_PAIR)
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+def test_the_cosine_gradient_of_tiny_and_huge_rows(op, size, device):
+    x, y = torch.tensor([[3.0, 4.0], [1.0, -2.0]], device=device) * size
+    wide = x.double().requires_grad_()
+    found = slope(op, x, y, metric="cosine")
+    (expected,) = torch.autograd.grad(distances(wide[None], y[None], "cosine").sum(), wide)
+    torch.testing.assert_close(found.double(), expected, rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("op", ["cdist", "self_knn"])
+def test_torch_func_under_the_compiler(op, device):
+    function, (x, *others) = problem(op, torch.float64, device)
+
+    def total(rows):
+        return function(rows, *others).sin().sum()
+
+    def derivatives(rows):
+        return torch.vmap(torch.func.grad(total))(torch.stack([rows, 2 * rows]))
+
+    torch.compiler.reset()
+    compiled = torch.compile(derivatives, backend="aot_eager", fullgraph=True)
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(x), derivatives(x))

@@ -135,3 +135,52 @@ def test_meta_tensors_give_shapes():
     found = cdist(x, x[0, :4])
     found.sum().backward()
     assert (found.shape, x.grad.shape, pdist(x[0]).shape) == ((2, 5, 4), x.shape, (10,))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint64], ids=str)
+def test_long_integers_are_exact_or_refused(dtype, device):
+    def rows(*values):
+        return torch.tensor(values, dtype=dtype).unsqueeze(1).to(device)
+
+    assert pdist(rows(2**60, 2**60 + 1024)).tolist() == [1024]
+    for x in (rows(2**60, 2**60 + 1), rows(0, torch.iinfo(dtype).max)):
+        calls = [pdist, lambda x: cdist(x.double(), x), lambda x: knn(x, None, 1)]
+        for call in [*calls, lambda x: torch.vmap(pdist)(x[None])]:
+            with pytest.raises(gunwale.Unsupported, match=r"beyond 2\^53"):
+                call(x)
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow", "values"),
+    [
+        (torch.float64, torch.float32, (100.5000001, 100, 101)),
+        (torch.int32, torch.float32, (2**24 + 3, 2**24, 2**24 + 4)),
+        (torch.int16, torch.float16, (2051, 2048, 2052)),
+        (torch.float16, torch.bfloat16, (257.5, 256, 258)),
+        (torch.float64, torch.complex64, (100.5000001, 100, 101)),
+    ],
+    ids=str,
+)
+def test_no_input_is_narrowed_to_the_type_of_the_other(wide, narrow, values, device):
+    query = torch.tensor([[values[0]]], dtype=wide, device=device)
+    base = torch.tensor(values[1:], dtype=narrow, device=device).unsqueeze(1)
+    found = knn(query, base, 1)
+    assert (found.indices.item(), found.distances.item()) == (1, values[2] - values[0])
+    assert cdist(base, query).flatten().tolist() == [abs(one - values[0]) for one in values[1:]]
+
+
+@pytest.mark.parametrize(
+    ("p", "row"), [(0.01, [2.0**-120, 2.0**40]), (0.01, [1e-30] * 3), (0.5, [1e-44, 1e38])]
+)
+def test_a_small_p_loses_no_gap(p, row, device):
+    x = torch.tensor([row], device=device)
+    assert_within_bound(cdist(x, x * 0, p), x, x * 0, p=p)
+
+
+@pytest.mark.parametrize("features", [2, 20])
+def test_inner_products_whose_terms_overflow_or_are_whole(features, device):
+    x = torch.ones(1, features, device=device)
+    signs = x.cumsum(1) % 2 * 2 - 1
+    assert cdist(x * 2.0**100, signs * 2.0**100, metric="inner_product").item() == 0
+    whole = torch.randint(-99, 99, (5, features), device=device).float()
+    assert torch.equal(cdist(whole, whole, metric="inner_product"), whole @ whole.T)

@@ -1,5 +1,6 @@
 """Keeps the tiled path within its limits: the size of its tiles, and whether a result fits."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -29,18 +30,25 @@ class Budget:
     """The limits of one call on rows like `rows`.
 
     Attributes:
-        elements: The most elements in a tile or in anything computed from one.
+        elements: The most elements in a tile or in anything computed from one, unless the smallest
+            step needs more and the limits allow it.
     """
 
     def __init__(
         self, op: str, rows: Tensor, settings: Settings | LossSettings | SoftmaxSettings
     ) -> None:
-        self._op, self._device = op, rows.device
-        memory, self._available, self._max_buffer, self._max_elements, _ = settings.limits
+        self.op, self._device = op, rows.device
+        self.memory, self._available, self._max_buffer, self._max_elements, _ = settings.limits
         self._element_bytes = max(working_dtype(rows.dtype).itemsize, _INDEX_BYTES)
-        largest_tile = _CPU_TILE_BYTES if rows.is_cpu else _GPU_TILE_BYTES
-        self.elements, self._binding_limit = min(
-            (min(largest_tile, memory // _LIVE_TILES) // self._element_bytes, "memory"),
+        self._usual_bytes = _CPU_TILE_BYTES if rows.is_cpu else _GPU_TILE_BYTES
+
+    @property
+    def elements(self) -> int:
+        return min(self._usual_bytes // self._element_bytes, self._largest_tile()[0])
+
+    def _largest_tile(self) -> tuple[int, str]:
+        return min(
+            (self.memory // _LIVE_TILES // self._element_bytes, "memory"),
             (self._available // _LIVE_TILES // self._element_bytes, "available"),
             (self._max_buffer // self._element_bytes, "max_buffer"),
             (self._max_elements, "max_elements"),
@@ -50,17 +58,27 @@ class Budget:
         """Raises what Gunwale's own kernels raise for these shapes, this dtype and this metric."""
 
         def describe(rows: Tensor) -> _core.Operand:
-            return _core.Operand(rows.shape, dtype_name(self._op, rows.dtype), CPU)
+            return _core.Operand(rows.shape, dtype_name(self.op, rows.dtype), CPU)
 
         options = _core.Options(settings.metric, settings.p)
         other = None if y is None else describe(y)
-        _core.plan(self._op, describe(x), other, k, False, True, options)
+        _core.plan(self.op, describe(x), other, k, False, True, options)
 
-    def require(self, elements: int) -> None:
-        """Raises unless a tile can hold `elements`, the least that a step needs."""
-        if elements > self.elements:
-            purpose = f"the smallest tile has {elements} elements and {self.elements} fit"
-            raise self._refusal(elements * self._element_bytes, purpose, self._binding_limit, None)
+    def tile(self, least: int) -> int:
+        """The elements of a tile, given the least that a step needs."""
+        largest, limit = self._largest_tile()
+        if least > largest:
+            purpose = f"the smallest tile has {least} elements and {largest} fit"
+            raise self._refusal(least * self._element_bytes, purpose, limit, None)
+        return max(least, self.elements)
+
+    def beside(self, size: int, purpose: str) -> "Budget":
+        """What is left for the tiles of a call that also holds `size` bytes."""
+        if size > self.memory:
+            raise self._refusal(size, purpose, "memory", None)
+        rest = copy.copy(self) if size else self
+        rest.memory -= size
+        return rest
 
     def result(self, shape: Sequence[int], dtype: torch.dtype, rows: int | None) -> Tensor:
         """An uninitialised result that has an equal share for each of `rows` rows, if given."""
@@ -87,9 +105,19 @@ class Budget:
     def _refusal(self, size: int, purpose: str, limit: str, max_rows: int | None) -> OutOfMemory:
         size = min(size, _core.UNLIMITED)
         message = (
-            f"{self._op}: {self._device} is out of memory. Invalid buffer size: "
+            f"{self.op}: {self._device} is out of memory. Invalid buffer size: "
             f"{_core.format_bytes(size)} ({purpose}), past the limit {limit}"
         )
         if max_rows is not None:
             message += f". At most {max_rows} rows fit"
         return OutOfMemory(message, size, limit, max_rows)
+
+
+def settings_beside(
+    op: str, like: Tensor, settings: LossSettings, size: int, purpose: str
+) -> LossSettings:
+    """The settings of a step whose caller holds `size` bytes of the budget."""
+    if settings.limits[0] == _core.UNLIMITED:
+        return settings
+    memory = Budget(op, like, settings).beside(size, purpose).memory
+    return LossSettings(*settings[:-2], (memory, *settings.limits[1:]), settings.native)

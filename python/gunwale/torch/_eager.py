@@ -10,43 +10,29 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch import Tensor, is_grad_enabled
 
 from gunwale._errors import InvalidArgument, Unsupported
-from gunwale._torch_arrays import BRIDGE, Helper
-from gunwale.torch import _loss_checks, _loss_ops, _ops
-from gunwale.torch._registration import short_function
-from gunwale.torch._settings import HAS_CUDA_KERNELS, LossSettings, Settings, guard_state
+from gunwale._torch_arrays import BRIDGE
+from gunwale.torch import _guarding, _loss_checks, _loss_ops, _ops
+from gunwale.torch._private import is_eager, short_function
+from gunwale.torch._settings import LossSettings, Settings, gpu_has_kernels
 
 Rule = tuple[int, str, float, float | None, float, float, str]
 """The fields of `LossSettings` up to `check`."""
 
-_TENSOR_TYPES = Helper.tensor_types
 # The library also refuses a tensor with no memory of its own, and a setting of another type.
 _REFUSALS = (InvalidArgument, Unsupported)
 
 
-def _is_eager(first: object, second: object) -> bool:
-    """Whether nothing traces or transforms a call on these, and they are plain tensors."""
-    return not (
-        is_compiling()
-        or type(first) not in _TENSOR_TYPES
-        or type(second) not in _TENSOR_TYPES
-        or _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or _len_torch_dispatch_stack()
-        or _is_tracing()
-        or is_inference_mode_enabled()
-    )
-
-
-def _is_native(first: Tensor, second: Tensor) -> bool:
-    if not _is_eager(first, second) or not guard_state.native:
-        return False
-    return HAS_CUDA_KERNELS and second.is_cuda if first.is_cuda else first.is_cpu and second.is_cpu
+def _native_limits(first: Tensor, second: Tensor) -> tuple[int, ...] | None:
+    """None unless the call goes straight to the kernels."""
+    if not is_eager(first, second):
+        return None
+    limits, native, _ = _guarding.current()
+    if first.is_cuda:
+        return limits if native and second.is_cuda and gpu_has_kernels(first.get_device()) else None
+    return limits if native and first.is_cpu and second.is_cpu else None
 
 
 def _with_saved(ctx: Any, saved: tuple[Tensor | None, ...]) -> SimpleNamespace:
@@ -65,12 +51,12 @@ def _loss_forward(ctx: Any, logits: Tensor, target: Tensor, settings: LossSettin
 
 def _loss_backward(ctx: Any, upstream: Tensor) -> _ops.Gradients:
     saved = ctx.saved_tensors
-    if not is_grad_enabled() and _is_eager(upstream, saved[0]):
+    if not is_grad_enabled() and is_eager(upstream, saved[0]):
         try:
             return BRIDGE.cross_entropy_backward(upstream, *saved, ctx.settings), None, None
         except _REFUSALS:
             pass
-    return _loss_ops.cross_entropy_gradients(_with_saved(ctx, saved), upstream)[0], None, None
+    return _loss_ops.CROSS_ENTROPY.backward(_with_saved(ctx, saved), upstream)[0], None, None
 
 
 def _cdist_forward(ctx: Any, x: Tensor, y: Tensor, settings: Settings) -> Tensor:
@@ -82,7 +68,7 @@ def _cdist_forward(ctx: Any, x: Tensor, y: Tensor, settings: Settings) -> Tensor
 
 def _cdist_backward(ctx: Any, upstream: Tensor) -> _ops.Gradients:
     saved = ctx.saved_tensors
-    if not is_grad_enabled() and _is_eager(upstream, saved[0]):
+    if not is_grad_enabled() and is_eager(upstream, saved[0]):
         needs_x, needs_y, _ = ctx.needs_input_grad
         try:
             on_x, on_y = BRIDGE.cdist_backward(upstream, *saved, needs_x, needs_y, ctx.settings)
@@ -98,15 +84,13 @@ _cdist = short_function("cdist", _cdist_forward, _cdist_backward)
 
 def cross_entropy(logits: Tensor, target: Tensor, rule: Rule) -> Tensor | None:
     """For rows of logits and their classes, with no class weights."""
-    if not _is_native(logits, target):
+    if (limits := _native_limits(logits, target)) is None:
         return None
     if target.dtype is not torch.int64 or logits.dim() < 2 or not logits.numel():
         return None
     dtype = _loss_checks.loss_dtype(logits, target)
     try:
-        loss: Tensor = _loss(
-            logits, target, LossSettings(*rule, False, dtype, guard_state.limits, True)
-        )
+        loss: Tensor = _loss(logits, target, LossSettings(*rule, False, dtype, limits, True))
     except _REFUSALS:
         return None
     return loss
@@ -114,12 +98,12 @@ def cross_entropy(logits: Tensor, target: Tensor, rule: Rule) -> Tensor | None:
 
 def cdist(x: Tensor, y: Tensor, p: float) -> Tensor | None:
     """For a Minkowski distance between rows that need no conversion."""
-    if not _is_native(x, y) or type(p) not in (float, int):
+    if (limits := _native_limits(x, y)) is None or type(p) not in (float, int):
         return None
     if x.dtype is not y.dtype or x.dtype not in (torch.float32, torch.float64):
         return None
     try:
-        distances: Tensor = _cdist(x, y, Settings("minkowski", float(p), guard_state.limits, True))
+        distances: Tensor = _cdist(x, y, Settings("minkowski", float(p), limits, True))
     except (*_REFUSALS, OverflowError):
         return None
     return distances

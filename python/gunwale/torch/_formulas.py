@@ -1,7 +1,10 @@
-"""Distances and their derivatives in basic PyTorch ops.
+"""Distances in basic PyTorch ops, with bits that depend on the two rows alone.
 
-`a` and `b` hold rows along their last axis, and their other axes broadcast to the pairs. A complex
+`a` and `b` hold rows along their first axis, and their other axes broadcast to the pairs. A complex
 row is measured by the moduli of its differences, and by the real part of its products.
+
+PyTorch's `sum` picks its order by the shape, and its `pow` and complex ops round an element by its
+place in a vector. None of them is used, so that the size of a tile changes no distance.
 """
 
 import math
@@ -12,93 +15,95 @@ from torch import Tensor
 from gunwale.torch._settings import Settings
 
 
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b.conj()).real.sum(-1, keepdim=True)
+def features_first(rows: Tensor) -> Tensor:
+    """Rows along the last axis as rows along the first. No features count as one zero."""
+    if rows.shape[-1] == 0:
+        return rows.new_zeros((1, *rows.shape[:-1]))
+    return rows.movedim(-1, 0).contiguous()
 
 
-def _divided(values: Tensor, divisor: Tensor) -> Tensor:
-    """Part by part, since a complex division squares the divisor, which may overflow."""
-    if values.is_complex():
-        return torch.complex(values.real / divisor, values.imag / divisor)
-    return values / divisor
+def real_parts(rows: Tensor) -> Tensor:
+    return torch.cat([rows.real, rows.imag]) if rows.is_complex() else rows
 
 
-def _scaled(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows whose largest modulus is 1, so that no power overflows, and the scale of each."""
-    largest = rows.detach().abs().amax(-1, keepdim=True)
-    scale = torch.where((largest > 0) & (largest < math.inf), largest, 1)
-    return _divided(rows, scale), scale
+def total(terms: Tensor) -> Tensor:
+    """The pairwise sum over the first axis, which overwrites `terms`."""
+    count = len(terms)
+    while count > 1:
+        half, count = count // 2, count - count // 2
+        terms[:half].add_(terms[count : count + half])
+    return terms[0].clone()
 
 
-def direction(rows: Tensor, *, length_of_zero: float) -> tuple[Tensor, Tensor]:
-    """Unit rows, and one over the length of each, as if a zero row had `length_of_zero`."""
-    scaled, scale = _scaled(rows)
-    total = dot(scaled, scaled)
-    length = torch.where(total == 0, length_of_zero, total).sqrt()
-    return _divided(scaled, length), 1 / length / scale
+def _usable(scale: Tensor) -> Tensor:
+    return torch.where((scale > 0) & (scale < math.inf), scale, 1)
+
+
+def power_of_two(size: Tensor) -> Tensor:
+    """A normal number near `size` or down to half of it, by which a division is exact."""
+    info = torch.finfo(size.dtype)
+    return _usable(size).clamp(info.tiny, info.max / 4).log2().floor().exp2()
+
+
+def scaled(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Real rows whose largest value is near 1, so that no product overflows, and their scales."""
+    scale = power_of_two(rows.abs().amax(0))
+    return rows / scale, scale
 
 
 def unit(rows: Tensor) -> Tensor:
-    return direction(rows, length_of_zero=math.nan)[0]
+    small = scaled(rows)[0]
+    return small / total(small * small).sqrt()
+
+
+def rescaled(products: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    """Times both scales, in an order that overflows or underflows only if the result does."""
+    both = a_scale * b_scale
+    is_usable = (both >= torch.finfo(both.dtype).tiny) & (both < math.inf)
+    return torch.where(is_usable, products * both, products * a_scale * b_scale)
 
 
 def distances(a: Tensor, b: Tensor, settings: Settings) -> Tensor:
-    """The direct form, which holds a tensor of pairs x features."""
+    """The direct form, which holds a tensor of features x pairs."""
     metric, p = settings.metric, settings.p
+    if metric == "minkowski" and p != 2:
+        return _minkowski(_moduli(a - b), p)
+    a, b = real_parts(a), real_parts(b)
     if metric == "inner_product":
-        return dot(a, b).squeeze(-1)
+        plain = total(a * b)
+        (a, a_scale), (b, b_scale) = scaled(a), scaled(b)
+        return torch.where(plain.isfinite(), plain, rescaled(total(a * b), a_scale, b_scale))
     if metric == "cosine":
         difference = unit(a) - unit(b)
-        return dot(difference, difference).squeeze(-1) / 2
-    if metric == "sqeuclidean":
-        difference = a - b
-        return dot(difference, difference).squeeze(-1)
-    gaps = (a - b).abs()
+        return total(difference.mul_(difference)).div_(2).clamp_(max=2)
+    difference, scale = scaled(a - b)
+    squares = total(difference.mul_(difference))
+    return squares.sqrt() * scale if metric == "minkowski" else squares * scale * scale
+
+
+def _moduli(values: Tensor) -> Tensor:
+    if not values.is_complex():
+        return values.abs_()
+    real, imag = values.real.abs(), values.imag.abs()
+    larger = torch.maximum(real, imag)
+    ratio = torch.minimum(real, imag).div_(_usable(larger))
+    return ratio.mul_(ratio).add_(1).sqrt_().mul_(larger)
+
+
+def _minkowski(gaps: Tensor, p: float) -> Tensor:
     if p == 0:
         # Unlike a comparison, this keeps NaN.
-        return gaps.clamp(max=1).ceil().sum(-1)
+        return total(gaps.clamp_(max=1).ceil_())
     if p == 1:
-        return gaps.sum(-1)
+        return total(gaps)
     if p == math.inf:
-        return gaps.amax(-1)
-    scaled, scale = _scaled(gaps)
-    return scaled.pow(p).sum(-1).pow(1 / p) * scale.squeeze(-1)
-
-
-def _slope(difference: Tensor, settings: Settings) -> Tensor:
-    """The gradient of a Minkowski or squared distance by a - b. It is 0 where that is 0."""
-    p = settings.p
-    if settings.metric == "sqeuclidean":
-        return 2 * difference
-    if p == 2:
-        return direction(difference, length_of_zero=math.inf)[0]
-    if p == 0:
-        return torch.zeros_like(difference)
-    gaps = difference.abs()
-    if p == 1:
-        return difference.sgn()
-    if p == math.inf:
-        # Every feature that ties for the largest gap gets the whole gradient, as in torch.cdist.
-        return difference.sgn() * (gaps == gaps.amax(-1, keepdim=True))
-    scaled, _ = _scaled(gaps)
-    # A negative power of 0 would turn this and its derivative into NaN.
-    powers = scaled.masked_fill(scaled == 0, 1).pow(p - 1)
-    total = (powers * scaled).sum(-1, keepdim=True)
-    return difference.sgn() * powers * total.masked_fill(total == 0, 1).pow(1 / p - 1)
-
-
-def gradients(upstream: Tensor, a: Tensor, b: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
-    """The gradients of `(upstream * distances(a, b)).sum()`, in the shapes of `a` and `b`."""
-    weight = upstream.unsqueeze(-1)
-    if settings.metric == "inner_product":
-        return (weight * b).sum_to_size(a.shape), (weight * a).sum_to_size(b.shape)
-    if settings.metric != "cosine":
-        pull = weight * _slope(a - b, settings)
-        return pull.sum_to_size(a.shape), -pull.sum_to_size(b.shape)
-
-    # The distance is |u - v|^2 / 2 for unit rows, which only move at right angles to themselves.
-    u, a_inverse = direction(a, length_of_zero=math.nan)
-    v, b_inverse = direction(b, length_of_zero=math.nan)
-    pull = weight * (u - v)
-    on_u, on_v = pull.sum_to_size(a.shape), -pull.sum_to_size(b.shape)
-    return (on_u - u * dot(u, on_u)) * a_inverse, (on_v - v * dot(v, on_v)) * b_inverse
+        return gaps.amax(0)
+    scale = _usable(gaps.amax(0))
+    # Under a small p a ratio counts even if it underflows, which its fourth root cannot.
+    if p < 1:
+        logs = gaps.sqrt_().sqrt_().div_(scale.sqrt().sqrt()).log_().mul_(4)
+    else:
+        logs = gaps.div_(scale).log_()
+    exponent = min(p, torch.finfo(gaps.dtype).max)
+    root = total(logs.mul_(exponent).exp_()).log_().div_(4 * p).exp_()
+    return scale * root * root * root * root

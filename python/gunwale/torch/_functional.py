@@ -1,14 +1,16 @@
 """The public functions: they settle dtypes and settings, and call an op."""
 
 import math
+import operator
 
 import torch
 
-from gunwale import _options, _scalars
+from gunwale import _options
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._neighbors import Neighbors
 from gunwale.torch import _eager, _ops
-from gunwale.torch._settings import Settings, limits_and_path
+from gunwale.torch._registration import define_check
+from gunwale.torch._settings import Settings, constant, limits_and_path, require_dense
 
 _EXPONENTS = {
     **dict.fromkeys(("euclidean", "l2"), 2.0),
@@ -16,6 +18,8 @@ _EXPONENTS = {
     "chebyshev": math.inf,
 }
 _METRICS = ("minkowski", "sqeuclidean", "cosine", "inner_product")
+# PyTorch's default, as an object that tells a p left out from a 2 that was asked for.
+_NO_P = float("2")
 _COMPUTE_MODES = (
     "use_mm_for_euclid_dist_if_necessary",
     "use_mm_for_euclid_dist",
@@ -26,7 +30,7 @@ _COMPUTE_MODES = (
 def cdist(
     x1: torch.Tensor,
     x2: torch.Tensor,
-    p: float = 2.0,
+    p: float = _NO_P,
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
     *,
     metric: str = "minkowski",
@@ -36,8 +40,8 @@ def cdist(
     Args:
         x1: The first rows.
         x2: The second rows, on the same device.
-        p: Minkowski's exponent, from 0 to infinity.
-        compute_mode: Has no effect, since every mode is as accurate as the direct form.
+        p: Minkowski's exponent, from 0 to infinity. Another metric takes only its own.
+        compute_mode: Changes no result, since every mode is as accurate as the direct form.
         metric: A member of the Minkowski family, "sqeuclidean", "cosine" or "inner_product".
 
     >>> x = torch.zeros(1, 2, requires_grad=True)
@@ -52,18 +56,18 @@ def cdist(
     if metric == "minkowski" and (usual := _eager.cdist(x1, x2, p)) is not None:
         return usual
     x1, x2 = _in_one_dtype("cdist", x1, x2)
-    result: torch.Tensor = _ops.cdist(x1, x2, *_settings("cdist", x1, metric, p))
+    result: torch.Tensor = _ops.call("cdist", (x1, x2), (), _settings("cdist", x1, metric, p))
     return result
 
 
-def pdist(input: torch.Tensor, p: float = 2.0, *, metric: str = "minkowski") -> torch.Tensor:
+def pdist(input: torch.Tensor, p: float = _NO_P, *, metric: str = "minkowski") -> torch.Tensor:
     """`torch.pdist`: the distances of the pairs i < j of [n, d] rows, by i and then j.
 
     >>> gunwale.torch.pdist(torch.tensor([[0.0], [1.0], [3.0]]))
     tensor([1., 3., 2.])
     """
     (rows,) = _in_one_dtype("pdist", input)
-    result: torch.Tensor = _ops.pdist(rows, *_settings("pdist", rows, metric, p))
+    result: torch.Tensor = _ops.call("pdist", (rows,), (), _settings("pdist", rows, metric, p))
     return result
 
 
@@ -71,7 +75,7 @@ def knn(
     queries: torch.Tensor,
     base: torch.Tensor | None,
     k: int,
-    p: float = 2.0,
+    p: float = _NO_P,
     *,
     metric: str = "minkowski",
 ) -> Neighbors:
@@ -85,13 +89,15 @@ def knn(
     """
     if isinstance(k, float) or not hasattr(k, "__index__"):
         raise InvalidArgument(f"knn: k must be an integer, got {k!r}")
+    if not isinstance(k, int | torch.SymInt):
+        k = operator.index(k)
     if type(k) is int and not -(2**63) <= k < 2**63:
         raise InvalidArgument(f"knn: k must fit in 64 bits, got {k}")
     if base is None:
         (queries,) = _in_one_dtype("knn", queries)
     else:
         queries, base = _in_one_dtype("knn", queries, base)
-    return Neighbors(*_ops.knn(queries, base, k, *_settings("knn", queries, metric, p)))
+    return Neighbors(*_ops.call("knn", (queries, base), (k,), _settings("knn", queries, metric, p)))
 
 
 def _in_one_dtype(op: str, *inputs: torch.Tensor) -> list[torch.Tensor]:
@@ -102,13 +108,39 @@ def _in_one_dtype(op: str, *inputs: torch.Tensor) -> list[torch.Tensor]:
                 f"{op}: expected a torch.Tensor, got {type(tensor).__name__}; "
                 f"gunwale.{op} takes other arrays"
             )
+        require_dense(op, "an input", tensor)
     first, last = inputs[0], inputs[-1]
     if first.device != last.device:
         raise InvalidArgument(f"{op}: the inputs are on {first.device} and {last.device}")
     dtype = _computed_dtype(first)
     if last.dtype != first.dtype:
         dtype = torch.promote_types(dtype, _computed_dtype(last))
-    return [tensor if tensor.dtype == dtype else tensor.to(dtype) for tensor in inputs]
+    return [tensor if tensor.dtype == dtype else _converted(op, tensor, dtype) for tensor in inputs]
+
+
+def _converted(op: str, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    is_long = rows.dtype in (torch.int64, torch.uint64)
+    converted: torch.Tensor = _exact_doubles(rows, op) if is_long else rows
+    return converted.to(dtype)
+
+
+def _doubles(rows: torch.Tensor, op: str) -> torch.Tensor:
+    doubles = rows.to(torch.float64, memory_format=torch.contiguous_format)
+    # The largest values round up to one that some devices convert back to themselves.
+    is_past = doubles >= float(torch.iinfo(rows.dtype).max)
+    if ((doubles.to(rows.dtype).view(torch.int64) != rows.view(torch.int64)) | is_past).any():
+        raise Unsupported(
+            f"{op}: the {rows.dtype} rows have a value beyond 2^53 that float64 would round; "
+            "subtract a common offset, or convert them with .double() to accept that"
+        )
+    return doubles
+
+
+_exact_doubles = define_check(
+    "exact_doubles(Tensor rows, str op) -> Tensor",
+    _doubles,
+    lambda rows, op: rows.new_empty(rows.shape, dtype=torch.float64),
+)
 
 
 def _computed_dtype(tensor: torch.Tensor) -> torch.dtype:
@@ -123,13 +155,20 @@ def _computed_dtype(tensor: torch.Tensor) -> torch.dtype:
 
 def _settings(op: str, rows: torch.Tensor, metric: str, p: float) -> Settings:
     name = _options.metric_name(op, metric)
-    if name in _EXPONENTS:
-        name, p = "minkowski", _EXPONENTS[name]
-    elif name not in _METRICS:
+    if name not in _METRICS and name not in _EXPONENTS:
         problem = Unsupported if name in _options.METRICS else InvalidArgument
         raise problem(
             f"{op}: gunwale.torch has the metrics {', '.join((*_METRICS, *_EXPONENTS))}; "
             f"got {metric!r}"
         )
-    limits, native = limits_and_path(rows)
-    return Settings(name, _scalars.real(op, "p", p), list(limits), native)
+    exponent = constant(op, "p", p)
+    if name != "minkowski":
+        # The metrics outside Minkowski's family rest on the 2-norm.
+        own = _EXPONENTS.get(name, 2.0)
+        is_default = exponent == 2 if torch.compiler.is_compiling() else p is _NO_P
+        if exponent != own and not is_default:
+            raise InvalidArgument(
+                f'{op}: the metric {name} does not use p={p}; leave p out or use "minkowski"'
+            )
+        name, exponent = "minkowski" if name in _EXPONENTS else name, own
+    return Settings(name, exponent, *limits_and_path(rows))

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from gunwale import _core, _scalars
-from gunwale._errors import InvalidArgument, OutOfMemory
-from gunwale.torch import _loss_checks, _loss_formulas, _loss_ops
-from gunwale.torch._budget import working_dtype
-from gunwale.torch._settings import LossSettings
+from gunwale._errors import InvalidArgument, OutOfMemory, Unsupported
+from gunwale.torch import _loss_checks, _loss_formulas, _loss_ops, _targets
+from gunwale.torch._budget import settings_beside, working_dtype
+from gunwale.torch._loss_derivatives import needs_more_than_op
+from gunwale.torch._settings import LossSettings, memory_limit
+from gunwale.torch._tasks import Inputs
 
 _OP = "linear_cross_entropy"
 
@@ -29,7 +31,7 @@ def linear_cross_entropy(
     label_smoothing: float = 0.0,
     options: object = None,
     softcap: float | None = None,
-    logit_scale: float = 1.0,
+    logit_scale: float | Tensor = 1.0,
     z_loss: float = 0.0,
     check: str = "now",
     dtype: torch.dtype | None = None,
@@ -48,7 +50,7 @@ def linear_cross_entropy(
         bias: [classes]. `linear_bias` is PyTorch's name for it.
         weight: One weight for each class.
         ignore_index: None is -100.
-        options: Has no effect, since the tiles follow from `memory`.
+        options: PyTorch's choice of chunks. It changes nothing, since `memory` sets the tiles.
         memory: The most bytes to hold beyond the inputs, the loss and the gradients. With it, the
             backward pass computes the logits again.
 
@@ -62,24 +64,30 @@ def linear_cross_entropy(
     hidden, linear_weight, bias = _layer(input, linear_weight, bias)
     dtype = dtype or _loss_checks.loss_dtype(hidden, target)
     ignore_index = -100 if ignore_index is None else ignore_index
-    formula = (label_smoothing, softcap, logit_scale, z_loss)
+    if options is not None:
+        _check_options(options, hidden)
+    fixed_scale, scale = _loss_checks.scales(_OP, logit_scale)
+    formula = (label_smoothing, softcap, fixed_scale, z_loss)
     settings = _loss_checks.settings(_OP, hidden, dtype, ignore_index, reduction, check, *formula)
     if memory is not None:
-        budget = min(settings.limits[0], byte_count(memory))
+        budget = min(settings.limits[0], memory_limit(_OP, memory))
         settings = LossSettings(*settings[:-2], (budget, *settings.limits[1:]), settings.native)
     shape, axis = (*hidden.shape[:-1], *linear_weight.shape[:-1]), hidden.dim() - 1
     _loss_checks.targets(_OP, hidden, shape, axis, target, weight, settings.ignore_index)
-    if linear_weight.dim() > 2:
-        return _at_each_position(hidden, linear_weight, bias, target, weight, settings)
-    return _loss(hidden, linear_weight, bias, target, weight, settings)
+    function = _at_each_position if linear_weight.dim() > 2 else _loss
+    return function((hidden, linear_weight, bias, target, weight), scale, settings)
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def byte_count(memory: _scalars.Bytes) -> int:
-    count = _scalars.byte_count(_OP, "memory", memory)
-    if count < 0:
-        raise InvalidArgument(f"{_OP}: memory cannot be negative, got {count}")
-    return count
+def _check_options(options: object, hidden: Tensor) -> None:
+    if not isinstance(options, getattr(torch.nn, "LinearCrossEntropyOptions", ())):
+        raise InvalidArgument(
+            f"{_OP}: options must be a torch.nn.LinearCrossEntropyOptions, got {options!r}; "
+            "memory sets the size of the tiles"
+        )
+    if getattr(options, "acc_dtype", None) == torch.float64 != hidden.dtype:
+        raise Unsupported(
+            f"{_OP}: acc_dtype=torch.float64 needs an input and a weight of that type"
+        )
 
 
 def _layer(
@@ -122,27 +130,17 @@ def _lowered(tensor: Tensor) -> Tensor:
     return tensor.to(torch.get_autocast_dtype(tensor.device.type))
 
 
-def _loss(
-    hidden: Tensor,
-    linear_weight: Tensor,
-    bias: Tensor | None,
-    target: Tensor,
-    weight: Tensor | None,
-    settings: LossSettings,
-) -> Tensor:
-    if _loss_checks.needs_formula(weight):
-        target = _loss_checks.in_range(_OP, target, len(linear_weight), settings)
-        return _loss_formulas.linear_cross_entropy(
-            hidden, linear_weight, bias, target, weight, settings
-        )
-    arguments = (hidden, linear_weight, bias, target, weight)
-    needs = [given is not None and given.requires_grad for given in arguments[:3]]
+def _loss(tensors: Inputs, scale: Tensor | None, settings: LossSettings) -> Tensor:
+    """`tensors` has the hidden rows, the linear weight, the bias, the target and class weights."""
+    op = _loss_ops.linear_cross_entropy
+    if needs_more_than_op(tensors[-1], scale):
+        return _loss_ops.LINEAR.loss(op, tensors, tensors[1].shape[0], scale, settings)
+    needs = [given is not None and given.requires_grad for given in tensors[:3]]
     if any(needs) and torch.is_grad_enabled() and _tries_one_pass(settings):
         with contextlib.suppress(OutOfMemory):
-            return cast(
-                Tensor, _loss_ops.linear_cross_entropy_with_gradients(*arguments, needs, settings)
-            )
-    return cast(Tensor, _loss_ops.linear_cross_entropy(*arguments, settings))
+            one_pass = _loss_ops.linear_cross_entropy_with_gradients
+            return cast(Tensor, one_pass.apply(*tensors, needs, settings))
+    return cast(Tensor, op.apply(*tensors, settings))
 
 
 def _tries_one_pass(settings: LossSettings) -> bool:
@@ -154,27 +152,25 @@ def _tries_one_pass(settings: LossSettings) -> bool:
     return min(binding) == _core.UNLIMITED
 
 
-def _at_each_position(
-    hidden: Tensor,
-    linear_weight: Tensor,
-    bias: Tensor | None,
-    target: Tensor,
-    weight: Tensor | None,
-    settings: LossSettings,
-) -> Tensor:
+def _at_each_position(tensors: Inputs, scale: Tensor | None, settings: LossSettings) -> Tensor:
     """Each place along the weight's middle axes is a layer of its own.
 
     They run in the working type, so that the input's gradient is summed in it.
     """
+    hidden, linear_weight, bias, target, weight = tensors
     classes, *middle, features = linear_weight.shape
     dtype, count = working_dtype(hidden.dtype), torch.Size(middle).numel()
-    of_rows = settings._replace(reduction="none", dtype=dtype)
-    target = _loss_formulas.classes_last(_loss_checks.in_range(_OP, target, classes, settings))
+    # A half layer is copied, and the gradients of its places are held before they are joined.
+    copies = (hidden.dtype != dtype) + torch.is_grad_enabled()
+    held = copies * (hidden.numel() + linear_weight.numel()) * dtype.itemsize
+    rest = settings_beside(_OP, hidden, settings, held, "copies of a layer with middle axes")
+    of_rows = rest._replace(reduction="none", dtype=dtype)
+    target = _loss_formulas.classes_last(_targets.checked(_OP, target, classes, settings))
     wide = hidden.to(dtype)
     weights = linear_weight.to(dtype).reshape(classes, count, features).unbind(1)
     biases = itertools.repeat(None) if bias is None else bias.to(dtype).reshape(classes, count).T
     losses = [
-        _loss(wide, own_weight, own_bias, own_target, weight, of_rows)
+        _loss((wide, own_weight, own_bias, own_target, weight), scale, of_rows)
         for own_weight, own_bias, own_target in zip(
             weights, biases, target.flatten(1, len(middle)).unbind(1), strict=False
         )

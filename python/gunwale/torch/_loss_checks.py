@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from gunwale import _scalars
 from gunwale._errors import InvalidArgument, Unsupported
-from gunwale.torch import _loss_ops
-from gunwale.torch._settings import LossSettings, limits_and_path
+from gunwale.torch import _private
+from gunwale.torch._settings import LossSettings, constant, limits_and_path, require_dense, varies
 
 _FLOATING = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _INDICES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -31,6 +31,7 @@ def _tensor(op: str, name: str, tensor: object, beside: Tensor | None) -> None:
             f"{op}: {name} must be a torch.Tensor, got {type(tensor).__name__}; "
             f"gunwale.{op} takes other arrays"
         )
+    require_dense(op, name, tensor)
     if beside is not None and tensor.device != beside.device:
         raise InvalidArgument(
             f"{op}: {name} is on {tensor.device}, and the input on {beside.device}"
@@ -91,23 +92,23 @@ def settings(
         raise InvalidArgument(f"{op}: check must be now or deferred, got {check!r}")
     if dtype not in _FLOATING:
         raise InvalidArgument(f"{op}: dtype must be a floating torch.dtype, got {dtype!r}")
-    label_smoothing = _scalars.real(op, "label_smoothing", label_smoothing)
+    label_smoothing = constant(op, "label_smoothing", label_smoothing)
     if not 0 <= label_smoothing <= 1:
         raise InvalidArgument(f"{op}: label_smoothing must be from 0 to 1, got {label_smoothing}")
-    z_loss = _scalars.real(op, "z_loss", z_loss)
+    z_loss = constant(op, "z_loss", z_loss)
     if not 0 <= z_loss < math.inf:
         raise InvalidArgument(f"{op}: z_loss must be finite and not negative, got {z_loss}")
     if type(ignore_index) is not int or not -(2**63) <= ignore_index < 2**63:
         ignore_index = _scalars.integer(op, "ignore_index", ignore_index)
-    softcap = None if softcap is None else _positive(op, "softcap", softcap)
-    logit_scale = _positive(op, "logit_scale", logit_scale)
+    softcap = None if softcap is None else positive(op, "softcap", softcap)
+    logit_scale = positive(op, "logit_scale", logit_scale)
     formula = (ignore_index, reduction, label_smoothing, softcap, logit_scale, z_loss)
     fields = (*formula, check, overwrite, dtype, *limits_and_path(like))
     return LossSettings(*fields)
 
 
-def _positive(op: str, name: str, value: float) -> float:
-    value = _scalars.real(op, name, value)
+def positive(op: str, name: str, value: float) -> float:
+    value = constant(op, name, value)
     if not 0 < value < math.inf:
         raise InvalidArgument(f"{op}: {name} must be positive and finite, got {value}")
     return value
@@ -127,20 +128,24 @@ def loss_dtype(like: Tensor, target: Tensor) -> torch.dtype:
     return torch.float32 if dtype.itemsize == 2 and under_autocast(like) else dtype
 
 
-def needs_formula(weight: Tensor | None = None) -> bool:
-    """Whether a derivative may be asked for that only PyTorch's own ops have."""
-    return (
-        torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or (weight is not None and weight.requires_grad and torch.is_grad_enabled())
-    )
+def reduction_of(op: str, size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """PyTorch's two old flags stand for a reduction, and `reduction` must not name another."""
+    implied: str = _private.legacy_reduction(size_average, reduce)
+    if reduction not in ("mean", implied):
+        raise InvalidArgument(
+            f"{op}: size_average and reduce ask for the reduction {implied!r}, not {reduction!r}; "
+            "give only reduction"
+        )
+    return implied
 
 
-def in_range(op: str, target: Tensor, classes: int, settings: LossSettings) -> Tensor:
-    """`target`, checked for a formula."""
-    if target.is_floating_point():
-        return target
-    checked: Tensor = _loss_ops.checked_targets(
-        target, op, classes, settings.ignore_index, settings.check
-    )
-    return checked
+def scales(op: str, logit_scale: float | Tensor) -> tuple[Any, Tensor | None]:
+    """The `logit_scale` for the settings, and the tensor that stands in its place if it varies."""
+    if type(logit_scale) is float or not isinstance(logit_scale, Tensor) or not varies(logit_scale):
+        return logit_scale, None
+    if logit_scale.numel() != 1 or logit_scale.is_complex():
+        raise InvalidArgument(
+            f"{op}: logit_scale must be one real number, "
+            f"got {tuple(logit_scale.shape)} of {logit_scale.dtype}"
+        )
+    return 1.0, logit_scale

@@ -6,21 +6,32 @@ is subtracted from a sum, so a confident row and a large offset lose no digits.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gunwale.torch._budget import working_dtype
 from gunwale.torch._settings import LossSettings
+from gunwale.torch._tiles import Part
 
-Part = tuple[slice, ...]
 
-
-def transformed(logits: Tensor, settings: LossSettings) -> Tensor:
+def transformed(logits: Tensor, settings: LossSettings, scale: Tensor | None = None) -> Tensor:
+    """The scores. `scale` is a tensor that takes the place of the settings' `logit_scale`."""
+    factor = settings.logit_scale
+    if scale is not None:
+        # An infinite logit adds nothing to the scale's gradient, where 0 times it would be NaN.
+        is_infinite, factor = logits.isinf(), 1.0
+        finite = logits.masked_fill(is_infinite, 0)
+        logits = torch.where(is_infinite, logits.detach() * scale.detach(), finite * scale)
     if settings.softcap is not None:
-        return torch.tanh(logits * (settings.logit_scale / settings.softcap)) * settings.softcap
-    return logits if settings.logit_scale == 1 else logits * settings.logit_scale
+        return torch.tanh(logits * (factor / settings.softcap)) * settings.softcap
+    return logits if factor == 1 else logits * factor
+
+
+def smoothed(probabilities: Tensor, classes: int, settings: LossSettings) -> Tensor:
+    smoothing = settings.label_smoothing
+    return probabilities * (1 - smoothing) + smoothing / classes if smoothing else probabilities
 
 
 def through_transform(slopes: Tensor, logits: Tensor, settings: LossSettings) -> Tensor:
@@ -124,9 +135,7 @@ class Targets:
         smoothing = self.settings.label_smoothing
         if self.is_ignored is None:
             given = self.target[rows][..., columns].to(self.dtype)
-            if smoothing:
-                given = given * (1 - smoothing) + smoothing / self.classes
-            return self.weighted(given, columns)
+            return self.weighted(smoothed(given, self.classes, self.settings), columns)
         numbers = torch.arange(columns.start, columns.stop, device=self.target.device)
         own = (numbers == self.target[rows]) * (self.shares[rows] * (1 - smoothing))
         if not smoothing:
@@ -157,6 +166,10 @@ class Targets:
             scales = scales / self.shares.sum()
         return scales.expand(self.shares.shape) if self.shares.dim() > 1 else scales
 
+    def unused(self, scales: Tensor) -> Tensor:
+        """The rows that add nothing to a gradient, even if they are NaN, given their upstream."""
+        return scales == 0 if self.is_ignored is None else (scales == 0) | self.is_ignored
+
     def slopes(
         self, logp: Tensor, state: Tensor, mass: Tensor, rows: Part, columns: slice
     ) -> Tensor:
@@ -176,40 +189,40 @@ def classes_last(tensor: Tensor) -> Tensor:
     return tensor.movedim(1, -1) if tensor.dim() > 2 and tensor.is_floating_point() else tensor
 
 
-# The rest take whole arrays, and autograd and torch.func can differentiate them to any order.
+# The rest take whole arrays, and a tracer can follow them through any derivative.
 
 
 def cross_entropy(
-    logits: Tensor, target: Tensor, weight: Tensor | None, settings: LossSettings
-) -> Tensor:
-    return _of_whole_rows(classes_last(logits), classes_last(target), weight, settings)
-
-
-def linear_cross_entropy(
-    hidden: Tensor,
-    linear_weight: Tensor,
-    bias: Tensor | None,
+    logits: Tensor,
     target: Tensor,
     weight: Tensor | None,
+    scale: Tensor | None,
     settings: LossSettings,
 ) -> Tensor:
-    dtype = working_dtype(hidden.dtype)
+    logits = classes_last(logits)
+    targets = Targets(classes_last(target), weight, logits.shape[-1], logits.dtype, settings)
+    return _of_whole_rows(targets.without_ignored(logits.to(targets.dtype)), targets, scale)
+
+
+def linear_cross_entropy(hidden: Tensor, linear_weight: Tensor, *others: Any) -> Tensor:
+    bias, target, weight, scale, settings = others
+    targets = Targets(target, weight, linear_weight.shape[0], hidden.dtype, settings)
+    rows = targets.without_ignored(hidden.to(targets.dtype))
     with torch.autocast(hidden.device.type, enabled=False):
-        logits = hidden.to(dtype) @ linear_weight.to(dtype).T
-    return _of_whole_rows(logits if bias is None else logits + bias, target, weight, settings)
+        logits = rows @ linear_weight.to(targets.dtype).T
+    return _of_whole_rows(logits if bias is None else logits + bias, targets, scale)
 
 
-def _of_whole_rows(
-    logits: Tensor, target: Tensor, weight: Tensor | None, settings: LossSettings
-) -> Tensor:
-    classes = logits.shape[-1]
-    targets = Targets(target, weight, classes, logits.dtype, settings)
-    z = transformed(targets.without_ignored(logits.to(targets.dtype)), settings)
-    summary = Summary.of(z, targets.coefficients((), slice(0, classes)))
+def _of_whole_rows(logits: Tensor, targets: Targets, scale: Tensor | None) -> Tensor:
+    scale = None if scale is None else scale.to(logits.device, logits.dtype).reshape(())
+    z = transformed(logits, targets.settings, scale)
+    summary = Summary.of(z, targets.coefficients((), slice(0, targets.classes)))
     return targets.reduce(targets.losses(summary, summary.state(), ()))
 
 
-def nll_loss(logp: Tensor, target: Tensor, weight: Tensor | None, settings: LossSettings) -> Tensor:
+def nll_loss(
+    logp: Tensor, target: Tensor, weight: Tensor | None, scale: None, settings: LossSettings
+) -> Tensor:
     logp = classes_last(logp)
     targets = Targets(target, weight, logp.shape[-1], logp.dtype, settings)
     chosen = targets.without_ignored(logp.gather(-1, targets.nearest_class).to(targets.dtype))

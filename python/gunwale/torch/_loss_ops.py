@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from gunwale._torch_arrays import BRIDGE
-from gunwale.torch import _loss_formulas, _targets, _tiled_losses, _tiled_softmax
+from gunwale.torch import _loss_folds, _loss_formulas, _private, _tiled_losses, _tiled_softmax
 from gunwale.torch._budget import working_dtype
-from gunwale.torch._loss_registration import register
+from gunwale.torch._loss_derivatives import Derivatives
 from gunwale.torch._ops import Gradients
-from gunwale.torch._registration import LIBRARY, Kernel, is_traced
+from gunwale.torch._registration import Function, is_traced, register
 from gunwale.torch._settings import LossSettings, SoftmaxSettings
+from gunwale.torch._tasks import Flags, Inputs, needs_task
 
 _PLAIN = "Tensor logits, Tensor target, Tensor? weight"
 _LINEAR = "Tensor hidden, Tensor linear_weight, Tensor? bias, Tensor target, Tensor? weight"
@@ -22,28 +23,6 @@ _LINEAR = "Tensor hidden, Tensor linear_weight, Tensor? bias, Tensor target, Ten
 def _save_all(ctx: Any, arguments: Sequence[Any], results: Any) -> None:
     extras = () if isinstance(results, Tensor) else results[1:]
     ctx.save_for_backward(*arguments, *extras)
-
-
-def _needs_formula(upstream: Tensor) -> bool:
-    """Whether this backward pass makes a graph, or runs on a batch of upstream gradients."""
-    return (
-        torch.is_grad_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._functorch.is_legacy_batchedtensor(upstream)
-    )
-
-
-def _differentiable_gradients(
-    formula: Kernel, ctx: Any, upstream: Tensor, inputs: Sequence[Any]
-) -> Gradients:
-    needs = ctx.needs_input_grad[: len(inputs)]
-    with torch.enable_grad():
-        # Through aliases, no input counts as a function of another.
-        aliases = [x.view_as(x) if needed else x for x, needed in zip(inputs, needs, strict=True)]
-        loss = formula(*aliases, ctx.settings)
-    wanted = [x for x, needed in zip(aliases, needs, strict=True) if needed]
-    found = iter(torch.autograd.grad(loss, wanted, upstream, create_graph=torch.is_grad_enabled()))
-    return [next(found) if needed else None for needed in needs]
 
 
 def _fake_loss(like: Tensor, rows: Sequence[int], settings: LossSettings) -> tuple[Tensor, Tensor]:
@@ -57,26 +36,31 @@ def _fake_plain(logits: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     return _fake_loss(logits, _loss_formulas.classes_last(logits).shape[:-1], others[-1])
 
 
-def _like(position: int) -> Kernel:
+def _like(position: int) -> Function:
     return lambda *arguments: arguments[position].new_empty(arguments[position].shape)
 
 
-def cross_entropy_gradients(ctx: Any, upstream: Tensor) -> Gradients:
-    *inputs, state = ctx.saved_tensors
-    if _needs_formula(upstream):
-        return _differentiable_gradients(_loss_formulas.cross_entropy, ctx, upstream, inputs)
+def _cross_entropy_gradients(
+    upstream: Tensor, tensors: Inputs, extras: Inputs, needs: Flags, settings: LossSettings
+) -> Gradients:
     on_logits = on_target = None
     # This comes first, since the other may overwrite the logits.
-    if ctx.needs_input_grad[1]:
-        on_target = cross_entropy_target_backward(upstream, *inputs, ctx.settings)
-    if ctx.needs_input_grad[0]:
-        on_logits = cross_entropy_backward(upstream, *inputs, state, ctx.settings)
-        if ctx.settings.overwrite and not is_traced((upstream, *inputs)):
+    if needs[1]:
+        on_target = cross_entropy_target_backward.run(upstream, *tensors, settings)
+    if needs[0]:
+        on_logits = cross_entropy_backward.run(upstream, *tensors, *extras, settings)
+        if settings.overwrite and not is_traced((upstream, *tensors)):
             # Any other use of the logits in a backward pass must now fail.
-            torch.autograd.graph.increment_version(inputs[0])
+            torch.autograd.graph.increment_version(tensors[0])
     return on_logits, on_target
 
 
+def _derivatives(name: str, count: int, by_kernels: Function) -> Derivatives:
+    formulas = (getattr(module, name) for module in (_loss_folds, _loss_formulas))
+    return Derivatives(name, count, by_kernels, *formulas)
+
+
+CROSS_ENTROPY = _derivatives("cross_entropy", 3, _cross_entropy_gradients)
 cross_entropy = register(
     f"cross_entropy({_PLAIN}, *) -> (Tensor, Tensor)",
     LossSettings,
@@ -84,7 +68,7 @@ cross_entropy = register(
     tiled=_tiled_losses.cross_entropy,
     fake=_fake_plain,
     save=_save_all,
-    backward=cross_entropy_gradients,
+    backward=CROSS_ENTROPY.backward,
 )
 cross_entropy_backward = register(
     f"cross_entropy_backward(Tensor upstream, {_PLAIN}, Tensor state, *) -> Tensor",
@@ -102,12 +86,13 @@ cross_entropy_target_backward = register(
 )
 
 
-def _nll_gradients(ctx: Any, upstream: Tensor) -> Gradients:
-    if _needs_formula(upstream):
-        return _differentiable_gradients(_loss_formulas.nll_loss, ctx, upstream, ctx.saved_tensors)
-    return [nll_loss_backward(upstream, *ctx.saved_tensors, ctx.settings)]
+def _nll_gradients(
+    upstream: Tensor, tensors: Inputs, extras: Inputs, needs: Flags, settings: LossSettings
+) -> Gradients:
+    return [nll_loss_backward.run(upstream, *tensors, settings) if needs[0] else None]
 
 
+NLL_LOSS = _derivatives("nll_loss", 3, _nll_gradients)
 nll_loss = register(
     f"nll_loss({_PLAIN}, *) -> Tensor",
     LossSettings,
@@ -115,7 +100,7 @@ nll_loss = register(
     tiled=_tiled_losses.nll_loss,
     fake=lambda *arguments: _fake_plain(*arguments)[0],
     save=_save_all,
-    backward=_nll_gradients,
+    backward=NLL_LOSS.backward,
 )
 nll_loss_backward = register(
     f"nll_loss_backward(Tensor upstream, {_PLAIN}, *) -> Tensor",
@@ -127,7 +112,7 @@ nll_loss_backward = register(
 
 
 def _softmax_gradients(ctx: Any, upstream: Tensor) -> Gradients:
-    function = _tiled_softmax.whole_backward if _needs_formula(upstream) else softmax_backward
+    function = _tiled_softmax.folded_backward if needs_task(upstream) else softmax_backward.run
     return [function(upstream, ctx.saved_tensors[0], ctx.settings)]
 
 
@@ -149,36 +134,42 @@ softmax_backward = register(
 )
 
 
-def _linear_gradients(ctx: Any, upstream: Tensor) -> Gradients:
-    """Saved after the five inputs is the state, or the three gradients for an upstream of 1."""
-    saved, needs = ctx.saved_tensors, ctx.needs_input_grad[:3]
-    inputs, extras = saved[:5], saved[5:]
-    if _needs_formula(upstream):
-        return _differentiable_gradients(_loss_formulas.linear_cross_entropy, ctx, upstream, inputs)
+def _linear_gradients(
+    upstream: Tensor, tensors: Inputs, extras: Inputs, needs: Flags, settings: LossSettings
+) -> Gradients:
+    """`extras` has the state, or the three gradients for an upstream of 1."""
+    of_layer = list(needs[:3])
     found: Sequence[Any] = (None, None, None)
     if len(extras) == 3:
         found = [
             _scaled(gradient, upstream, given.dtype) if needed else None
-            for gradient, given, needed in zip(extras, inputs, needs, strict=False)
+            for gradient, given, needed in zip(extras, tensors, of_layer, strict=False)
         ]
-    elif any(needs):
-        found = linear_cross_entropy_backward(upstream, *saved, list(needs), ctx.settings)
+    elif any(of_layer):
+        found = linear_cross_entropy_backward.run(upstream, *tensors, *extras, of_layer, settings)
     on_target = None
-    if ctx.needs_input_grad[3]:
-        on_target = linear_cross_entropy_target_backward(upstream, *inputs, ctx.settings)
-    return *[one if needed else None for one, needed in zip(found, needs, strict=True)], on_target
+    if needs[3]:
+        on_target = linear_cross_entropy_target_backward.run(upstream, *tensors, settings)
+    return *[one if needed else None for one, needed in zip(found, needs, strict=False)], on_target
 
 
 def _scaled(gradient: Tensor, upstream: Tensor, dtype: torch.dtype) -> Tensor:
-    """Rounds after scaling, with no second array in the gradient's type unless it is kept."""
+    """Rounds after scaling, with no second array in the gradient's type unless it is kept.
+
+    An upstream of 0 gives 0, even for a gradient of NaN.
+    """
     upstream = upstream.to(gradient.dtype)
     if is_traced((gradient, upstream)):
-        return (gradient * upstream).to(dtype)
+        return torch.where(upstream == 0, 0, gradient * upstream).to(dtype)
     if gradient.dtype != dtype and gradient.is_cuda:
-        return BRIDGE.scale_gradient(gradient, upstream, dtype)
-    if torch._C._autograd._get_current_graph_task_keep_graph():
-        return (gradient * upstream).to(dtype)
-    return gradient.detach().mul_(upstream).to(dtype)
+        scaled: Tensor = BRIDGE.scale_gradient(gradient, upstream, dtype)
+    elif _private.keeps_graph():
+        scaled = (gradient * upstream).to(dtype)
+    else:
+        scaled = gradient.detach().mul_(upstream).to(dtype)
+    if gradient.is_cpu:
+        return scaled if upstream else scaled.zero_()
+    return scaled.masked_fill_(upstream == 0, 0)
 
 
 def _fake_gradients(
@@ -198,6 +189,7 @@ def _fake_with_gradients(*arguments: Any) -> tuple[Tensor, ...]:
     return loss, *_fake_gradients(arguments, needs, working_dtype(hidden.dtype))
 
 
+LINEAR = _derivatives("linear_cross_entropy", 5, _linear_gradients)
 linear_cross_entropy = register(
     f"linear_cross_entropy({_LINEAR}, *) -> (Tensor, Tensor)",
     LossSettings,
@@ -205,7 +197,7 @@ linear_cross_entropy = register(
     tiled=_tiled_losses.linear_cross_entropy,
     fake=lambda hidden, *others: _fake_loss(hidden, hidden.shape[:-1], others[-1]),
     save=_save_all,
-    backward=_linear_gradients,
+    backward=LINEAR.backward,
 )
 linear_cross_entropy_with_gradients = register(
     f"linear_cross_entropy_with_gradients({_LINEAR}, bool[] needs, *) "
@@ -215,7 +207,7 @@ linear_cross_entropy_with_gradients = register(
     tiled=BRIDGE.linear_cross_entropy_with_gradients,
     fake=_fake_with_gradients,
     save=lambda ctx, arguments, results: _save_all(ctx, arguments[:5], results),
-    backward=_linear_gradients,
+    backward=LINEAR.backward,
 )
 linear_cross_entropy_backward = register(
     f"linear_cross_entropy_backward(Tensor upstream, {_LINEAR}, Tensor state, bool[] needs, *) "
@@ -231,25 +223,4 @@ linear_cross_entropy_target_backward = register(
     native=_tiled_losses.linear_cross_entropy_target_backward,
     tiled=_tiled_losses.linear_cross_entropy_target_backward,
     fake=_like(4),
-)
-
-
-def _checked(target: Tensor, op: str, classes: int, ignore_index: int, check: str) -> Tensor:
-    _targets.check(op, target, classes, ignore_index, check)
-    return target.clone()
-
-
-# The formulas' check of their targets. As an op, it can read values under vmap and the compiler.
-LIBRARY.define(  # type: ignore[no-untyped-call]
-    "checked_targets(Tensor target, str op, SymInt classes, int ignore_index, str check) -> Tensor"
-)
-LIBRARY.impl("checked_targets", _checked, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-checked_targets: Kernel = torch.ops.gunwale.checked_targets.default
-torch.library.register_fake(
-    "gunwale::checked_targets", lambda target, *_: torch.empty_like(target), lib=LIBRARY
-)
-torch.library.register_vmap(
-    "gunwale::checked_targets",
-    lambda info, axes, *arguments: (checked_targets(*arguments), axes[0]),
-    lib=LIBRARY,
 )

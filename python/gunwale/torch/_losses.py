@@ -1,14 +1,19 @@
 """cross_entropy, nll_loss and the softmaxes, with PyTorch's signatures."""
 
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import _reduction
 
 from gunwale import _scalars
 from gunwale._errors import InvalidArgument, OutOfRange
-from gunwale.torch import _eager, _loss_checks, _loss_formulas, _loss_ops
+from gunwale.torch import _eager, _loss_checks, _loss_ops, _private, _tiled_softmax
+from gunwale.torch._loss_derivatives import (
+    needs_more_than_op,
+    outside_compiler,
+    traces_whole_arrays,
+)
 from gunwale.torch._settings import SoftmaxSettings, limits_and_path
 
 
@@ -23,7 +28,7 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     *,
     softcap: float | None = None,
-    logit_scale: float = 1.0,
+    logit_scale: float | Tensor = 1.0,
     z_loss: float = 0.0,
     check: str = "now",
     overwrite: bool = False,
@@ -35,7 +40,8 @@ def cross_entropy(
 
     Args:
         softcap: A logit x counts as softcap * tanh(logit_scale * x / softcap).
-        logit_scale: Without `softcap`, a logit x counts as logit_scale * x.
+        logit_scale: Without `softcap`, a logit x counts as logit_scale * x. It may be a tensor,
+            and is the one such option that gets a gradient.
         z_loss: Adds z_loss * logsumexp^2 to each row, weighted as the row is in a mean.
         check: "now" raises `OutOfRange` here for a target outside the classes. "deferred" does not
             wait for the device: the loss is NaN, and `synchronize` raises.
@@ -49,22 +55,23 @@ def cross_entropy(
     """
     op = "cross_entropy"
     if size_average is not None or reduce is not None:
-        reduction = _reduction.legacy_get_string(size_average, reduce)
+        reduction = _loss_checks.reduction_of(op, size_average, reduce, reduction)
     if weight is None and dtype is None and overwrite is False:
-        rule = (ignore_index, reduction, label_smoothing, softcap, logit_scale, z_loss, check)
+        rule: Any = (ignore_index, reduction, label_smoothing, softcap, logit_scale, z_loss, check)
         if (usual := _eager.cross_entropy(input, target, rule)) is not None:
             return usual
     _loss_checks.floating(op, "the input", input)
     dtype = dtype or _loss_checks.loss_dtype(input, target)
-    overwrite = bool(overwrite) and not torch.compiler.is_compiling() and _owns_each_element(input)
-    formula = (label_smoothing, softcap, logit_scale, z_loss, overwrite)
+    overwrite = bool(overwrite) and _may_overwrite(input)
+    fixed_scale, scale = _loss_checks.scales(op, logit_scale)
+    formula = (label_smoothing, softcap, fixed_scale, z_loss, overwrite)
     settings = _loss_checks.settings(op, input, dtype, ignore_index, reduction, check, *formula)
     axis, target = _class_axis(input), _as_scalar_for_vector(input, target)
     _loss_checks.targets(op, input, input.shape, axis, target, weight, settings.ignore_index)
-    if _loss_checks.needs_formula(weight):
-        target = _loss_checks.in_range(op, target, input.shape[axis], settings)
-        return _loss_formulas.cross_entropy(input, target, weight, settings)
-    loss: Tensor = _loss_ops.cross_entropy(input, target, weight, settings)
+    tensors, classes, own = (input, target, weight), input.shape[axis], _loss_ops.cross_entropy
+    if needs_more_than_op(weight, scale):
+        return _loss_ops.CROSS_ENTROPY.loss(own, tensors, classes, scale, settings)
+    loss: Tensor = own.apply(*tensors, settings)
     return loss
 
 
@@ -86,12 +93,16 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
         label_smoothing: float = 0.0,
         *,
         softcap: float | None = None,
-        logit_scale: float = 1.0,
+        logit_scale: float | Tensor = 1.0,
         z_loss: float = 0.0,
         check: str = "now",
         overwrite: bool = False,
     ) -> None:
-        super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
+        if size_average is not None or reduce is not None:
+            reduction = _loss_checks.reduction_of(
+                "CrossEntropyLoss", size_average, reduce, reduction
+            )
+        super().__init__(weight, None, ignore_index, None, reduction, label_smoothing)
         self.softcap, self.logit_scale, self.z_loss = softcap, logit_scale, z_loss
         self.check, self.overwrite = check, overwrite
 
@@ -127,16 +138,16 @@ def nll_loss(
     """
     op = "nll_loss"
     if size_average is not None or reduce is not None:
-        reduction = _reduction.legacy_get_string(size_average, reduce)
+        reduction = _loss_checks.reduction_of(op, size_average, reduce, reduction)
     _loss_checks.floating(op, "the input", input)
     dtype = _loss_checks.loss_dtype(input, target)
     settings = _loss_checks.settings(op, input, dtype, ignore_index, reduction, check)
     axis, target = _class_axis(input), _as_scalar_for_vector(input, target)
     _loss_checks.targets(op, input, input.shape, axis, target, weight, settings.ignore_index)
-    if _loss_checks.needs_formula(weight):
-        target = _loss_checks.in_range(op, target, input.shape[axis], settings)
-        return _loss_formulas.nll_loss(input, target, weight, settings)
-    loss: Tensor = _loss_ops.nll_loss(input, target, weight, settings)
+    tensors, classes = (input, target, weight), input.shape[axis]
+    if needs_more_than_op(weight, None):
+        return _loss_ops.NLL_LOSS.loss(_loss_ops.nll_loss, tensors, classes, None, settings)
+    loss: Tensor = _loss_ops.nll_loss.apply(*tensors, settings)
     return loss
 
 
@@ -180,10 +191,14 @@ def _softmax(
     axes = max(x.dim(), 1)
     if not -axes <= axis < axes:
         raise OutOfRange(f"{op}: dim {axis} is outside [{-axes}, {axes})")
-    if _loss_checks.needs_formula():
-        return x.log_softmax(axis) if op == "log_softmax" else x.softmax(axis)
     settings = SoftmaxSettings(axis % axes, op == "log_softmax", *limits_and_path(x))
-    result: Tensor = _loss_ops.softmax(x if x.dim() else x[None], settings)
+    lines = x if x.dim() else x[None]
+    if not _private.is_transformed():
+        result: Tensor = _loss_ops.softmax.apply(lines, settings)
+    elif traces_whole_arrays(settings):
+        return x.log_softmax(axis) if settings.log else x.softmax(axis)
+    else:
+        result = outside_compiler(_tiled_softmax.folded, lines, settings)
     return result if x.dim() else result[0]
 
 
@@ -195,6 +210,13 @@ def _as_scalar_for_vector(logits: Tensor, target: Tensor) -> Tensor:
     """PyTorch also takes one class index in a vector as the target of a vector."""
     is_index = isinstance(target, Tensor) and not target.is_floating_point()
     return target[0] if logits.dim() == 1 and is_index and target.shape == (1,) else target
+
+
+def _may_overwrite(logits: Tensor) -> bool:
+    """Under hooks for saved tensors, as in a checkpoint, autograd would not notice the change."""
+    if torch.compiler.is_compiling() or _private.hooks_saved_tensors():
+        return False
+    return _owns_each_element(logits)
 
 
 def _owns_each_element(tensor: Tensor) -> bool:

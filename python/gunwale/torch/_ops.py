@@ -1,122 +1,99 @@
-"""The custom ops `torch.ops.gunwale.*`: their schemas, result shapes and autograd formulas.
+"""The distances as custom ops `torch.ops.gunwale.*`: schemas, result shapes and derivatives."""
 
-A backward op takes the distances as a constant. Its own backward gives total derivatives.
-"""
-
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from gunwale._torch_arrays import BRIDGE
-from gunwale.torch import _tiled, _tiled_gradients, _tiled_knn
-from gunwale.torch._registration import register
-from gunwale.torch._tiled_gradients import second_gradients
+from gunwale.torch import _private, _tiled, _tiled_gradients, _tiled_knn
+from gunwale.torch._budget import Budget
+from gunwale.torch._fold import Fold
+from gunwale.torch._registration import Function, Op, register
+from gunwale.torch._settings import Settings
+from gunwale.torch._tasks import Flags, Inputs, Kernel, Result, Task, needs_task, spread
 
 Gradients: TypeAlias = Sequence[Tensor | None]
 
 
-def _save_tensors(ctx: Any, arguments: Sequence[Any], result: object = None) -> None:
-    ctx.save_for_backward(*[value for value in arguments if isinstance(value, Tensor | None)])
+class _Gradients(NamedTuple):
+    """An op's first derivatives, from its tensors, its kept result and the upstream gradient."""
+
+    fold: Callable[..., Fold]
+    op: Op
+
+    def by_op(self, needs: Flags, settings: Settings, *tensors: Any) -> list[Tensor]:
+        *saved, upstream = tensors
+        if len(needs) == 1:
+            return [self.op.run(upstream, *saved, settings)]
+        found = self.op.run(upstream, *saved, *needs, settings)
+        return [gradient for gradient, needed in zip(found, needs, strict=True) if needed]
+
+    def task(self, needs: Flags, settings: Settings, saved: Inputs) -> Task:
+        tiled = self.fold(needs, settings, *saved)
+        has_kernel = settings.native and self.fold is not _tiled_gradients.of_knn
+        if not (has_kernel or _private.makes_graph()):
+            return tiled
+        return Kernel(
+            budget=tiled.budget,
+            results=tiled.results,
+            function=functools.partial(self.by_op, needs, settings),
+            gradients=tiled.pullback,
+        )
+
+    def backward(self, ctx: Any, upstream: Tensor) -> Gradients:
+        *rows, kept = ctx.saved_tensors
+        needs = ctx.needs_input_grad[: len(rows)]
+        if not needs_task(upstream):
+            return spread(self.by_op(needs, ctx.settings, *rows, kept, upstream), needs)
+        # The task's own derivatives by the rows are total, so the distances are constants to it.
+        saved = (*rows, kept.detach())
+        return spread(self.task(needs, ctx.settings, saved)(*saved, upstream), needs)
 
 
-def _save_with_result(ctx: Any, arguments: Sequence[Any], result: Tensor) -> None:
-    _save_tensors(ctx, (*arguments, result))
+def _gradients(schema: str, native: Callable[..., Any] | None, fold: Callable[..., Fold]) -> Any:
+    """Defines the backward op. For a gradient that is not needed, it gives no elements."""
+
+    def split(arguments: Sequence[Any]) -> tuple[Inputs, Flags]:
+        has_flags = isinstance(arguments[-1], bool)
+        return (arguments[:-2], arguments[-2:]) if has_flags else (arguments, [True])
+
+    def shaped(gradients: Gradients, like: Tensor) -> Any:
+        given = tuple(like.new_empty(0) if one is None else one for one in gradients)
+        return given if len(given) > 1 else given[0]
+
+    def tiled(upstream: Tensor, *arguments: Any) -> Any:
+        saved, needs = split(arguments[:-1])
+        found = fold(needs, arguments[-1], *saved).run([*saved, upstream])
+        return shaped(spread(found, needs), saved[0])
+
+    def fake(upstream: Tensor, *arguments: Any) -> Any:
+        saved, needs = split(arguments[:-1])
+        pairs = zip(saved, needs, strict=False)
+        return shaped([x.new_empty(x.shape) if needed else None for x, needed in pairs], saved[0])
+
+    op = register(schema, Settings, native=native or tiled, tiled=tiled, fake=fake)
+    return _Gradients(fold, op)
 
 
-def _only_needed(gradients: Gradients, needs: Sequence[bool]) -> Gradients:
-    return [found if needed else None for found, needed in zip(gradients, needs, strict=True)]
+def _save_with_last(ctx: Any, arguments: Sequence[Any], results: Any) -> None:
+    rows = [value for value in arguments if isinstance(value, Tensor | None)]
+    ctx.save_for_backward(*rows, results if isinstance(results, Tensor) else results[-1])
 
 
-def _fake_gradients(x: Tensor, y: Tensor | None, needs: Sequence[bool]) -> tuple[Tensor, Tensor]:
-    """A gradient that is not needed has no elements, since an op cannot return None."""
-    return (
-        x.new_empty(x.shape if needs[0] else 0),
-        x.new_empty(y.shape if y is not None and needs[1] else 0),
-    )
-
-
-def _fake_cdist(x: Tensor, y: Tensor) -> Tensor:
-    torch._check(x.dim() >= 2 and y.dim() >= 2, lambda: "cdist: x and y need at least two axes")
+def _fake_cdist(x: Tensor, y: Tensor, settings: Settings) -> Tensor:
+    _private.check(x.dim() >= 2 and y.dim() >= 2, lambda: "cdist: x and y need at least two axes")
     return x.new_empty(_tiled.cdist_shape(x, y), dtype=x.real.dtype)
 
 
-def cdist_gradients(ctx: Any, upstream: Tensor) -> Gradients:
-    x, y, distances = ctx.saved_tensors
-    needs = ctx.needs_input_grad[:2]
-    gradients = cdist_backward(upstream, x, y, distances.detach(), *needs, *ctx.settings)
-    return _only_needed(gradients, needs)
-
-
-def _save_for_second(ctx: Any, arguments: Sequence[Any], result: object) -> None:
-    _save_tensors(ctx, arguments)
-    ctx.needs = arguments[-2:]
-
-
-def _cdist_second_gradients(ctx: Any, *along: Tensor) -> Gradients:
-    upstream, x, y, _ = ctx.saved_tensors
-    along_x, along_y = _only_needed(along, ctx.needs)
-    needs = ctx.needs_input_grad[:3]
-    found = second_gradients((upstream, x, y), needs, along_x, along_y, ctx.settings)
-    return _only_needed(found, needs)
-
-
-cdist = register(
-    "cdist(Tensor x, Tensor y, *) -> Tensor",
-    native=BRIDGE.cdist,
-    tiled=_tiled.cdist,
-    fake=_fake_cdist,
-    save=_save_with_result,
-    backward=cdist_gradients,
-)
-cdist_backward = register(
-    "cdist_backward(Tensor upstream, Tensor x, Tensor y, Tensor distances, bool needs_x, "
-    "bool needs_y, *) -> (Tensor, Tensor)",
-    native=BRIDGE.cdist_backward,
-    tiled=_tiled_gradients.cdist_backward,
-    fake=lambda upstream, x, y, distances, *needs: _fake_gradients(x, y, needs),
-    save=_save_for_second,
-    backward=_cdist_second_gradients,
-)
-
-
-def _fake_pdist(x: Tensor) -> Tensor:
-    torch._check(x.dim() == 2, lambda: "pdist: x needs two axes")
+def _fake_pdist(x: Tensor, settings: Settings) -> Tensor:
+    _private.check(x.dim() == 2, lambda: "pdist: x needs two axes")
     return x.new_empty(_tiled.pair_count(x), dtype=x.real.dtype)
 
 
-def _pdist_gradients(ctx: Any, upstream: Tensor) -> Gradients:
-    x, distances = ctx.saved_tensors
-    return [pdist_backward(upstream, x, distances.detach(), *ctx.settings)]
-
-
-def _pdist_second_gradients(ctx: Any, along: Tensor) -> Gradients:
-    upstream, x, _ = ctx.saved_tensors
-    needs = ctx.needs_input_grad[:2]
-    found = second_gradients((upstream, x, None), (*needs, needs[1]), along, along, ctx.settings)
-    return _only_needed(found[:2], needs)
-
-
-pdist = register(
-    "pdist(Tensor x, *) -> Tensor",
-    native=BRIDGE.pdist,
-    tiled=_tiled.pdist,
-    fake=_fake_pdist,
-    save=_save_with_result,
-    backward=_pdist_gradients,
-)
-pdist_backward = register(
-    "pdist_backward(Tensor upstream, Tensor x, Tensor distances, *) -> Tensor",
-    native=BRIDGE.pdist_backward,
-    tiled=_tiled_gradients.pdist_backward,
-    fake=lambda upstream, x, distances: x.new_empty(x.shape),
-    save=_save_tensors,
-    backward=_pdist_second_gradients,
-)
-
-
-def _fake_knn(queries: Tensor, base: Tensor | None, k: int) -> tuple[Tensor, Tensor]:
+def _fake_knn(queries: Tensor, base: Tensor | None, k: int, settings: Settings) -> Any:
     shape = (queries.shape[0], k)
     return (
         queries.new_empty(shape, dtype=queries.real.dtype),
@@ -124,33 +101,88 @@ def _fake_knn(queries: Tensor, base: Tensor | None, k: int) -> tuple[Tensor, Ten
     )
 
 
-def _save_for_knn(ctx: Any, arguments: Sequence[Any], result: tuple[Tensor, Tensor]) -> None:
-    _save_tensors(ctx, (*arguments, result[1]))
-    ctx.mark_non_differentiable(result[1])
+_GRADIENTS: dict[str, _Gradients] = {
+    "cdist": _gradients(
+        "cdist_backward(Tensor upstream, Tensor x, Tensor y, Tensor distances, bool needs_x, "
+        "bool needs_y, *) -> (Tensor, Tensor)",
+        BRIDGE.cdist_backward,
+        _tiled_gradients.of_cdist,
+    ),
+    "pdist": _gradients(
+        "pdist_backward(Tensor upstream, Tensor x, Tensor distances, *) -> Tensor",
+        BRIDGE.pdist_backward,
+        _tiled_gradients.of_pdist,
+    ),
+    "knn": _gradients(
+        "knn_backward(Tensor upstream, Tensor queries, Tensor? base, Tensor indices, "
+        "bool needs_queries, bool needs_base, *) -> (Tensor, Tensor)",
+        None,
+        _tiled_gradients.of_knn,
+    ),
+}
+cdist_gradients = _GRADIENTS["cdist"].backward
 
 
-def _knn_gradients(ctx: Any, upstream: Tensor, _: Tensor) -> Gradients:
-    needs = ctx.needs_input_grad[:2]
-    queries, base, indices = ctx.saved_tensors
-    arguments = (upstream, queries, base, indices, needs[0], needs[1])
-    # Autograd can differentiate the basic ops again, with a graph of only queries x k x features.
-    if torch.is_grad_enabled():
-        return _only_needed(_tiled_knn.knn_backward(*arguments, ctx.settings), needs)
-    return _only_needed(knn_backward(*arguments, *ctx.settings), needs)
+def _distances(schema: str, tiled: Function, fake: Function) -> Op:
+    name = schema.partition("(")[0]
+    return register(
+        schema,
+        Settings,
+        native=getattr(BRIDGE, name),
+        tiled=tiled,
+        fake=fake,
+        save=_save_with_last,
+        backward=_GRADIENTS[name].backward,
+        shows_all=True,
+    )
 
 
-knn = register(
-    "knn(Tensor queries, Tensor? base, SymInt k, *) -> (Tensor, Tensor)",
-    native=BRIDGE.knn,
-    tiled=_tiled_knn.knn,
-    fake=_fake_knn,
-    save=_save_for_knn,
-    backward=_knn_gradients,
-)
-knn_backward = register(
-    "knn_backward(Tensor upstream, Tensor queries, Tensor? base, Tensor indices, "
-    "bool needs_queries, bool needs_base, *) -> (Tensor, Tensor)",
-    native=_tiled_knn.knn_backward,
-    tiled=_tiled_knn.knn_backward,
-    fake=lambda upstream, queries, base, indices, *needs: _fake_gradients(queries, base, needs),
-)
+_OPS = {
+    "cdist": _distances("cdist(Tensor x, Tensor y, *) -> Tensor", _tiled.cdist, _fake_cdist),
+    "pdist": _distances("pdist(Tensor x, *) -> Tensor", _tiled.pdist, _fake_pdist),
+    "knn": _distances(
+        "knn(Tensor queries, Tensor? base, SymInt k, *) -> (Tensor, Tensor)",
+        _tiled_knn.knn,
+        _fake_knn,
+    ),
+}
+
+
+def call(name: str, rows: Inputs, counts: Sequence[int], settings: Settings) -> Any:
+    """The results of an op on `rows`. `counts` has knn's `k`."""
+    if not _private.is_transformed():
+        return _OPS[name].apply(*rows, *counts, settings)
+    results = _as_task(name, list(rows), list(counts), *settings)
+    return results if len(results) > 1 else results[0]
+
+
+# torch.func refuses an op's autograd formula, and the compiler's front end cannot follow a task.
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _as_task(name: str, rows: Inputs, counts: Sequence[int], *fields: Any) -> Sequence[Tensor]:
+    settings, x = Settings(*fields), rows[0]
+    budget = Budget(name, x, settings)
+    budget.check_arguments(x, rows[-1] if len(rows) > 1 else None, settings, *counts)
+    outlines = [None if one is None else _outline(one.shape, one.dtype, x) for one in rows]
+    if name == "knn":
+        results = [Result((len(x), *counts), dtype) for dtype in (x.dtype.to_real(), torch.int64)]
+    else:
+        shape = _tiled.cdist_shape(*rows) if name == "cdist" else (_tiled.pair_count(x),)
+        results = [Result(shape, x.dtype.to_real())]
+    outlines.append(_outline(results[-1].shape, results[-1].dtype, x))
+
+    def function(*plain: Any) -> Sequence[Tensor]:
+        found = _OPS[name].run(*plain, *counts, settings)
+        return [found] if isinstance(found, Tensor) else found
+
+    return Kernel(
+        budget=budget,
+        results=results,
+        kept=-1,
+        function=function,
+        gradients=lambda needs: _GRADIENTS[name].task(needs, settings, outlines),
+    )(*rows)
+
+
+def _outline(shape: Sequence[int], dtype: torch.dtype, beside: Tensor) -> Tensor:
+    """A tensor that keeps neither memory nor a transform's wrapper alive."""
+    return torch.empty((), dtype=dtype, device=beside.device).expand(shape)

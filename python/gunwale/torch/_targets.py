@@ -5,6 +5,8 @@ from torch import Tensor
 
 import gunwale
 from gunwale._errors import OutOfRange
+from gunwale.torch._registration import define_check
+from gunwale.torch._settings import LossSettings
 
 # For each op and device: whether a target was bad, and the first one's row, value and classes. It
 # changes in place, so that the replays of a CUDA graph reach it.
@@ -26,6 +28,26 @@ def check(op: str, target: Tensor, classes: int, ignore_index: int, when: str) -
             _deferred[op, target.device] = torch.zeros(4, dtype=torch.int64, device=target.device)
     earlier = _deferred[op, target.device]
     earlier.copy_(torch.where(earlier[0] != 0, earlier, found))
+
+
+def checked(op: str, target: Tensor, classes: int, settings: LossSettings) -> Tensor:
+    """`target`, after a check that also works under vmap and the compiler."""
+    if target.is_floating_point():
+        return target
+    copy: Tensor = _checked_copy(target, op, classes, settings.ignore_index, settings.check)
+    return copy
+
+
+def _check_and_copy(target: Tensor, op: str, classes: int, ignore_index: int, when: str) -> Tensor:
+    check(op, target, classes, ignore_index, when)
+    return target.clone()
+
+
+_checked_copy = define_check(
+    "checked_targets(Tensor target, str op, SymInt classes, int ignore_index, str check) -> Tensor",
+    _check_and_copy,
+    lambda target, *_: torch.empty_like(target),
+)
 
 
 def _raise_if_bad(op: str, found: Tensor) -> None:

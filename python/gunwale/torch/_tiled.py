@@ -23,24 +23,29 @@ def pair_count(x: Tensor) -> int:
 def cdist(x: Tensor, y: Tensor, settings: Settings) -> Tensor:
     budget = Budget("cdist", x, settings)
     budget.check_arguments(x, y, settings)
-    shape = cdist_shape(x, y)
+    shape, cost = cdist_shape(x, y), _matrix_form.cost(x, settings)
     result = budget.result(shape, x.dtype.to_real(), rows=shape[-2])
-    tiles = cdist_tiles(x, y, shape, _matrix_form.cost(x, settings), budget)
-    return _fill(result, tiles, x, y, settings, budget)
+    elements = budget.tile(cost.row)
+    return _fill(result, cdist_tiles(x, y, shape, cost, elements), x, y, settings, elements)
 
 
 def pdist(x: Tensor, settings: Settings) -> Tensor:
     budget = Budget("pdist", x, settings)
     budget.check_arguments(x, None, settings)
     result = budget.result((pair_count(x),), x.dtype.to_real(), rows=None)
-    tiles = pdist_tiles(x, _matrix_form.cost(x, settings), budget)
-    return _fill(result, tiles, x, x, settings, budget)
+    cost = _matrix_form.cost(x, settings)
+    elements = budget.tile(cost.row)
+    return _fill(result, pdist_tiles(x, cost, elements), x, x, settings, elements)
 
 
 def _fill(
-    result: Tensor, tiles: Iterable[Tile], x: Tensor, y: Tensor, settings: Settings, budget: Budget
+    result: Tensor, tiles: Iterable[Tile], x: Tensor, y: Tensor, settings: Settings, elements: int
 ) -> Tensor:
     for tile in tiles:
-        values = _matrix_form.distances(tile.of_x(x), tile.of_y(y), settings, budget.elements)
-        tile.place.write(result, values)
+        # Every row of the tile's own batch elements.
+        all_of_y = y[tile.y.part[:-2]]  # type: ignore[attr-defined]
+        values = _matrix_form.distances(
+            tile.x.read(x), tile.y.read(y), all_of_y, settings, elements, _matrix_form.exact_product
+        )
+        tile.pairs.write(result, values)
     return result

@@ -1,111 +1,75 @@
-"""First and second derivatives of cdist and pdist, in tiles of basic PyTorch ops.
+"""The gradients of cdist, pdist and knn, as folds from the op's inputs and results.
 
-Each tile measures its distances again, since the saved ones may be rounded to a half type. Where
-`y` may be None, that stands for pdist.
+Each takes the op's tensors, the result that its backward pass keeps, and the upstream gradient. It
+measures the distances again, since the kept ones may be rounded to a half type.
 """
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-import torch
 from torch import Tensor
 
-from gunwale.torch import _formulas
-from gunwale.torch._budget import Budget, working_dtype
+from gunwale.torch import _slopes
+from gunwale.torch._budget import Budget
+from gunwale.torch._fold import Fold, Role, Slot, fold
 from gunwale.torch._settings import Settings
-from gunwale.torch._tiles import Cost, Tile, cdist_tiles, pdist_tiles
+from gunwale.torch._tasks import Flags, Inputs
+from gunwale.torch._tiles import Cost, Tile, cdist_tiles, neighbor_tiles, pdist_tiles
 
-# The graph of a tile holds several times the tensors that its formula does.
-_SECOND_DERIVATIVE_COST = 3
-
-
-def zeros_for(rows: Tensor, needed: bool = True) -> Tensor:
-    """Where to sum the gradient of `rows`; a tensor with no elements if it is not needed."""
-    return rows.new_zeros(rows.shape if needed else 0, dtype=working_dtype(rows.dtype))
+_X, _Y, _PAIRS = Role("x", True), Role("y", True), Role("pairs", False, 0)
 
 
-def _tiles(
-    upstream: Tensor, x: Tensor, y: Tensor | None, settings: Settings, factor: int = 1
-) -> Iterator[Tile]:
-    features = x.shape[-1]
-    if features == 0:
-        return iter(())
-    cost = Cost(features * factor, features * factor)
-    if y is None:
-        return pdist_tiles(x, cost, Budget("pdist_backward", x, settings))
-    return cdist_tiles(x, y, upstream.shape, cost, Budget("cdist_backward", x, settings))
+def of_cdist(needs: Flags, settings: Settings, x: Tensor, y: Tensor, distances: Tensor) -> Fold:
+    def tiles(inputs: Inputs, cost: Cost, elements: int) -> Iterable[Tile]:
+        return cdist_tiles(inputs[0], inputs[1], inputs[2].shape, cost, elements)
+
+    return _fold("cdist", needs, settings, [Slot.of(x, _X), Slot.of(y, _Y)], x, distances, tiles)
 
 
-def _add_gradients(
-    x_sum: Tensor, y_sum: Tensor, upstream: Tensor, x: Tensor, y: Tensor | None, settings: Settings
-) -> None:
-    for tile in _tiles(upstream, x, y, settings):
-        a, b = tile.of_x(x), tile.of_y(x if y is None else y)
-        on_a, on_b = _formulas.gradients(tile.place.read(upstream), a, b, settings)
-        if x_sum.numel():
-            x_sum[tile.x_part] += on_a.squeeze(-2)
-        if y_sum.numel():
-            y_sum[tile.y_part] += on_b.squeeze(-3)
+def of_pdist(needs: Flags, settings: Settings, x: Tensor, distances: Tensor) -> Fold:
+    def tiles(inputs: Inputs, cost: Cost, elements: int) -> Iterable[Tile]:
+        return pdist_tiles(inputs[0], cost, elements)
+
+    return _fold("pdist", needs, settings, [Slot.of(x, _X, _Y)], x, distances, tiles)
 
 
-def cdist_backward(
-    upstream: Tensor,
+def of_knn(
+    needs: Flags, settings: Settings, queries: Tensor, base: Tensor | None, indices: Tensor
+) -> Fold:
+    def tiles(inputs: Inputs, cost: Cost, elements: int) -> Iterable[Tile]:
+        return neighbor_tiles(inputs[2], cost, elements)
+
+    if base is None:
+        rows = [Slot.of(queries, _X, _Y), Slot.of(None)]
+    else:
+        rows = [Slot.of(queries, _X), Slot.of(base, _Y)]
+    return _fold("knn", needs, settings, rows, queries, indices, tiles)
+
+
+def _fold(
+    op: str,
+    needs: Flags,
+    settings: Settings,
+    rows: Sequence[Slot],
     x: Tensor,
-    y: Tensor,
-    distances: Tensor,
-    needs_x: bool,
-    needs_y: bool,
-    settings: Settings,
-) -> tuple[Tensor, Tensor]:
-    x_sum, y_sum = zeros_for(x, needs_x), zeros_for(y, needs_y)
-    _add_gradients(x_sum, y_sum, upstream, x, y, settings)
-    return x_sum.to(x.dtype), y_sum.to(y.dtype)
+    kept: Tensor,
+    tiles: Callable[[Inputs, Cost, int], Iterable[Tile]],
+) -> Fold:
+    features = x.shape[-1]
+    outputs = list(itertools.compress(rows, needs))
+    wanted = [any(role in slot.roles for slot in outputs) for role in (_X, _Y)]
 
+    def tiles_of_features(inputs: Inputs, elements: int) -> Iterable[Tile]:
+        return tiles(inputs, Cost(features, features), elements) if features else ()
 
-def pdist_backward(upstream: Tensor, x: Tensor, distances: Tensor, settings: Settings) -> Tensor:
-    total = zeros_for(x)
-    _add_gradients(total, total, upstream, x, None, settings)
-    return total.to(x.dtype)
-
-
-def second_gradients(
-    inputs: tuple[Tensor, Tensor, Tensor | None],
-    needs: Sequence[bool],
-    along_x: Tensor | None,
-    along_y: Tensor | None,
-    settings: Settings,
-) -> list[Tensor | None]:
-    """Differentiates the first gradients' products with `along_*` by (upstream, x, y), as needed.
-
-    Autograd differentiates one tile at a time, so only a third derivative keeps the whole graph.
-    """
-    upstream, x, y = inputs
-    keeps_graph = torch.is_grad_enabled()
-    on_upstream = upstream.new_zeros(upstream.shape if needs[0] else 0)
-    x_sum = zeros_for(x, needs[1])
-    y_sum = x_sum if y is None else zeros_for(y, needs[2])
-    for tile in _tiles(upstream, x, y, settings, _SECOND_DERIVATIVE_COST):
-        with torch.enable_grad():
-            parts = tile.place.read(upstream), tile.of_x(x), tile.of_y(x if y is None else y)
-            on_a, on_b = _formulas.gradients(*parts, settings)
-        products = [
-            (gradient, part_of(along))
-            for gradient, along, part_of in [(on_a, along_x, tile.of_x), (on_b, along_y, tile.of_y)]
-            if along is not None and gradient.requires_grad
-        ]
-        if not products:
-            continue
-        gradients, directions = zip(*products, strict=True)
-        wanted = list(itertools.compress(parts, needs))
-        found = iter(
-            torch.autograd.grad(
-                gradients, wanted, directions, create_graph=keeps_graph, materialize_grads=True
-            )
-        )
-        if needs[0]:
-            tile.place.write(on_upstream, next(found))
-        if needs[1]:
-            x_sum[tile.x_part] += next(found).squeeze(-2)
-        if needs[2]:
-            y_sum[tile.y_part] += next(found).squeeze(-3)
-    return [on_upstream, x_sum.to(x.dtype), y_sum.to(x.dtype)]
+    # A tile of pdist also spans the pairs below the diagonal.
+    size = 2 * kept.numel() * features
+    return fold(
+        Budget(f"{op}_backward", x, settings),
+        functools.partial(_slopes.gradients, settings, wanted),
+        tiles_of_features,
+        [*rows, Slot.of(kept), Slot(tuple(kept.shape), x.dtype.to_real(), (_PAIRS,))],
+        outputs,
+        (features, size),
+    )

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -11,7 +10,6 @@ from torch import Tensor
 from gunwale.torch import _loss_formulas, _targets
 from gunwale.torch._budget import Budget, working_dtype
 from gunwale.torch._loss_formulas import (
-    Part,
     Summary,
     Targets,
     classes_last,
@@ -20,24 +18,7 @@ from gunwale.torch._loss_formulas import (
     transformed,
 )
 from gunwale.torch._settings import LossSettings
-from gunwale.torch._tiles import Cost, extents, spans
-
-
-def cut(shape: Sequence[int], budget: Budget, features: int = 0) -> tuple[list[Part], list[slice]]:
-    """Parts of the leading axes and of the last: squares for a product, or else whole rows."""
-    budget.require(max(features, 2))
-    *leading, classes = shape
-    if features:
-        room, width = extents(math.prod(leading), classes, Cost(1, features), budget.elements)
-    else:
-        width = max(1, min(classes, budget.elements))
-        room = budget.elements // max(width, 2)
-    axes: list[list[slice]] = []
-    for size in reversed(leading):
-        step = max(1, min(size, room))
-        axes.insert(0, spans(0, size, step))
-        room //= step
-    return list(itertools.product(*axes)), spans(0, classes, width)
+from gunwale.torch._tiles import Part, cut
 
 
 class _Loss:
@@ -54,7 +35,12 @@ class _Loss:
         self.op, self.read, self.targets, self.settings = op, read, targets, targets.settings
         self.budget = Budget(op, like, self.settings)
         self.leading = targets.shares.shape[:-1]
-        self.rows, self.columns = cut((*self.leading, targets.classes), self.budget, features)
+        self._features = features
+        self.fit(self.budget)
+
+    def fit(self, budget: Budget) -> None:
+        shape, elements = (*self.leading, self.targets.classes), budget.tile(max(self._features, 2))
+        self.rows, self.columns = cut(shape, elements, self._features)
 
     def result_like(self, tensor: Tensor) -> Tensor:
         rows = len(tensor) if tensor.dim() > 1 else None
@@ -89,12 +75,13 @@ class _Loss:
         else:
             for rows, columns in itertools.product(self.rows, self.columns):
                 mass[rows] += targets.coefficients(rows, columns).sum(-1, keepdim=True)
+        is_unused = targets.unused(scales)
 
         def of_tile(rows: Part, columns: slice) -> Tensor:
             logits = self.read(rows, columns)
             logp = log_probabilities(transformed(logits, self.settings), state[rows])
             slopes = targets.slopes(logp, state[rows], mass[rows], rows, columns) * scales[rows]
-            return targets.without_ignored(through_transform(slopes, logits, self.settings), rows)
+            return through_transform(slopes, logits, self.settings).masked_fill_(is_unused[rows], 0)
 
         return of_tile
 
@@ -107,7 +94,8 @@ class _Loss:
                 logp = log_probabilities(
                     transformed(self.read(rows, columns), self.settings), state
                 )
-                gradient[(*rows, columns)] = self.targets.weighted(logp, columns) * scales[rows]
+                values = self.targets.weighted(logp, columns) * scales[rows]
+                gradient[(*rows, columns)] = values.masked_fill_(scales[rows] == 0, 0)
 
 
 def _plain(
@@ -152,7 +140,7 @@ def cross_entropy_target_backward(
 def nll_loss(logp: Tensor, target: Tensor, weight: Tensor | None, settings: LossSettings) -> Tensor:
     classes = classes_last(logp).shape[-1]
     _targets.check("nll_loss", target, classes, settings.ignore_index, settings.check)
-    return _loss_formulas.nll_loss(logp, target, weight, settings)
+    return _loss_formulas.nll_loss(logp, target, weight, None, settings)
 
 
 def nll_loss_backward(
@@ -214,24 +202,40 @@ def linear_cross_entropy_backward(
     needs: Sequence[bool],
     settings: LossSettings,
 ) -> tuple[Tensor | None, ...]:
-    """Classes go in the outer loop, so only a tile of the weight's gradient is held in float32."""
+    """Classes go in the outer loop, so only a tile of the weight's gradient is held in float32.
+
+    That of the hidden rows is held whole. If it is of a half type and would take over half of the
+    budget, it gets a pass of its own with the rows in the outer loop.
+    """
     op = "linear_cross_entropy_backward"
     loss = _linear(op, hidden, linear_weight, bias, target, weight, settings)
-    dtype, slopes = loss.targets.dtype, loss.slopes(upstream, state)
-    on_hidden = loss.budget.result(hidden.shape, dtype, None).zero_() if needs[0] else None
+    dtype = loss.targets.dtype
+    held = hidden.numel() * dtype.itemsize if needs[0] and hidden.dtype != dtype else 0
+    sweeps_twice = held > loss.budget.memory // 2
+    loss.fit(loss.budget.beside(0 if sweeps_twice else held, "the hidden rows' gradient"))
+    slopes = loss.slopes(upstream, state)
+    is_unused = loss.targets.unused(loss.targets.upstream_of_rows(upstream))
+    on_hidden = None
+    if needs[0]:
+        on_hidden = loss.budget.result(hidden.shape, hidden.dtype if sweeps_twice else dtype, None)
+        on_hidden.zero_()
+        for rows in loss.rows if sweeps_twice else ():
+            shares = (_product(slopes(rows, part), linear_weight[part]) for part in loss.columns)
+            on_hidden[rows] = functools.reduce(torch.add, shares)
     on_weight = loss.result_like(linear_weight) if needs[1] else None
     on_bias = loss.result_like(bias) if bias is not None and needs[2] else None
-    for columns in loss.columns:
+    for columns in () if sweeps_twice and not any(needs[1:]) else loss.columns:
         width = columns.stop - columns.start
         weight_sum = hidden.new_zeros((width, hidden.shape[-1] if needs[1] else 0), dtype=dtype)
         bias_sum = hidden.new_zeros(width, dtype=dtype)
         for rows in loss.rows:
             tile = slopes(rows, columns)
-            if on_hidden is not None:
+            if on_hidden is not None and not sweeps_twice:
                 on_hidden[rows] += _product(tile, linear_weight[columns])
             tile = tile.reshape(-1, width)
             if on_weight is not None:
-                weight_sum += _product(tile.T, hidden[rows].reshape(len(tile), hidden.shape[-1]))
+                used = hidden[rows].masked_fill(is_unused[rows], 0)
+                weight_sum += _product(tile.T, used.reshape(len(tile), hidden.shape[-1]))
             bias_sum += tile.sum(0)
         if on_weight is not None:
             on_weight[columns] = weight_sum
