@@ -9,6 +9,7 @@
 #include <functional>
 
 #include "gunwale/version.hpp"
+#include "io/text.hpp"
 
 namespace gunwale::cli {
 namespace {
@@ -46,6 +47,30 @@ Number parse_number(const std::string& text, const std::string& wanted,
 template <class Integer>
 Integer parse_count(const std::string& text) {
   return parse_number<Integer>(text, "a whole number from 1 up", [](Integer n) { return n > 0; });
+}
+
+std::vector<std::string> parse_list(const std::string& list) {
+  std::vector<std::string> items;
+  for (std::size_t begin = 0; begin <= list.size();) {
+    const std::size_t end = std::min(list.find(',', begin), list.size());
+    items.push_back(
+        std::string(io::trim(std::string_view(list).substr(begin, end - begin), {" "})));
+    if (items.back().empty()) throw InvalidArgument("an entry is empty in " + list);
+    begin = end + 1;
+  }
+  return items;
+}
+
+char parse_character(const std::string& text) {
+  if (text == "tab" || text == "\\t") return '\t';
+  if (text == "space") return ' ';
+  if (text.size() != 1) throw InvalidArgument("needs one character, but got \"" + text + "\"");
+  return text[0];
+}
+
+void set_header(io::ReadOptions& reading, bool header) {
+  if (reading.header == !header) throw UsageError("--header excludes --no-header");
+  reading.header = header;
 }
 
 std::string metric_names() {
@@ -110,6 +135,7 @@ class Parser {
   }
 
  private:
+  using TableSetter = std::function<void(io::ReadOptions&, const std::string&)>;
   using Setter = std::function<void(const std::string&)>;
 
   static Arguments printing(std::string text) {
@@ -222,6 +248,12 @@ class Parser {
     if (!settings.imports.empty() && settings.torch_device.empty()) {
       throw UsageError("--import goes with --torch");
     }
+    if (!settings.python.empty() && settings.torch_device.empty() && !settings.against_torch) {
+      throw UsageError("--python goes with --torch or --against-torch");
+    }
+    if (result_.parity.support_page && app_.get_subcommands()[0]->parse_order().size() > 1) {
+      throw UsageError("--support takes no other option");
+    }
   }
 
   CLI::Option* add_input(CLI::App& command, const std::string& name,
@@ -231,8 +263,10 @@ class Parser {
   }
 
   CLI::Option* add_k(CLI::App& command, const std::string& help) {
-    return add(command, "-k", "K", help,
-               [this](const auto& text) { result_.k = parse_count<std::int64_t>(text); });
+    return add(command, "-k", "K", help, [this](const auto& text) {
+      has_k_ = true;
+      result_.k = parse_count<std::int64_t>(text);
+    });
   }
 
   void add_output(CLI::App& command, io::ResultKind kind, const std::string& formats) {
@@ -277,34 +311,58 @@ class Parser {
              [this](const auto& text) { tighten({.max_buffer = parse_bytes(text)}); });
     resource("--limits", "NAME", "Keep to a device's limits: mps",
              [this](const auto& text) { tighten(Limits::profile(text)); });
-    resource("--threads", "N", "CPU threads; by default every core", [this](const auto& text) {
-      result_.options.context.threads = parse_count<int>(text);
-    });
+    resource(
+        "--threads", "N", "CPU threads; by default OMP_NUM_THREADS, or every core",
+        [this](const auto& text) { result_.options.context.threads = parse_count<int>(text); });
     command.add_flag("-q,--quiet", result_.quiet, "No progress bar and no notes");
     add_table_options(command);
   }
 
+  /// Each applies to every table, or with a prefix to one input.
   void add_table_options(CLI::App& command) {
-    const std::string group = "CSV inputs";
-    add(command, "--columns", "LIST", "The features: names, numbers from 1 or ranges, as x,y,5-9",
-        [this](const auto& text) { set_columns(text); })
-        ->group(group);
-    CLI::Option* header = command.add_flag_callback(
-        "--header", [this] { result_.reading.header = true; }, "The first row names the columns");
-    CLI::Option* no_header = command.add_flag_callback(
-        "--no-header", [this] { result_.reading.header = false; }, "The first row is data");
-    header->group(group)->excludes(no_header->group(group));
+    add_table_option(command, "columns", "LIST",
+                     "The features: names, numbers from 1 or ranges, as x,y,5-9",
+                     [](auto& into, const auto& text) { into.columns = parse_list(text); });
+    add_table_option(command, "id-column", "C",
+                     "The column that labels the rows: a name or a number",
+                     [](auto& into, const auto& text) { into.id_column = text; });
+    add_table_option(command, "header", "", "The first row names the columns",
+                     [](auto& into, const auto&) { set_header(into, true); });
+    add_table_option(command, "no-header", "", "The first row is data",
+                     [](auto& into, const auto&) { set_header(into, false); });
+    add_table_option(command, "delimiter", "C", "A character, tab, or space for any run of blanks",
+                     [](auto& into, const auto& text) { into.delimiter = parse_character(text); });
+    add_table_option(command, "decimal", "C", "The decimal mark: . or ,",
+                     [](auto& into, const auto& text) { into.decimal = parse_character(text); });
+    add_table_option(command, "skip-rows", "N", "The lines to pass over at the top",
+                     [](auto& into, const auto& text) {
+                       into.skip_rows = parse_number<std::int64_t>(text, "a whole number from 0 up",
+                                                                   [](auto n) { return n >= 0; });
+                     });
+    add_table_option(command, "encoding", "NAME", "As windows-1252 or utf-16; by default UTF-8",
+                     [](auto& into, const auto& text) { into.encoding = text; });
   }
 
-  void set_columns(const std::string& list) {
-    for (std::size_t begin = 0; begin <= list.size();) {
-      const std::size_t end = std::min(list.find(',', begin), list.size());
-      std::string item = list.substr(begin, end - begin);
-      item.erase(0, item.find_first_not_of(' '));
-      item.erase(item.find_last_not_of(' ') + 1);
-      if (item.empty()) throw InvalidArgument("an entry is empty in " + list);
-      result_.reading.columns.push_back(std::move(item));
-      begin = end + 1;
+  void add_table_option(CLI::App& command, const std::string& name, const std::string& value_name,
+                        const std::string& help, const TableSetter& set) {
+    const auto add_as = [&](const std::string& flag, const Setter& apply) {
+      if (!value_name.empty()) return add(command, flag, value_name, help, apply);
+      return command
+          .add_flag_callback(
+              flag, [apply] { apply(""); }, help)
+          ->disable_flag_override();
+    };
+    CLI::Option* shared = add_as("--" + name, [this, set](const auto& text) {
+      for (io::ReadOptions& reading : result_.reading) set(reading, text);
+    });
+    shared->group("Text tables (--query-NAME or --base-NAME sets one for one input)");
+    for (const std::size_t input : {0, 1}) {
+      const std::string flag = (input == 0 ? "--query-" : "--base-") + name;
+      add_as(flag, [this, set, input, shared, flag](const auto& text) {
+        if (shared->count() > 0) throw UsageError(shared->get_name() + " excludes " + flag);
+        result_.has_own_reading[input] = true;
+        set(result_.reading[input], text);
+      })->group("");
     }
   }
 
@@ -327,14 +385,41 @@ class Parser {
     if (result_.resume && !io::is_resumable(result_.output.value_or("-"))) {
       throw UsageError("--resume needs -o with the file that the stopped run was writing");
     }
+    const auto [query_options, base_options] = result_.has_own_reading;
+    if (inputs == 1 && (query_options || base_options)) {
+      throw UsageError("options that start with --query- or --base- need two inputs");
+    }
+    const CLI::App& command = *app_.get_subcommands()[0];
+    result_.pairs_by_position =
+        command.count("--query-columns") > 0 && command.count("--base-columns") > 0;
+    if (result_.action == Action::plan) settle_plan();
     options.each_pair_once = result_.op == "radius" && inputs == 1;
     if (!options.device) options.device = best_device();
+  }
+
+  /// `plan` has the options of every op, and each op takes only its own.
+  void settle_plan() const {
+    const std::string& op = result_.op;
+    if (has_k_ && op != "knn") throw UsageError("-k goes with knn, not " + op);
+    if (result_.is_loss() && (metric_ || p_ || result_.output)) {
+      throw UsageError("--metric, --p and -o do not go with " + op);
+    }
+    if (!result_.output) return;
+    try {
+      io::check_result_path(op == "knn"      ? io::ResultKind::neighbors
+                            : op == "radius" ? io::ResultKind::pairs
+                                             : io::ResultKind::distances,
+                            *result_.output);
+    } catch (const InvalidArgument& error) {
+      throw UsageError(std::string("-o: ") + error.what());
+    }
   }
 
   CLI::App app_{"Exact distances and neighbours at any size.", "gunwale"};
   Arguments result_;
   std::optional<Metric> metric_;
   std::optional<double> p_;
+  bool has_k_ = false;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // What the command line asks for.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <stdexcept>
@@ -33,7 +34,11 @@ struct Arguments {
   std::int64_t k = 1;
   double radius = 0;
   DistanceOptions options;
-  io::ReadOptions reading;
+  /// For each input, and whether any of them was given for that input alone.
+  std::array<io::ReadOptions, 2> reading;
+  std::array<bool, 2> has_own_reading{};
+  /// --query-columns and --base-columns pair the features, whatever their names.
+  bool pairs_by_position = false;
   /// --device is auto.
   bool chooses_device = true;
   /// --limits or --max-buffer was given.
@@ -43,6 +48,8 @@ struct Arguments {
   bool json = false;
   ParityArguments parity;
 
+  /// `plan` also takes losses, which no command computes.
+  [[nodiscard]] bool is_loss() const { return op.find("cross_entropy") != std::string::npos; }
   /// The library's name for `op`.
   [[nodiscard]] std::string library_op() const { return op == "radius" ? "radius_neighbors" : op; }
 };

@@ -35,7 +35,7 @@ io::ResumeOptions resume_options(const Arguments& arguments) {
 /// Leaves the result in `result`, so that the caller can ask it what a failure left.
 void compute(const Arguments& given, const std::string& output,
              std::unique_ptr<io::ResultFile>& result) {
-  const Inputs inputs = open_inputs(given.inputs, given);
+  const Inputs inputs = open_inputs(given);
   const Rows x = inputs.front();
   const Rows y = inputs.size() == 2 ? Rows(inputs.back()) : Rows();
   const Arguments arguments = with_able_device(given, [&](const Arguments& tried) {

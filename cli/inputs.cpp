@@ -2,48 +2,55 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "report.hpp"
 #include "signals.hpp"
 
 namespace gunwale::cli {
 namespace {
 
-/// Features are paired by position, so the same names in another order would be misread.
-void require_same_order(const Inputs& inputs, const std::vector<std::string>& names) {
-  std::vector<std::string> first = inputs[0]->feature_names();
-  std::vector<std::string> second = inputs[1]->feature_names();
-  if (first == second) return;
-  std::sort(first.begin(), first.end());
-  std::sort(second.begin(), second.end());
-  if (first == second) {
-    throw IoError(
-        fmt::format("{} and {} have the same columns in different orders; name them with --columns",
-                    names[0], names[1]));
+std::shared_ptr<io::InputFile> open_one(const Arguments& arguments, std::size_t index) {
+  io::ReadOptions reading = arguments.reading[index];
+  reading.only_if_text = !arguments.has_own_reading[index];
+  reading.cancelled = stop_requested;
+  reading.threads = arguments.options.context.threads;
+  if (!arguments.quiet) {
+    reading.note = [](const std::string& text) { print_message("note: " + text); };
+  }
+  try {
+    return io::open_input(arguments.inputs[index], reading);
+  } catch (const InvalidArgument& error) {
+    throw UsageError(error.what());
+  } catch (const IoError& error) {
+    const bool names_an_option = std::string_view(error.what()).find(" --") != std::string::npos;
+    if (!names_an_option || arguments.inputs.front() == arguments.inputs.back()) throw;
+    throw IoError(fmt::format("{}\nFor this input alone, write --NAME as --{}-NAME.", error.what(),
+                              index == 0 ? "query" : "base"));
   }
 }
 
 }  // namespace
 
-Inputs open_inputs(const std::vector<std::string>& names, const Arguments& arguments) {
-  io::ReadOptions reading = arguments.reading;
-  reading.cancelled = stop_requested;
-  reading.threads = arguments.options.context.threads;
-  if (!arguments.quiet)
-    reading.note = [](const std::string& text) { print_message("note: " + text); };
-
-  Inputs inputs;
-  for (const std::string& name : names) {
-    inputs.push_back(!inputs.empty() && name == names[0] ? inputs[0]
-                                                         : io::open_input(name, reading));
+Inputs open_inputs(const Arguments& arguments,
+                   const std::function<bool(const std::string&)>& is_file) {
+  const auto [query_options, base_options] = arguments.has_own_reading;
+  const std::vector<std::string>& names = arguments.inputs;
+  Inputs inputs(names.size());
+  bool any_text = false;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const bool repeats = i > 0 && names[i] == names[0] && !query_options && !base_options;
+    if (!is_file || is_file(names[i])) {
+      inputs[i] = repeats ? inputs[0] : open_one(arguments, i);
+      any_text |= inputs[i]->is_text();
+    } else if (arguments.has_own_reading[i]) {
+      throw UsageError(names[i] + " is no text table, but options for one are set");
+    }
   }
-  const bool any_text =
-      std::any_of(inputs.begin(), inputs.end(), [](const auto& input) { return input->is_text(); });
-  if (!any_text && (!reading.columns.empty() || reading.header)) {
-    throw UsageError("--columns, --header and --no-header apply to CSV inputs only");
+  if (!any_text && arguments.reading[0].describe_a_table()) {
+    throw UsageError("no input is a text table, but options for one are set");
   }
-  if (inputs.size() == 2) require_same_order(inputs, names);
+  if (inputs.size() == 2 && inputs[0] && inputs[1] && !arguments.pairs_by_position) {
+    inputs[1] = io::pair_by_name(*inputs[0], inputs[1]);
+  }
   return inputs;
 }
 

@@ -12,8 +12,10 @@ namespace gunwale::cli {
 
 using Inputs = std::vector<std::shared_ptr<io::InputFile>>;
 
-/// One per name; a name given twice is read once.
-Inputs open_inputs(const std::vector<std::string>& names, const Arguments& arguments);
+/// One per name, with the features of two tables in the same order. A name given twice is read
+/// once, and one that `is_file` turns down gives null.
+Inputs open_inputs(const Arguments& arguments,
+                   const std::function<bool(const std::string&)>& is_file = {});
 
 /// `auto` passes over a Vulkan GPU that lacks what the call needs, such as a table's float64, and
 /// takes the CPU with a note. `plan_on` plans the call for the arguments that it is given.

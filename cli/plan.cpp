@@ -42,22 +42,20 @@ Delivery delivery_of(const Arguments& arguments) {
 }
 
 PlanRequest describe_inputs(const Arguments& arguments) {
-  std::vector<std::string> file_names;
-  for (const std::string& name : arguments.inputs) {
-    if (!parse_shape(name)) file_names.push_back(name);
+  const Inputs files = open_inputs(arguments, [](const auto& name) { return !parse_shape(name); });
+  if (arguments.is_loss() && arguments.options.dtype && files.front() && files.back()) {
+    throw UsageError("for a loss, --dtype is the type of a shape; a file has its own");
   }
-  const Inputs files = open_inputs(file_names, arguments);
-  auto file = files.begin();
-  const auto operand = [&](const std::string& name) -> Operand {
-    const std::optional<Shape> shape = parse_shape(name);
-    if (!shape) return Operand::of(*file++);
-    return {*shape, arguments.options.dtype.value_or(Dtype::float32), Device::cpu(), true};
+  const auto operand = [&](std::size_t index) -> Operand {
+    if (files[index]) return Operand::of(files[index]);
+    return {*parse_shape(arguments.inputs[index]), arguments.options.dtype.value_or(Dtype::float32),
+            Device::cpu(), true};
   };
-  PlanRequest request{.x = operand(arguments.inputs[0]),
+  PlanRequest request{.x = operand(0),
                       .k = arguments.k,
                       .delivery = delivery_of(arguments),
                       .hypothetical = arguments.describes_device};
-  if (arguments.inputs.size() == 2) request.y = operand(arguments.inputs[1]);
+  if (arguments.inputs.size() == 2) request.y = operand(1);
   return request;
 }
 
@@ -92,11 +90,6 @@ std::optional<Plan> plan_one_array(std::string_view op, const PlanRequest& reque
   } catch (const OutOfMemory&) {
     return std::nullopt;
   }
-}
-
-/// A loss is a library call alone, with no command that streams it.
-bool is_loss(const Arguments& arguments) {
-  return arguments.op.find("cross_entropy") != std::string::npos;
 }
 
 struct Report {
@@ -136,7 +129,7 @@ std::string describe_size(std::int64_t bytes) {
 std::string as_text(const Arguments& arguments, const PlanRequest& request, const Report& report) {
   const Plan& run = report.streamed;
   const Plan& whole = report.whole;
-  const bool loss = is_loss(arguments);
+  const bool loss = arguments.is_loss();
   std::string text = fmt::format("{} of {}{}{}, on {}\n", arguments.op, describe(request.x),
                                  request.y ? " by " + describe(*request.y) : "",
                                  loss ? "" : ", " + to_string(arguments.options.metric),
@@ -190,11 +183,13 @@ Report loss_report(const Arguments& arguments, const PlanRequest& request) {
 
 void run_plan(const Arguments& given) {
   const PlanRequest request = describe_inputs(given);
+  std::optional<Report> made;
   const auto report_on = [&](const Arguments& tried) {
-    return (is_loss(tried) ? loss_report : distance_report)(tried, request);
+    made = (tried.is_loss() ? loss_report : distance_report)(tried, request);
   };
   const Arguments arguments = with_able_device(given, report_on);
-  const Report report = report_on(arguments);
+  if (!made) report_on(arguments);
+  const Report& report = *made;
   if (arguments.json) {
     print_json(as_json(arguments, report));
   } else {

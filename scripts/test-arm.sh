@@ -6,7 +6,7 @@ build=$PWD/build/arm
 root=$build/root
 
 # Debian's arm64 libraries are unpacked beside the build, so the system's packages stay as they are.
-if [[ ! -e $root/complete ]]; then
+if [[ ! $root/complete -nt scripts/test-arm.sh ]]; then
   mkdir -p "$build/lists/partial" "$build/packages" "$root"
   apt_get=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
     -o "Dir::State::Lists=$build/lists" -o "Dir::Cache=$build/packages" -o Debug::NoLocking=1)

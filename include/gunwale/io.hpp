@@ -25,7 +25,8 @@ class ClosedPipe : public IoError {
 };
 #pragma GCC visibility pop
 
-/// `columns` and `header` apply to text tables; other formats ignore them.
+/// What is not set is decided by the file, and refused where the file leaves it open. Messages
+/// name each option as the command does: `id_column` is --id-column.
 struct ReadOptions {
   /// The features, in order: names, numbers from 1, or ranges such as "2-5" and "2-". By default,
   /// every column but the labels.
@@ -36,8 +37,24 @@ struct ReadOptions {
   std::function<bool()> cancelled{};
   /// Told of what a person may want to check, such as a skipped title.
   std::function<void(const std::string&)> note{};
-  /// The most threads that parse a table; 0 means one for each core.
+  /// The most threads that parse a table; 0 means as many as an op takes by default.
   int threads = 0;
+  /// The column that labels the rows: a name, or a number from 1.
+  std::optional<std::string> id_column{};
+  /// A space means any run of spaces and tabs.
+  std::optional<char> delimiter{};
+  /// '.' or ','.
+  std::optional<char> decimal{};
+  /// The lines to pass over before all else.
+  std::optional<std::int64_t> skip_rows{};
+  /// One of iconv's names, such as "windows-1251" or "utf-16". By default, UTF-8.
+  std::optional<std::string> encoding{};
+  /// Options that describe a table are an InvalidArgument for other formats, unless this is set.
+  bool only_if_text = false;
+
+  [[nodiscard]] bool describe_a_table() const {
+    return !columns.empty() || header || id_column || delimiter || decimal || skip_rows || encoding;
+  }
 };
 
 /// A matrix in a file. It holds a few MiB, whatever the file's size.
@@ -56,6 +73,10 @@ class InputFile : public RowSource {
 /// Opens .npy, .npz, .safetensors, .fvecs, .bvecs, .ivecs, or a text table, which is parsed at once
 /// to float64. "FILE:name" picks one of several arrays, and "-" is standard input.
 std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions& options = {});
+
+/// `base` with its features in the order of `queries`, matched by name in any ASCII letter case.
+/// Names that differ are an IoError. If either file has none, `base` stays as it is.
+std::shared_ptr<InputFile> pair_by_name(const InputFile& queries, std::shared_ptr<InputFile> base);
 
 /// Nothing appears under a result's name before `commit`, and dropping it leaves no trace but the
 /// work that `WriteOptions::resume` saved. Pipes and devices are written as the values come.

@@ -4,16 +4,11 @@ target_sources(gunwale PRIVATE
   checksum.cpp
   create_result.cpp
   csv/columns.cpp
-  csv/doubts.cpp
   csv/layout.cpp
-  csv/numbers.cpp
-  csv/plain_rows.cpp
   csv/reader.cpp
   csv/records.cpp
-  csv/sample.cpp
-  csv/sinks.cpp
-  csv/writer.cpp
   file.cpp
+  names.cpp
   npy.cpp
   npz.cpp
   numpy_sinks.cpp
@@ -24,6 +19,8 @@ target_sources(gunwale PRIVATE
   saved_work.cpp
   stored_array.cpp
   text.cpp
+  text_results/sinks.cpp
+  text_results/writer.cpp
   vecs.cpp
   zip_archive.cpp
   zip_records.cpp)

@@ -14,7 +14,6 @@ StoredArray read_safetensors(const std::shared_ptr<Bytes>& bytes,
                              const std::optional<std::string>& name);
 /// .fvecs, .bvecs and .ivecs, which differ in `dtype` alone.
 StoredArray read_vecs(const std::shared_ptr<Bytes>& bytes, Dtype dtype);
-std::shared_ptr<InputFile> read_csv(const std::string& path, Bytes& bytes,
-                                    const ReadOptions& options);
+StoredArray read_csv(std::shared_ptr<Bytes> bytes, const ReadOptions& options);
 
 }  // namespace gunwale::io

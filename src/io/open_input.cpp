@@ -1,6 +1,7 @@
 // Finds the file that a name means, and its format.
 #include <array>
 #include <filesystem>
+#include <locale>
 
 #include "io/formats.hpp"
 #include "io/npy.hpp"
@@ -63,9 +64,28 @@ std::optional<Dtype> vecs_dtype(std::string_view extension) {
   return std::nullopt;
 }
 
+void require_valid(const ReadOptions& options) {
+  // These are parts of numbers, quotes or comments.
+  const auto is_taken = [](char byte) { return std::string_view("\"#+-.").find(byte) != kNowhere; };
+  if (const std::optional<char> byte = options.delimiter) {
+    const bool is_punctuation = std::ispunct(*byte, std::locale::classic()) && !is_taken(*byte);
+    if (!is_punctuation && byte != ' ' && byte != '\t') {
+      throw InvalidArgument(message("{} cannot be the delimiter", excerpt({&*byte, 1})));
+    }
+  }
+  if (options.decimal && options.decimal != '.' && options.decimal != ',') {
+    throw InvalidArgument("the decimal mark is a point or a comma");
+  }
+  if (options.encoding == "") throw InvalidArgument("the encoding needs a name");
+  if (options.skip_rows.value_or(0) < 0 || options.threads < 0) {
+    throw InvalidArgument("the rows to skip and the threads cannot be negative");
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions& options) {
+  require_valid(options);
   const Location location = locate(name);
   const bool piped = location.path == "-";
   const std::string path = piped ? "/dev/stdin" : location.path;
@@ -78,6 +98,9 @@ std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions
   const std::string extension = lowercase(fs::path(path).extension().string());
   const std::optional<Dtype> vecs = vecs_dtype(extension);
   const auto input = [&](StoredArray array) {
+    if (!array.table && !options.only_if_text && options.describe_a_table()) {
+      throw InvalidArgument(bytes->name() + ": it is no text table, but options for one are set");
+    }
     return std::make_shared<ArrayInput>(path, std::move(array));
   };
   if (!vecs) {
@@ -96,7 +119,7 @@ std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions
   }
   if (start.starts_with(kNpyMagic) || extension == ".npy") return input(read_npy(bytes));
   if (vecs) return input(read_vecs(bytes, *vecs));
-  return read_csv(path, *bytes, options);
+  return input(read_csv(bytes, options));
 }
 
 }  // namespace gunwale::io

@@ -52,6 +52,19 @@ auto transpose_for(std::int64_t item) {
 
 }  // namespace
 
+void Labels::append(std::string_view label) {
+  text_.append(label);
+  const std::int64_t end = text_.size();
+  ends_.append(bytes_of(&end));
+}
+
+std::string Labels::at(std::int64_t row) {
+  constexpr std::int64_t kEndBytes = sizeof(std::int64_t);
+  const std::string range = ends_.read(row * kEndBytes, 2 * kEndBytes);
+  const auto begin = load<std::int64_t>(range, 0);
+  return text_.read(begin, load<std::int64_t>(range, kEndBytes) - begin);
+}
+
 std::int64_t StoredArray::stored_bytes() const {
   return detail::multiply_sizes(detail::product_of(shape), item_size(element.dtype));
 }
@@ -69,6 +82,17 @@ ArrayInput::ArrayInput(std::string path, StoredArray array)
 Dtype ArrayInput::dtype() const {
   if (!array_.element.is_unsigned) return array_.element.dtype;
   return array_.element.dtype == Dtype::int16 ? Dtype::float32 : Dtype::int64;
+}
+
+std::vector<std::string> ArrayInput::feature_names() const {
+  return is_text() ? array_.table->names : InputFile::feature_names();
+}
+
+std::string ArrayInput::label(std::int64_t row) {
+  if (row < 0 || row >= rows()) {
+    throw OutOfRange(message("{}: row {} is outside [0, {})", path(), row, rows()));
+  }
+  return has_labels() ? array_.table->labels->at(row) : InputFile::label(row);
 }
 
 void ArrayInput::read(std::int64_t first, const Tensor& block) {

@@ -1,13 +1,13 @@
 #include "io/text.hpp"
 
-#include <algorithm>
+#include <iconv.h>
+
+#include <utility>
+
+#include "gunwale/limits.hpp"
 
 namespace gunwale::io {
 namespace {
-
-using namespace std::string_view_literals;
-
-constexpr char32_t kReplacement = 0xFFFD;
 
 bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
 bool is_control(char byte) { return static_cast<unsigned char>(byte) < 0x20 || byte == 0x7F; }
@@ -17,119 +17,161 @@ bool is_control(char byte) { return static_cast<unsigned char>(byte) < 0x20 || b
 std::size_t character_length(std::string_view text) {
   const auto lead = load<std::uint8_t>(text, 0);
   if (lead < 0x80) return lead == 0 ? 0 : 1;
-  const std::string_view bytes = text.substr(0, std::countl_one(lead));
-  const bool whole = std::ssize(bytes) == std::countl_one(lead) &&
-                     std::all_of(bytes.begin() + 1, bytes.end(), is_continuation);
-  const auto within = [&](std::string_view low, std::string_view high) {
-    return bytes >= low && bytes <= high;
-  };
-  const bool allowed = within("\u0080", "\u07FF") || within("\u0800", "\uD7FF") ||
-                       within("\uE000", "\uFFFF") || within("\U00010000", "\U0010FFFF");
-  return whole && allowed ? bytes.size() : 0;
-}
-
-void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
+  const auto length = static_cast<std::size_t>(std::countl_one(lead));
+  if (length < 2 || length > 4 || length > text.size()) return 0;
+  char32_t code = lead & (0x7FU >> length);
+  for (std::size_t i = 1; i < length; ++i) {
+    if (!is_continuation(text[i])) return 0;
+    code = code << 6U | (text[i] & 0x3FU);
   }
-  const int tail = 1 + static_cast<int>(code >= 0x800) + static_cast<int>(code >= 0x10000);
-  text += static_cast<char>((0xFF80U >> tail) | (code >> (6 * tail)));
-  for (int i = tail - 1; i >= 0; --i)
-    text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
+  const char32_t least = length == 2 ? 0x80 : length == 3 ? 0x800 : 0x10000;
+  return code >= least && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF) ? length : 0;
 }
 
-bool is_utf8(std::string_view text) {
-  int expected = 0;
-  for (const char byte : text) {
-    if (is_continuation(byte) != (expected > 0)) return false;
-    const auto code = static_cast<unsigned char>(byte);
-    if (expected > 0) {
-      --expected;
-    } else if (code >= 0x80) {
-      if (code < 0xC2 || code > 0xF4) return false;
-      expected = std::countl_one(code) - 1;
+/// The length of the longest start of `text` that is UTF-8 and has no NUL.
+std::size_t utf8_length(std::string_view text) {
+  constexpr std::uint64_t kOnes = 0x0101010101010101;
+  std::size_t at = 0;
+  while (at < text.size()) {
+    // Most text is ASCII, which is passed eight bytes at a time.
+    for (; text.size() - at > 8; at += 8) {
+      const auto word = load<std::uint64_t>(text, at);
+      const std::uint64_t others = (word | (word - kOnes)) & (kOnes << 7U);
+      if (others == 0) continue;
+      at += std::countr_zero(others) / 8;
+      break;
     }
+    const std::size_t length = character_length(text.substr(at));
+    if (length == 0) break;
+    at += length;
   }
-  return expected == 0;
+  return at;
 }
 
-/// Whether most of the bytes at even (0) or odd (1) offsets are zero, as in UTF-16 of ASCII.
-bool is_mostly_zero(std::string_view sample, std::size_t parity) {
-  std::size_t zeros = 0;
-  for (std::size_t i = parity; i < sample.size(); i += 2) zeros += sample[i] == '\0' ? 1 : 0;
-  return zeros * 4 > sample.size();
+std::shared_ptr<Bytes> as_utf8(Bytes& bytes, const std::string& encoding,
+                               const CancelCheck& cancelled) {
+  iconv_t opened = ::iconv_open("UTF-8", encoding.c_str());
+  if (reinterpret_cast<std::intptr_t>(opened) == -1) {
+    throw InvalidArgument(
+        message("no encoding is named {}; iconv -l lists them", excerpt(encoding)));
+  }
+  const std::shared_ptr<void> owner(opened, ::iconv_close);
+  auto text = std::make_shared<Spool>(bytes.name());
+  std::string converted(kBufferBytes, '\0');
+  for (std::int64_t offset = 0; offset < bytes.size();) {
+    throw_if_cancelled(cancelled, bytes.name());
+    std::string stored = bytes.read(offset, std::min(kBufferBytes / 4, bytes.size() - offset));
+    char* from = stored.data();
+    char* to = converted.data();
+    std::size_t left = stored.size();
+    std::size_t room = converted.size();
+    // It stops before a character that is cut or wrong; only a wrong one stops the next call too.
+    ::iconv(opened, &from, &left, &to, &room);
+    if (from == stored.data()) {
+      fail(bytes.name(), message("byte {} is not {}; pass another --encoding", offset, encoding));
+    }
+    offset += from - stored.data();
+    // Encodings with combining marks hold the last letter back.
+    if (offset == bytes.size()) ::iconv(opened, nullptr, nullptr, &to, &room);
+    text->append({converted.data(), to});
+  }
+  return text;
 }
 
 }  // namespace
 
-TextReader::TextReader(Bytes& bytes) : bytes_(bytes) {
-  constexpr std::int64_t kSampleBytes = 4096;
-  const std::string sample = bytes.start(kSampleBytes);
-  if (sample.starts_with("\xFF\xFE\0\0"sv) || sample.starts_with("\0\0\xFE\xFF"sv)) {
-    fail(bytes.name(), "UTF-32 is not supported; save the table as UTF-8");
+Text::Text(std::shared_ptr<Bytes> bytes, const std::optional<std::string>& encoding,
+           CancelCheck cancelled)
+    : bytes_(encoding ? as_utf8(*bytes, *encoding, cancelled) : std::move(bytes)),
+      cancelled_(std::move(cancelled)) {}
+
+std::string_view Text::lines(std::int64_t offset, std::int64_t least) {
+  throw_if_cancelled(cancelled_, name());
+  least = std::min(least, size() - offset);
+  if (offset < start_ || offset + least > start_ + std::ssize(buffer_)) load(offset, least);
+  return std::string_view(buffer_).substr(offset - start_);
+}
+
+void Text::load(std::int64_t offset, std::int64_t least) {
+  constexpr std::int64_t kStepBytes = 32 << 10;
+  start_ = offset;
+  const std::int64_t inside =
+      std::max<std::int64_t>(std::min(std::max(least, kStepBytes), size() - offset) - 1, 0);
+  std::int64_t held = 0;
+  std::int64_t end = inside;
+  // A line that ends with the buffer may go on, or have the other half of a CRLF to come.
+  while (end >= held && offset + held < size() && end - inside <= kMaxLineBytes) {
+    buffer_.resize(std::min(end + (end - inside) + kStepBytes, size() - offset));
+    bytes_->read(offset + held, std::span(buffer_).subspan(held));
+    held = std::ssize(buffer_);
+    end = static_cast<std::int64_t>(past_line_end(buffer_, inside));
   }
-  if (sample.starts_with("\xEF\xBB\xBF")) {
-    offset_ = 3;
-  } else if (sample.starts_with("\xFF\xFE") || sample.starts_with("\xFE\xFF")) {
-    offset_ = 2;
-    encoding_ = sample[0] == '\xFF' ? Encoding::utf16_little : Encoding::utf16_big;
-  } else if (is_mostly_zero(sample, 0) != is_mostly_zero(sample, 1)) {
-    encoding_ = is_mostly_zero(sample, 1) ? Encoding::utf16_little : Encoding::utf16_big;
-  } else {
-    // Random bytes have 11% of such characters; text has a stray few.
-    const auto odd = std::count_if(sample.begin(), sample.end(), [](char byte) {
-      return is_control(byte) && "\t\n\r\x1B"sv.find(byte) == std::string_view::npos;
-    });
-    if (odd > 4 && odd * 16 > std::ssize(sample)) {
-      fail(bytes.name(),
-           "not a text table, nor a .npy, .npz, .safetensors, .fvecs, .bvecs or .ivecs file");
+  buffer_.resize(end);
+  if (const std::size_t valid = utf8_length(buffer_); valid < buffer_.size()) {
+    fail(name(), message("line {} is not UTF-8 text at {}; if the file is a text table, name its "
+                         "encoding, as in --encoding windows-1252 or --encoding utf-16",
+                         line_at(offset + static_cast<std::int64_t>(valid)),
+                         excerpt(std::string_view(buffer_).substr(valid), 8)));
+  }
+  if (end - inside > kMaxLineBytes) {
+    fail(name(), message("line {} is longer than the limit of {}", line_at(offset + inside),
+                         format_bytes(kMaxLineBytes)));
+  }
+}
+
+std::int64_t Text::skip_lines(std::int64_t count) {
+  constexpr std::string_view kByteOrderMark = "\uFEFF";
+  std::int64_t offset = bytes_->start(3) == kByteOrderMark ? 3 : 0;
+  for (; count > 0 && offset < size(); --count) {
+    offset += static_cast<std::int64_t>(past_line_end(lines(offset, 1), 0));
+  }
+  return offset;
+}
+
+std::int64_t Text::line_at(std::int64_t offset) const {
+  std::int64_t line = 1;
+  char last = 0;
+  for (std::int64_t at = 0; at < offset; at += kBufferBytes) {
+    throw_if_cancelled(cancelled_, name());
+    for (const char byte : bytes_->read(at, std::min(kBufferBytes, offset - at))) {
+      if (byte == '\r' || (byte == '\n' && last != '\r')) ++line;
+      last = byte;
     }
   }
-  if (encoding_ != Encoding::bytes && bytes.size() % 2 != 0) {
-    fail(bytes.name(), "cut short or damaged: UTF-16 text with an odd number of bytes");
-  }
+  return line;
 }
 
-void TextReader::append_to(std::string& text, std::int64_t count) {
-  count = std::min(count + count % 2, bytes_.size() - offset_);
-  if (encoding_ == Encoding::bytes) {
-    text.resize(text.size() + count);
-    bytes_.read(offset_, std::span(text).last(count));
-  } else {
-    append_utf16(text, bytes_.read(offset_, count));
-  }
-  offset_ += count;
+std::size_t past_line_end(std::string_view text, std::size_t from) {
+  while (from < text.size() && !ends_line(text[from])) ++from;
+  return std::min(text.size(), from + (text.substr(from).starts_with("\r\n") ? 2 : 1));
 }
 
-void TextReader::append_utf16(std::string& text, std::string_view stored) {
-  for (std::size_t i = 0; i < stored.size(); i += 2) {
-    char32_t unit = load<std::uint16_t>(stored, i);
-    if (encoding_ == Encoding::utf16_big) unit = (unit >> 8U) | ((unit & 0xFFU) << 8U);
-    const bool high = (unit & 0xFC00U) == 0xD800;
-    const bool low = (unit & 0xFC00U) == 0xDC00;
-    if (low && pending_ != 0) {
-      append_utf8(text, 0x10000 + ((pending_ & 0x3FFU) << 10U) + (unit & 0x3FFU));
-    } else {
-      if (pending_ != 0) append_utf8(text, kReplacement);
-      if (!high) append_utf8(text, low ? kReplacement : unit);
+bool take_prefix(std::string_view& text, Words prefixes) {
+  const auto* found = std::ranges::find_if(prefixes, [&](auto p) { return text.starts_with(p); });
+  if (found != prefixes.end()) text.remove_prefix(found->size());
+  return found != prefixes.end();
+}
+
+std::string_view take_digits(std::string_view& text) {
+  const std::string_view digits(text.begin(), std::ranges::find_if_not(text, is_digit));
+  text.remove_prefix(digits.size());
+  return digits;
+}
+
+std::string_view trim(std::string_view text, Words padding) {
+  for (std::size_t before = 0; std::exchange(before, text.size()) != text.size();) {
+    for (const std::string_view pad : padding) {
+      if (!text.empty() && text[0] == pad[0] && text.starts_with(pad))
+        text.remove_prefix(pad.size());
+      if (!text.empty() && text.back() == pad.back() && text.ends_with(pad))
+        text.remove_suffix(pad.size());
     }
-    pending_ = high ? unit : 0;
   }
+  return text;
 }
 
-std::string to_utf8(std::string_view text) {
-  // Bytes 0x80 to 0x9F; the others have their own value as their code point.
-  constexpr std::u16string_view kWindows1252 =
-      u"€\uFFFD‚ƒ„…†‡ˆ‰Š‹Œ\uFFFDŽ\uFFFD\uFFFD‘’“”•–—˜™š›œ\uFFFDžŸ";
-  static_assert(kWindows1252.size() == 32);
-  if (is_utf8(text)) return std::string(text);
-  std::string result;
-  for (const char byte : text) {
-    const auto code = static_cast<unsigned char>(byte);
-    append_utf8(result, code >= 0x80 && code < 0xA0 ? kWindows1252[code - 0x80] : code);
-  }
-  return result;
+bool is_among(std::string_view text, Words words) {
+  return std::ranges::count(words, std::string_view(lowercase(text))) > 0;
 }
 
 std::string lowercase(std::string_view text) {
@@ -138,28 +180,6 @@ std::string lowercase(std::string_view text) {
     if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
   }
   return result;
-}
-
-std::size_t utf8_length(std::string_view text) {
-  constexpr std::size_t kBlock = 32;
-  std::size_t at = 0;
-  while (at < text.size()) {
-    // Most text is ASCII, and this loop over a block becomes a few vector instructions.
-    if (text.size() - at >= kBlock) {
-      unsigned char others = 0;
-      for (std::size_t i = 0; i < kBlock; ++i) others |= text[at + i] | (text[at + i] - 1);
-      if (others < 0x80) {
-        at += kBlock;
-        continue;
-      }
-    }
-    for (const std::size_t end = std::min(at + kBlock, text.size()); at < end;) {
-      const std::size_t length = character_length(text.substr(at));
-      if (length == 0) return at;
-      at += length;
-    }
-  }
-  return at;
 }
 
 std::string printable(std::string_view text, std::string_view kept) {

@@ -1,7 +1,11 @@
-// Text in the encodings that people save it in.
+// UTF-8 text: in a file, and in strings.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,35 +13,52 @@
 
 namespace gunwale::io {
 
-/// Reads a file from its start, dropping a byte-order mark and turning UTF-16 into UTF-8. Other
-/// text passes as it is: digits and separators are ASCII in it, and `to_utf8` settles the rest.
-class TextReader {
+/// A file as whole lines of UTF-8. Offsets are into that text.
+class Text {
  public:
-  /// Refuses bytes that are not text.
-  explicit TextReader(Bytes& bytes);
+  static constexpr std::int64_t kMaxLineBytes = std::int64_t{8} << 20;
 
-  /// Appends the text of about `count` more bytes.
-  void append_to(std::string& text, std::int64_t count);
-  [[nodiscard]] bool finished() const { return offset_ == bytes_.size(); }
+  /// `encoding` is one of iconv's names; without it, the bytes must be UTF-8.
+  Text(std::shared_ptr<Bytes> bytes, const std::optional<std::string>& encoding,
+       CancelCheck cancelled);
+
+  [[nodiscard]] const std::string& name() const { return bytes_->name(); }
+  [[nodiscard]] std::int64_t size() const { return bytes_->size(); }
+  /// Lines from `offset` on: `least` bytes of them or more, or all that are left. They hold no NUL,
+  /// are followed by one, and are valid until a call asks for bytes outside them.
+  std::string_view lines(std::int64_t offset, std::int64_t least);
+  /// The offset past any byte-order mark and the first `count` lines.
+  std::int64_t skip_lines(std::int64_t count);
+  /// Counts from 1. It reads the file from its start, and so is for messages.
+  [[nodiscard]] std::int64_t line_at(std::int64_t offset) const;
 
  private:
-  enum class Encoding : std::uint8_t { bytes, utf16_little, utf16_big };
+  void load(std::int64_t offset, std::int64_t least);
 
-  void append_utf16(std::string& text, std::string_view stored);
-
-  Bytes& bytes_;
-  Encoding encoding_ = Encoding::bytes;
-  std::int64_t offset_ = 0;
-  /// A high surrogate that waits for its low half, or 0.
-  char32_t pending_ = 0;
+  std::shared_ptr<Bytes> bytes_;
+  CancelCheck cancelled_;
+  std::string buffer_;
+  std::int64_t start_ = 0;
 };
 
-/// The text itself if it is valid UTF-8, or else its reading as Windows-1252.
-std::string to_utf8(std::string_view text);
+inline constexpr std::size_t kNowhere = std::string_view::npos;
+using Words = std::initializer_list<std::string_view>;
+
+inline bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
+inline bool ends_line(char byte) { return byte == '\n' || byte == '\r' || byte == '\0'; }
+/// The place after the first line end at or after `from`, or else the size of the text.
+std::size_t past_line_end(std::string_view text, std::size_t from);
+
+/// Each takes what it names off the front of `text`, if that is there.
+bool take_prefix(std::string_view& text, Words prefixes);
+std::string_view take_digits(std::string_view& text);
+/// Without any of `padding` at either end.
+std::string_view trim(std::string_view text, Words padding);
 /// ASCII letters only, whatever the locale.
 std::string lowercase(std::string_view text);
-/// The length of the longest start of `text` that is UTF-8 and has no NUL.
-std::size_t utf8_length(std::string_view text);
+/// In any letter case; `words` are in lower case.
+bool is_among(std::string_view text, Words words);
+
 /// Writes as \xNN the bytes that are not UTF-8, and control characters other than those `kept`.
 std::string printable(std::string_view text, std::string_view kept = "");
 /// Text from a file made fit for a message: quoted, shortened, and free of control characters.

@@ -115,25 +115,6 @@ def test_standard_input(gunwale):
     check(gunwale, "/dev/stdin:a", input=piped.getvalue(), encoding=None)
 
 
-def test_header_flags_and_notes(gunwale):
-    Path("x.csv").write_text("Survey\n\n0,1\n0.0,5.0\n3.0,9.0\n")
-    assert "--header or --no-header" in gunwale("pdist", "x.csv", status=1).stderr
-    done = gunwale("pdist", "x.csv", "--header")
-    assert (done.stdout, done.stderr) == (
-        "5\n",
-        "gunwale: note: x.csv: skipped line 1 above the data\n",
-    )
-    done = gunwale("pdist", "x.csv", "--no-header", "--quiet", "--metric", "l1")
-    assert (done.stdout, done.stderr) == ("4\n11\n7\n", "")
-
-
-def test_columns_in_another_order_are_not_paired_by_position(gunwale):
-    Path("x.csv").write_text("a,b\n1,2\n")
-    Path("y.csv").write_text("b,a\n2,1\n")
-    assert "different orders" in gunwale("cdist", "x.csv", "y.csv", status=1).stderr
-    assert gunwale("cdist", "x.csv", "y.csv", "--columns", "a,b").stdout == "0\n"
-
-
 def test_pickles_are_refused(gunwale):
     np.save("objects.npy", np.array([[{}]], dtype=object))
     Path("x.pkl").write_bytes(pickle.dumps(ROWS))

@@ -99,7 +99,7 @@ def test_radius_with_and_without_a_base(gunwale, save_random):
 
 
 def test_labels_appear_in_text_results(gunwale):
-    Path("towns.csv").write_bytes("town;x;y\nKöln;0;0\n=A1;3;4\nUlm;3;4,5\n".encode("cp1252"))
+    Path("towns.csv").write_bytes("town;x;y\nKöln;0;0\n=A1;3;4\nUlm;3;4,5\n".encode())
     assert gunwale("knn", "towns.csv", "-k", 1).stdout.splitlines()[1:] == [
         "Köln,1,'=A1,5",
         "'=A1,1,Ulm,0.5",

@@ -35,7 +35,6 @@ def test_version_and_help(gunwale):
         ("pdist x.npy --limits m1", "mps"),
         ("pdist x.npy --device tpu", "--device"),
         ("pdist x.npy --header --no-header", "excludes"),
-        ("pdist x.npy --columns 1", "CSV inputs only"),
         ("plan cdist 10x3", "both X and Y"),
         ("plan pdist 10x3x2", "ROWSxFEATURES"),
         ("plan pdist 99999999999999999999x3", "ROWSxFEATURES"),

@@ -12,7 +12,7 @@ add_compile_options(-O1 -gline-tables-only -ffunction-sections)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 
 # The linker drops what the parsers never call, and with it all need of a back end.
-set(core dtype.cpp fail.cpp layout.cpp limits.cpp platform.cpp tensor.cpp)
+set(core dtype.cpp fail.cpp layout.cpp limits.cpp platform.cpp tensor.cpp threads.cpp)
 list(TRANSFORM core PREPEND ${root}/src/core/)
 add_library(gunwale_fuzz_core OBJECT ${core})
 
@@ -21,14 +21,11 @@ set(parsers
   bytes.cpp
   checksum.cpp
   csv/columns.cpp
-  csv/doubts.cpp
   csv/layout.cpp
-  csv/numbers.cpp
-  csv/plain_rows.cpp
   csv/reader.cpp
   csv/records.cpp
-  csv/sample.cpp
   file.cpp
+  names.cpp
   npy.cpp
   npz.cpp
   resume_record.cpp

@@ -22,7 +22,7 @@ def saved(write, *arguments, **arrays):
 def csv():
     tables = [
         "1.5,-2\n3,4e3\n",
-        "sep=;\nTitle\n\nid;a;b\n;m;kg\nx;1,5;1.234,5\ny;3;1 000\nTotal;4,5;2234,5\n",
+        "sep=;\nTitle\n\nid;a;b\nx;1,5;1.234,5\n;;\ny;3;1 000\nTotal;4,5;2234\n",
         ',a,b\r\n0,"1,234.5",nan\r\n1,+2,-inf\r\n',
         '# a b\n"é ""q""\n" 1 2\n#f00 3 4\n',
         '"a"\t"b"\n"1"\t0.12345678901234567\t$5\n"2"\tNA\t7\n',
@@ -30,7 +30,7 @@ def csv():
         "2 2\nthe 0.1 0.2\nof 0.3 0.4\n",
         "id,a,b,kind\n101,0.5,1.5,big\n102,2.5,3.5,small\n103,1,2,big\n",
     ]
-    for table, encoding in itertools.product(tables, ["utf-8", "utf-8-sig", "utf-16", "cp1252"]):
+    for table, encoding in itertools.product(tables, ["utf-8", "utf-8-sig", "utf-16"]):
         yield table.encode(encoding)
 
 
@@ -86,5 +86,5 @@ SEEDS = {
 
 if __name__ == "__main__":
     parser, folder = sys.argv[1:]
-    for number, (content, choice) in enumerate(itertools.product(SEEDS[parser](), [0, 1])):
+    for number, (content, choice) in enumerate(itertools.product(SEEDS[parser](), [0, 1, 128])):
         Path(folder, f"seed-{number}").write_bytes(bytes([choice]) + content)

@@ -64,18 +64,25 @@ std::optional<std::string> array_name(unsigned choice) {
 void fuzz_csv(unsigned choice, std::string_view content) {
   const std::array<std::vector<std::string>, 4> columns{{{}, {"2-"}, {"b", "1"}, {"2-3", "A"}}};
   const std::array<std::optional<bool>, 4> header{std::nullopt, true, false, std::nullopt};
-  const ReadOptions options{columns[choice % 4], header[choice / 4 % 4], {}, [](const auto&) {}};
-  const auto table = read_csv("input", *given(content), options);
+  ReadOptions options{columns[choice % 4], header[choice / 4 % 4], {}, [](const auto&) {}};
+  if ((choice & 16U) != 0) options.id_column = "1";
+  if ((choice & 32U) != 0) options.decimal = ',';
+  if ((choice & 64U) != 0) options.skip_rows = 1;
+  if ((choice & 128U) != 0) options.encoding = "utf-16";
+  const auto read_table = [&](std::string_view text) {
+    return std::make_shared<ArrayInput>("input", read_csv(given(text), options));
+  };
+  const auto table = read_table(content);
   require(table->rows() > 0 && table->features() > 0, "an empty table was accepted");
   read_all(*table);
 
-  // Lines that end in CR alone never take the quick way, and must give the same numbers.
+  // Lines that end in CR alone must give the same numbers.
   const auto is_ascii = [](char byte) { return byte >= ' ' || byte == '\t' || byte == '\n'; };
-  if (!std::all_of(content.begin(), content.end(), is_ascii)) return;
+  if (options.encoding || !std::all_of(content.begin(), content.end(), is_ascii)) return;
   std::string other(content);
   std::replace(other.begin(), other.end(), '\n', '\r');
   try {
-    const auto same = read_csv("input", *given(other), options);
+    const auto same = read_table(other);
     require(read_rows(*same, 0, same->rows()) == read_rows(*table, 0, table->rows()),
             "line ends change the numbers");
   } catch (const IoError&) {

@@ -63,6 +63,19 @@ TEST_F(Results, LabelsNameRowsAndAreNeverFormulas) {
   EXPECT_EQ(table({2, 2}, floats({1, 2, 3, 4}), mixed), ",0,1\nx,1,2\ny,3,4\n");
 }
 
+TEST_F(Results, WhiteSpaceHidesNoFormula) {
+  for (const std::string label : {"\n=1+1", "\r\n +A1", "\v-A1", "\u00A0@x", "＝1", "-inf"}) {
+    const std::string cell = label.find('\n') == label.npos ? "'" + label : "\"'" + label + '"';
+    const WriteOptions options{
+        open_input(save("in.csv", "n,a\n\"" + label + "\",1\n"), {.id_column = "n"})};
+    const auto file = create_distance_file(path("out.csv"), options);
+    file->begin({1, 1}, Dtype::float32);
+    file->write(0, floats({0}));
+    file->commit();
+    EXPECT_EQ(content("out.csv"), (',' + cell).append("\n").append(cell).append(",0\n"));
+  }
+}
+
 TEST_F(Results, PairsSkipQueriesWithNoNeighbours) {
   const auto file = create_pair_file(path("out.tsv"), labelled("x,1\ny,2\nz,3\n"));
   file->begin(Dtype::float32);

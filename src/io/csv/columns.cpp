@@ -1,92 +1,110 @@
-// The syntax of --columns.
-#include <algorithm>
-#include <charconv>
+// Which columns are features, and which one holds the labels.
+#include <set>
 
-#include "io/csv/layout.hpp"
-#include "io/text.hpp"
+#include "io/csv/table.hpp"
+#include "io/names.hpp"
 
 namespace gunwale::io::csv {
 namespace {
 
-std::optional<std::size_t> parse_count(std::string_view text) {
-  std::size_t value = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  return error == std::errc{} && stop == end ? std::optional(value) : std::nullopt;
-}
+/// In rising order of their claim to be the labels. An index is pandas' or R's row numbers.
+enum class Role : std::uint8_t { feature, maybe_id, text, index, labels };
 
-/// An exact match wins over one that differs in letter case.
-std::optional<std::size_t> find_name(const std::string& name, const Layout& layout,
-                                     const std::string& file) {
-  for (const bool exact : {true, false}) {
-    const auto matches = [&](const std::string& other) {
-      return exact ? other == name : lowercase(other) == lowercase(name);
-    };
-    const auto found = std::find_if(layout.names.begin(), layout.names.end(), matches);
-    if (found == layout.names.end()) continue;
-    if (std::any_of(found + 1, layout.names.end(), matches)) {
-      fail(file, message("several columns are named {}; pick one by number", excerpt(name)));
-    }
-    return found - layout.names.begin();
+Role role_of(Records rows, const Layout& layout, std::size_t column) {
+  if (layout.width == 1) return Role::feature;
+  const bool named = !layout.names.empty();
+  const std::string name = named ? lowercase(layout.names[column]) : "?";
+  const auto are_different = [&](auto holds) {
+    std::set<std::string_view> seen;
+    return std::ranges::all_of(rows, [&](const Record& row) {
+      return holds(row[column]) && seen.insert(row[column].text).second;
+    });
+  };
+  const bool is_id = named && is_id_name(layout.names[column]);
+  if (is_text_column(rows, column)) {
+    const auto is_text = [](const Cell& cell) { return cell.kind == Kind::text; };
+    const bool names_rows = named && rows.size() > 2 && are_different(is_text);
+    return column == 0 || is_id || names_rows ? Role::labels : Role::text;
   }
-  return std::nullopt;
+  if (name == "unnamed: 0" || (column == 0 && name.empty())) return Role::index;
+  const auto has_decimals = [&](const Record& row) { return std::fmod(row[column].value, 1) > 0; };
+  if (is_id) return std::ranges::any_of(rows, has_decimals) ? Role::maybe_id : Role::labels;
+  const bool is_suspect = is_among(name, {"", "no", "key", "row", "code"}) || name.ends_with("id");
+  const bool counts = (named && rows.size() > 4 && counts_up(rows, column)) ||
+                      (rows[0][column].quoted && !rows[0].cells.back().quoted);
+  if (!is_suspect && (column > 0 || !(counts || has_fractions(rows)))) return Role::feature;
+  const auto is_count = [](const Cell& cell) { return cell.whole && is_digit(cell.text[0]); };
+  return rows.size() > (named ? 1 : 2) && are_different(is_count) ? Role::maybe_id : Role::feature;
 }
 
-[[noreturn]] void refuse_name(const std::string& name, const Layout& layout,
-                              const std::string& file) {
-  constexpr std::size_t kListedNames = 20;
-  std::string known = layout.names.empty() ? "the table has no header" : "the header has";
-  for (std::size_t i = 0; i < std::min(layout.names.size(), kListedNames); ++i) {
-    known += message("{} {}", i == 0 ? "" : ",", excerpt(layout.names[i]));
-  }
-  if (layout.names.size() > kListedNames) known += ", ...";
-  fail(file, message("no column is named {}; {}", excerpt(name), known));
-}
-
-}  // namespace
-
-std::string Layout::describe(std::size_t column) const {
-  if (column >= names.size() || names[column].empty()) return message("column {}", column + 1);
-  return message("column {} ({})", column + 1, excerpt(names[column]));
-}
-
-std::vector<std::size_t> select_columns(const std::vector<std::string>& wanted,
-                                        const Layout& layout, const std::string& file) {
+/// A name wins over a number or a range.
+std::vector<std::size_t> select(const std::vector<std::string>& wanted, const Layout& layout) {
+  NameIndex names(layout.text.name(), layout.names);
   std::vector<std::size_t> columns;
+  std::set<std::size_t> seen;
   for (const std::string& item : wanted) {
-    if (const auto named = find_name(item, layout, file)) {
-      columns.push_back(*named);
-      continue;
+    const std::optional<std::size_t> named = names.find(item);
+    std::string range = named ? std::to_string(*named + 1) : item;
+    if (range.ends_with('-')) range += std::to_string(layout.width);
+    const Cell from(range.substr(0, range.find('-'))), to(range.substr(range.find('-') + 1));
+    const bool is_range = from.whole && to.whole && 1 <= from.value && from.value <= to.value;
+    if (!is_range || to.value > layout.width) names.refuse(item, layout.width);
+    for (auto n = static_cast<std::size_t>(from.value); n <= to.value; ++n) {
+      if (!seen.insert(n).second) fail(layout.text.name(), message("column {} is picked twice", n));
+      columns.push_back(n - 1);
     }
-    const std::size_t dash = item.find('-');
-    const std::optional<std::size_t> first = parse_count(item.substr(0, dash));
-    std::optional<std::size_t> last = first;
-    if (dash != std::string::npos) {
-      last = dash + 1 == item.size() ? layout.width : parse_count(item.substr(dash + 1));
-    }
-    if (!first || !last) refuse_name(item, layout, file);
-    if (*first < 1 || *first > *last || *last > layout.width) {
-      fail(file, message("cannot select {}: the columns are numbered 1 to {}", excerpt(item),
-                         layout.width));
-    }
-    for (std::size_t column = *first; column <= *last; ++column) columns.push_back(column - 1);
-  }
-  std::vector<bool> seen(layout.width);
-  for (const std::size_t column : columns) {
-    if (seen[column]) fail(file, message("{} is selected twice", layout.describe(column)));
-    seen[column] = true;
   }
   return columns;
 }
 
-std::string format_columns(const std::vector<std::size_t>& columns) {
-  std::string text;
-  for (std::size_t begin = 0, end = 0; begin < columns.size(); begin = ++end) {
-    while (end + 1 < columns.size() && columns[end + 1] == columns[end] + 1) ++end;
-    text += message("{}{}", text.empty() ? "" : ",", columns[begin] + 1);
-    if (end > begin) text += message("-{}", columns[end] + 1);
+}  // namespace
+
+bool is_id_name(const std::string& name) {
+  std::string words = " ";
+  for (const char byte : name) {
+    if (byte == 'I' && words.back() >= 'a') words += ' ';
+    words += byte == '_' || byte == '-' || byte == '.' ? ' ' : byte;
   }
-  return text;
+  return lowercase(words + ' ').find(" id ") != kNowhere ||
+         is_among(name, {"#", "guid", "idx", "index", "no.", "nr", "nr.", "uuid"});
+}
+
+bool is_text_column(Records rows, std::size_t column) {
+  const auto kind = [&](const Record& row) { return row[column].kind; };
+  return std::ranges::count(rows, Kind::text, kind) > std::ranges::count(rows, Kind::number, kind);
+}
+
+bool counts_up(Records rows, std::size_t column) {
+  const auto skips = [&](auto& a, auto& b) { return b[column].value != a[column].value + 1; };
+  return rows.size() > 1 && std::ranges::adjacent_find(rows, skips) == rows.end();
+}
+
+bool has_fractions(Records rows) {
+  return std::ranges::any_of(rows, [](const Record& row) { return row.has(&Cell::is_fraction); });
+}
+
+void choose_columns(Records rows, Layout& layout) {
+  std::vector<Role> roles(layout.width);
+  for (std::size_t c = 0; c < roles.size(); ++c) roles[c] = role_of(rows, layout, c);
+  layout.features = select(layout.options.columns, layout);
+  for (const std::size_t column : layout.features) roles[column] = Role::feature;
+  if (layout.options.id_column) {
+    const std::vector<std::size_t> picked = select({*layout.options.id_column}, layout);
+    if (picked.size() > 1 || std::ranges::count(layout.features, picked[0]) > 0) {
+      fail(layout.text.name(), "--id-column takes one column, which --columns must leave out");
+    }
+    layout.labels = picked[0];
+  } else if (const auto best = std::ranges::max_element(roles); *best >= Role::index) {
+    layout.labels = best - roles.begin();
+  }
+  for (std::size_t column = 0; column < layout.width && layout.options.columns.empty(); ++column) {
+    if (column == layout.labels || roles[column] == Role::index) continue;
+    layout.features.push_back(column);
+    if (roles[column] == Role::feature) continue;
+    const char* cause = roles[column] == Role::maybe_id ? "may be an id" : "is text or a second id";
+    layout.refuse(rows[0], column, message("{}; pass --id-column or --columns", cause));
+  }
+  if (layout.features.empty()) fail(layout.text.name(), "it has no column but the labels");
 }
 
 }  // namespace gunwale::io::csv

@@ -1,283 +1,241 @@
-// A table is titles, a header, units, then data; all but the data are optional. No line that could
-// be a damaged row of data is skipped without a note.
-#include "io/csv/layout.hpp"
-
-#include <algorithm>
+// A table is titles, a header and data, in that order; only the data must be there.
 #include <map>
 #include <set>
 
-#include "io/csv/doubts.hpp"
-#include "io/csv/sample.hpp"
+#include "io/csv/table.hpp"
 
 namespace gunwale::io::csv {
 namespace {
 
-bool is_digits(std::string_view cell) {
-  return !cell.empty() && cell.find_first_not_of("0123456789") == std::string_view::npos;
+/// A row's say in the table's shape. Lines that may be comments decide only where all are such.
+std::size_t votes_of(const Record& row) {
+  return row.count(Kind::number) == 0 ? 0 : row.is_hashed() ? 1 : 10000;
 }
 
-/// If the cells from `first` on are n, n + 1, ..., returns n.
-std::optional<int> counts_from(const SampleRow& row, std::size_t first) {
-  if (first >= row.filled || !is_digits(row.cells[first]) || row.cells[first].size() > 4) return {};
-  const int start = std::stoi(row.cells[first]);
-  for (std::size_t i = first; i < row.filled; ++i) {
-    if (row.cells[i] != std::to_string(start + i - first)) return {};
+/// The one that best splits the later rows, which are no titles, into numbers after any label.
+char best_delimiter(Layout trial, std::optional<char> decimal) {
+  std::pair<std::size_t, char> best{0, trial.delimiter};
+  for (std::string tried; const char delimiter : {'\t', ';', ',', '|', kSpaces}) {
+    tried += trial.delimiter = delimiter;
+    std::vector<Record> rows = trial.sample(trial.start);
+    while (!rows.empty() && votes_of(rows.back()) == 0) rows.pop_back();
+    std::size_t score = 0;
+    for (const Record& row : Records(rows).subspan(rows.size() * 2 / 5)) {
+      if (row.length < 2 || (delimiter == decimal && !row.has(&Cell::quoted))) continue;
+      // In "1,2,Room 5", the space parts no label from a number.
+      const bool is_label = row[0].quoted || row[0].text.find_first_of(tried) == kNowhere;
+      const bool is_clean = row.count(Kind::text, is_label ? 1 : 0) == 0;
+      score += votes_of(row) * (!is_clean ? 1 : row[0].kind == Kind::text ? 2 : 3);
+    }
+    if (score > best.first) best = {score, delimiter};
   }
-  return start;
+  return best.second;
 }
 
-/// Words alone, as opposed to numbers or a row of "NA".
-bool is_wording(const SampleRow& row) {
-  return !row.has_number() &&
-         (row.count(CellKind::missing) == 0 || row.count(CellKind::text, 1) > 0);
+/// Sets the width to the commonest, and returns the rows from the first that has it.
+Records measure_width(Records rows, Layout& layout) {
+  std::map<std::size_t, std::size_t, std::greater<>> votes{{0, 0}};
+  for (const Record& row : rows) votes[row.filled] += votes_of(row);
+  layout.width = std::ranges::max_element(votes, {}, [](auto& vote) { return vote.second; })->first;
+  const auto full = std::ranges::find_if(rows, [&](const Record& row) {
+    return votes_of(row) > 0 && row.filled == layout.width && !layout.is_comment(row);
+  });
+  if (full == rows.end()) fail(layout.text.name(), "it has no rows of numbers");
+  return {full, rows.end()};
 }
 
-class LayoutDetector {
- public:
-  LayoutDetector(Bytes& bytes, const ReadOptions& options)
-      : file_(bytes.name()), options_(options), sample_(take_sample(bytes)), rows_(sample_.rows) {}
+/// Words alone, as opposed to numbers or a label beside "NA".
+bool is_wording(const Record& row) {
+  return row.count(Kind::number) == 0 && row.count(Kind::text, row.filled > 1 ? 1 : 0) > 0;
+}
 
-  Layout detect() {
-    layout_.separator = sample_.separator;
-    measure_width();
-    leading_text_ = layout_.width > 1 && is_text_column(0);
-    if (!leading_text_) drop_hashed_rows();
-    if (options_.header != false) find_text_header();
-    while (first_ < rows_.size() && is_title(rows_[first_])) ++first_;
-    if (first_ < rows_.size() && !header_ && options_.header != false) find_unusual_header();
-    if (first_ == rows_.size()) fail(file_, "it has no rows of numbers");
-    layout_.first_line = rows_[first_].line;
-    for (std::string& name : layout_.names) name = to_utf8(name);
-    choose_columns();
-    note_skipped_lines();
-    note_doubts();
-    return std::move(layout_);
+/// The first of the lines with the most names, so that no damaged row below it can pass for it. A
+/// title with as many cells is known by the gap below it, or is prose above spaced numbers.
+const Record* header_of_words(Records rows, Records body, const Layout& layout) {
+  const auto names = [&](const Record& row) { return row.count(Kind::text, layout.width > 1); };
+  const bool is_prose = layout.delimiter == kSpaces && !is_text_column(body, 0);
+  const Record* best = nullptr;
+  for (const Record& row : rows.first(rows.size() - body.size())) {
+    if (!is_wording(row) || row.is_hashed() || layout.is_comment(row)) continue;
+    if (row.length < layout.width || row.filled > body[0].length || names(row) == 0) continue;
+    if (!best || names(row) + (row.follows_gap || is_prose ? 1 : 0) > names(*best)) best = &row;
   }
+  return best;
+}
 
- private:
-  /// The commonest length among rows with numbers, less the columns at the end that are empty.
-  void measure_width() {
-    std::map<std::size_t, std::size_t> votes;
-    for (const SampleRow& row : rows_) votes[row.cells.size()] += row.has_number() ? 1 : 0;
-    for (const SampleRow& row : rows_) {
-      if (votes[row.cells.size()] > votes[padded_width_]) padded_width_ = row.cells.size();
-    }
-    if (padded_width_ == 0) fail(file_, "it has no rows of numbers");
-    for (const SampleRow& row : rows_) {
-      if (row.has_number() && row.cells.size() == padded_width_) {
-        layout_.width = std::max(layout_.width, row.filled);
-      }
-    }
+/// `body` starts at the first full row. A line that could be a damaged row of it is no title.
+bool is_title(const Record& row, Records body, bool above_header, const Layout& layout) {
+  const bool labelled = is_text_column(body, 0);
+  const bool is_word2vec_size = layout.delimiter == kSpaces && labelled && row.filled == 2 &&
+                                row[0].whole && row[1].text == std::to_string(layout.width - 1);
+  if (layout.is_comment(row) || is_word2vec_size) return true;
+  if (above_header) return row.filled == 1 || row.count(Kind::text) > 0;
+  if (row[0].text.find_first_not_of("0123456789+-.,;| \t") == kNowhere) return false;
+  if (is_wording(row) && (row.is_hashed() || !row.fits(layout.width))) return true;
+  const bool is_row = row.filled == layout.width || row.count(Kind::number) >= layout.width;
+  return row[0].kind == Kind::text && !is_row && (!labelled || body[0].follows_gap);
+}
+
+void take_names(const Record& header, Layout& layout) {
+  layout.width = std::max(layout.width, layout.names.size() + header.filled);
+  for (const Cell& cell : header.cells) layout.names.push_back(cell.text);
+  layout.names.resize(layout.width);
+}
+
+/// NumPy writes its header in a comment, and R and pandas give the labels no name. Any other
+/// mismatch may come of decimal commas that were taken for delimiters.
+void take_odd_header(const Record& row, Records data, bool may_be_decimals, Layout& layout) {
+  const bool is_short = row.length + 1 == layout.width, counts = counts_up(data, 0);
+  const bool labelled = counts || (is_text_column(data, 0) && !may_be_decimals);
+  const bool are_stated = layout.options.header && (row.filled > 1 || (counts && !may_be_decimals));
+  const bool are_quoted = row[0].quoted && data[0][0].quoted;
+  if (row.is_hashed()) {
+    const Record inside = Record::read(layout.text, row.start + 1, layout.delimiter);
+    if (inside.filled == layout.width) take_names(inside, layout);
+  } else if (is_short && (are_stated || are_quoted || (row.filled > 1 && labelled))) {
+    layout.names.emplace_back();
+    take_names(row, layout);
+  } else if (row.filled > 1 ? is_short || layout.delimiter != kSpaces
+                            : is_short && (counts || may_be_decimals)) {
+    layout.refuse(row, 0, "may start a title or names; pass --skip-rows, --header or --decimal");
   }
+}
 
-  [[nodiscard]] bool is_text_column(std::size_t column) const {
-    int lead = 0;
-    for (const SampleRow& row : std::span(rows_).subspan(first_)) {
-      if (!row.has_number() || !row.fits(layout_.width)) continue;
-      // "#1,2,3" is more likely a row that was commented out than a label.
-      if (row.hashed && classify(row.cells[0].substr(1)) != CellKind::text) continue;
-      if (row.kinds[column] == CellKind::text) ++lead;
-      if (row.kinds[column] == CellKind::number) --lead;
-    }
-    return lead > 0;
+/// The row's numbers are evenly spaced, or many and in order.
+bool is_regular(const Record& row) {
+  std::vector<double> steps;
+  for (std::size_t i = 1; i < row.filled; ++i) steps.push_back(row[i].value - row[i - 1].value);
+  std::erase_if(steps, [](double step) { return std::isnan(step); });
+  if (steps.size() < 2) return false;
+  const auto [least, most] = std::ranges::minmax(steps);
+  return least * most > 0 && (steps.size() > 5 || most - least <= 1e-9 * std::abs(most));
+}
+
+/// Different numbers that are years, count from 0, lie far from the rest or are unlike them.
+bool may_be_names(const Record& row, Records below) {
+  const std::size_t count = row.count(Kind::number);
+  if (below.empty() || count == 0) return false;
+  std::set<double> seen;
+  bool counts = true, years = true, apart = count > 1 && below.size() > 2;
+  for (std::size_t column = 0; column < row.filled; ++column) {
+    const Cell& cell = row[column];
+    if (cell.kind != Kind::number) continue;
+    const auto value = [&](const Record& other) { return other[column].value; };
+    const double low = value(*std::ranges::min_element(below, {}, value));
+    const double high = value(*std::ranges::max_element(below, {}, value));
+    // A lone 0 above rising whole numbers is where they start.
+    counts &= cell.text == std::to_string(seen.size()) &&
+              (count > 1 || has_fractions(below) || !std::ranges::is_sorted(below, {}, value));
+    years &= cell.whole && cell.value >= 1800 && cell.value <= 2200;
+    apart &= std::max(low - cell.value, cell.value - high) > 3 * (high - low) ||
+             10 * std::abs(cell.value) < low;
+    if (!seen.insert(cell.value).second) return false;
   }
+  const auto is_rare = [&](auto trait) {
+    return trait(row) && below.size() > 1 &&
+           10 * std::ranges::count_if(below, trait) <= std::ssize(below);
+  };
+  return counts || years || apart || is_rare(is_regular) ||
+         is_rare([](const Record& other) { return other.cells.back().quoted; }) ||
+         (count > 1 && is_rare([](const Record& other) { return !other.has(&Cell::is_fraction); }));
+}
 
-  void drop_hashed_rows() {
-    std::erase_if(rows_, [](const SampleRow& row) {
-      return row.hashed && row.kinds[0] != CellKind::missing;
-    });
-  }
+/// Numbers are a header where the corner says so, and are refused where they only may be one.
+bool starts_with_header(Records data, const Layout& layout) {
+  const Records below = data.subspan(1);
+  const bool has_corner = data[0][0].kind == Kind::empty || is_id_name(data[0][0].text);
+  const bool doubtful = may_be_names(data[0], below);
+  const bool above_index = counts_up(below, 0) && below[0][0].value == 0;
+  if (layout.options.header || (has_corner && (doubtful || above_index))) return true;
+  if (!doubtful && (!has_corner || below.empty())) return false;
+  layout.refuse(data[0], layout.width - 1, "may be a name or data; pass --header or --no-header");
+}
 
-  /// Of the lines of words above the first complete row, the one with the most different names.
-  void find_text_header() {
-    std::size_t most_names = 0;
-    for (std::size_t i = 0; i < rows_.size(); ++i) {
-      const SampleRow& row = rows_[i];
-      if (row.cells.size() < layout_.width || row.filled > padded_width_) continue;
-      if (row.has_number() && row.filled == layout_.width) break;
-      if (!is_wording(row) || (row.filled == 1 && layout_.width > 1)) continue;
-      std::set<std::string_view> names(row.cells.begin(), row.cells.end());
-      names.erase("");
-      if (names.size() > most_names || (names.size() == most_names && row.after_gap)) {
-        most_names = names.size();
-        header_ = i;
-      }
-    }
-    if (!header_) return;
-    layout_.width = std::max(layout_.width, rows_[*header_].filled);
-    take_header(*header_);
-  }
-
-  void take_header(std::size_t index) {
-    header_ = index;
-    first_ = index + 1;
-    layout_.names = rows_[index].cells;
-    layout_.names.resize(layout_.width);
-  }
-
-  /// Below a header, this finds rows of units.
-  [[nodiscard]] bool is_title(const SampleRow& row) const {
-    if (header_) return is_wording(row) && (!leading_text_ || row.cells[0].empty());
-    if (is_wording(row)) return row.filled != layout_.width;
-    if (row.fits(layout_.width)) return false;
-    const bool is_word2vec_size = sample_.separator == kSpaces && row.filled == 2 &&
-                                  is_digits(row.cells[0]) &&
-                                  row.cells[1] == std::to_string(layout_.width - 1);
-    return leading_text_ ? is_word2vec_size : row.kinds[0] == CellKind::text;
-  }
-
-  /// A header in a comment, one that is a cell short, or one made of numbers.
-  void find_unusual_header() {
-    const SampleRow& row = rows_[first_];
-    if (first_ > 0 && !row.after_gap && is_wording(rows_[first_ - 1]) && take_short_header())
-      return;
-    if (first_ == 0 && sample_.comment_above.size() == layout_.width) {
-      if (!sample_.comment_above[0].empty()) layout_.names = sample_.comment_above;
-      if (!layout_.names.empty()) return;
-    }
-    if (!row.fits(layout_.width)) return;
-    const bool under_empty_corner =
-        row.cells[0].empty() && row.count(CellKind::empty, 1) == 0 &&
-        (leading_text_ || counts_from(row, 1) == 0 || is_index_column(first_ + 1));
-    if (options_.header == true || under_empty_corner) {
-      take_header(first_);
-    } else if (may_be_numbered_header(row)) {
-      fail(file_, message("line {} may be a header of numbers or a row of data; pass --header "
-                          "or --no-header",
-                          row.line));
-    }
-  }
-
-  /// R and pandas' `to_string` give the labels no header cell. Any other mismatch may mean that
-  /// decimal commas were taken for separators.
-  bool take_short_header() {
-    const SampleRow& above = rows_[first_ - 1];
-    const SampleRow& row = rows_[first_];
-    const bool quoted_names = above.starts_with_quote && row.starts_with_quote;
-    if (above.cells.size() + 1 == layout_.width && (above.filled > 1 || quoted_names) &&
-        (leading_text_ || quoted_names || is_index_column(first_))) {
-      layout_.names = above.cells;
-      layout_.names.insert(layout_.names.begin(), "");
-      header_ = first_ - 1;
-      return true;
-    }
-    const bool may_be_decimal = sample_.separator == ',' && above.cells.size() == 1 &&
-                                row.cells.size() == 2 && is_digits(row.cells[1]) &&
-                                !leading_text_ && above.cells[0].find(' ') == std::string::npos;
-    if (may_be_decimal || (above.filled > 1 && sample_.separator != kSpaces)) {
-      fail(file_, message("line {} names {} column(s), but line {} has {} cells; if it is only "
-                          "a title, pass --no-header",
-                          above.line, above.filled, row.line, layout_.width));
-    }
-    return false;
-  }
-
-  /// Whether the first column reads 0, 1, ... from row `first` on.
-  [[nodiscard]] bool is_index_column(std::size_t first) const {
-    for (std::size_t i = first; i < rows_.size(); ++i) {
-      if (rows_[i].cells[0] != std::to_string(i - first)) return false;
-    }
-    return rows_.size() > first + 1;
-  }
-
-  /// Years, or pandas' default names 0, 1, ... above rows that have no plain integer.
-  [[nodiscard]] bool may_be_numbered_header(const SampleRow& row) const {
-    const std::size_t skip = leading_text_ ? 1 : 0;
-    const std::optional<int> start = counts_from(row, skip);
-    const auto below = std::span(rows_).subspan(first_ + 1);
-    if (!start || layout_.width < skip + 2 || below.empty()) return false;
-    if (*start >= 1800 && *start <= 2200) return !counts_from(below[0], skip);
-    return *start == 0 && std::none_of(below.begin(), below.end(), [](const SampleRow& other) {
-      return std::any_of(other.cells.begin(), other.cells.end(), is_digits);
-    });
-  }
-
-  [[nodiscard]] bool any_row_starts_with(CellKind kind) const {
-    const auto data = std::span(rows_).subspan(first_);
-    return std::any_of(data.begin(), data.end(),
-                       [&](const SampleRow& row) { return row.kinds[0] == kind; });
-  }
-
-  void choose_columns() {
-    const std::string first_name = layout_.names.empty() ? "?" : lowercase(layout_.names[0]);
-    const bool unnamed = layout_.width > 1 && (first_name.empty() || first_name == "unnamed: 0");
-    const bool some_text = any_row_starts_with(CellKind::text);
-    // An unnamed column with nothing in it is the margin of a table that starts at column B.
-    layout_.labelled =
-        leading_text_ || (unnamed && (some_text || any_row_starts_with(CellKind::number)));
-    if (!options_.columns.empty()) {
-      layout_.columns = select_columns(options_.columns, layout_, file_);
-      layout_.labelled = (layout_.labelled || some_text) &&
-                         std::count(layout_.columns.begin(), layout_.columns.end(), 0) == 0;
-      return;
-    }
-    std::optional<std::size_t> text_column;
-    for (std::size_t column = leading_text_ || unnamed ? 1 : 0; column < layout_.width; ++column) {
-      if (!is_text_column(column)) {
-        layout_.columns.push_back(column);
-      } else if (!text_column) {
-        text_column = column;
-      }
-    }
-    if (!text_column) return;
-    note_doubts();
-    refuse_text_column(*text_column);
-  }
-
-  [[noreturn]] void refuse_text_column(std::size_t column) const {
-    const SampleRow& row = *std::find_if(
-        rows_.begin() + static_cast<std::ptrdiff_t>(first_), rows_.end(), [&](const SampleRow& r) {
-          return r.fits(layout_.width) && r.kinds[column] == CellKind::text;
-        });
-    if (layout_.columns.empty()) fail(file_, "it has no column of numbers");
-    fail(file_, message("line {}, {}: {} is text; --columns {} reads the numbers alone", row.line,
-                        layout_.describe(column), excerpt(row.cells[column]),
-                        format_columns(layout_.columns)));
-  }
-
-  void note_skipped_lines() const {
-    for (std::size_t i = 0; i < first_; ++i) {
-      if (i == header_) continue;
-      const std::size_t others = first_ - (header_ ? 2 : 1);
-      note(message("skipped line {}{} above the data", rows_[i].line,
-                   others > 0 ? message(" and {} more", others) : ""));
-      return;
+/// No whole number is written "05", but decimals and groups of thousands are.
+void refuse_split_numbers(Records rows, bool may_be_decimals, const Layout& layout) {
+  for (const Record& row : rows) {
+    for (std::size_t column = 1; column < row.filled; ++column) {
+      std::string_view cell = row[column].text;
+      const std::size_t digits = cell.starts_with('0') ? take_digits(cell).size() : 0;
+      if (digits != 3 && !(digits > 1 && may_be_decimals)) continue;
+      if (row[column].quoted || !row[column - 1].whole) continue;
+      layout.refuse(row, column, "may end the number before it; pass --decimal or --delimiter");
     }
   }
-
-  /// An option that settles a doubt silences it.
-  void note_doubts() const {
-    const auto data = std::span(rows_).subspan(first_);
-    if (layout_.names.empty() && !options_.header) {
-      if (const auto doubt = doubt_first_row(data, layout_)) note(*doubt);
-    }
-    if (options_.columns.empty()) {
-      if (const auto doubt = doubt_id_columns(data, layout_)) note(*doubt);
-      if (const auto doubt = doubt_labels(data, layout_)) note(*doubt);
-    }
-  }
-
-  void note(std::string_view text) const {
-    if (options_.note) options_.note(message("{}: {}", file_, text));
-  }
-
-  std::string file_;
-  const ReadOptions& options_;
-  Sample sample_;
-  std::vector<SampleRow>& rows_;
-  Layout layout_;
-  /// The width with the empty cells that trailing separators add.
-  std::size_t padded_width_ = 0;
-  bool leading_text_ = false;
-  /// Indices into `rows_`: the header, and the first row of data.
-  std::optional<std::size_t> header_;
-  std::size_t first_ = 0;
-};
+}
 
 }  // namespace
 
-Layout detect_layout(Bytes& bytes, const ReadOptions& options) {
-  return LayoutDetector(bytes, options).detect();
+Layout::Layout(Text& source, const ReadOptions& given)
+    : text(source), options(given), start(text.skip_lines(options.skip_rows.value_or(0))) {
+  std::optional<char> stated = options.delimiter;
+  // Excel's way to state the delimiter.
+  const std::string opening = lowercase(text.lines(start, 1).substr(0, 6));
+  if (opening.size() == 6 && opening.starts_with("sep=") && ends_line(opening[5])) {
+    stated = stated.value_or(opening[4]);
+    start += 5;
+  }
+  delimiter = stated ? *stated : best_delimiter(*this, options.decimal);
+  std::vector<Record> rows = sample(start);
+  const Records body = measure_width(rows, *this);
+  const bool may_split = !stated && !options.decimal && (delimiter == ',' || delimiter == kSpaces);
+  const bool may_be_decimals = may_split && delimiter == ',' && !has_fractions(body);
+  const Record* header = options.header == false ? nullptr : header_of_words(rows, body, *this);
+  const Record* first = rows.data();
+  while (first != header && first != body.data() && is_title(*first, body, header, *this)) ++first;
+  const Records data(first, rows.data() + rows.size());
+  if (header && first != header) refuse(*first, 0, "stands above the header; pass --skip-rows");
+  const bool is_open = !header && options.header != false;
+  if (is_open && first != rows.data() && is_wording(first[-1]) && !first->follows_gap) {
+    take_odd_header(first[-1], data, may_be_decimals, *this);
+  }
+  if (is_open && names.empty() && starts_with_header(data, *this)) header = first;
+  if (header) take_names(*first++, *this);
+  if (first != rows.data()) start = first[-1].end;
+  for (const Record* row = rows.data(); row != first - (names.empty() ? 0 : 1); ++row) {
+    if (!is_comment(*row)) note_skipped(row->start, "above the table");
+  }
+
+  std::erase_if(rows, [&](const Record& row) { return row.start < start || is_comment(row); });
+  if (rows.empty()) fail(text.name(), "it has no rows of numbers");
+  if (width > kMaxColumns) fail(text.name(), message("the limit is {} columns", kMaxColumns));
+  if (may_split && (!header || width == 2)) refuse_split_numbers(rows, may_be_decimals, *this);
+  choose_columns(rows, *this);
+}
+
+std::vector<Record> Layout::sample(std::int64_t offset) const {
+  std::vector<Record> rows;
+  std::size_t held = 0, more = 3;
+  for (bool gap = false; offset < text.size() && more > 0;) {
+    Record row = Record::read(text, offset, delimiter);
+    offset = row.end;
+    row.follows_gap = std::exchange(gap, row.filled == 0);
+    if (gap) continue;
+    if (held > std::size_t{256} << 10) --more;
+    held += (row.end - row.start) + row.cells.size() * sizeof(Cell);
+    rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
+bool Layout::is_comment(const Record& row) const {
+  if (!row.is_hashed()) return row.filled == 1 && row[0].text.starts_with("```");
+  const bool has_values = row.length > 1 && (row.count(Kind::text, 1) == 0 ||
+                                             (delimiter != kSpaces && row.count(Kind::number) > 0));
+  // "# " starts most comments and few labels, so it takes more to make such a line a row.
+  const bool spaced = row[0].text == "#" || row[0].text[1] == ' ';
+  return spaced ? !(row.fits(width) && has_values) : !(row.fits(width) || has_values);
+}
+
+void Layout::note_skipped(std::int64_t offset, std::string_view what) const {
+  if (!options.note) return;
+  options.note(message("{}: skipped line {} {}", text.name(), text.line_at(offset), what));
+}
+
+void Layout::refuse(const Record& row, std::size_t column, std::string_view cause) const {
+  const std::string name = column < names.size() ? " (" + excerpt(names[column]) + ")" : "";
+  fail(text.name(), message("line {}, column {}{}: {} {}", text.line_at(row.start), column + 1,
+                            name, excerpt(row[column].text), cause));
 }
 
 }  // namespace gunwale::io::csv

@@ -1,226 +1,209 @@
-// Parses a text table once, into float64 rows and labels that can be read in any order.
-#include <algorithm>
-#include <cmath>
-#include <utility>
+// Parses a text table once, on several threads, into rows that can be read in any order.
+#include <fast_float/fast_float.h>
 
-#include "io/csv/layout.hpp"
-#include "io/csv/plain_rows.hpp"
-#include "io/csv/sample.hpp"
+#include <future>
+
+#include "gunwale/context.hpp"
+#include "io/csv/table.hpp"
 #include "io/formats.hpp"
 
 namespace gunwale::io {
 namespace csv {
 namespace {
 
-/// Label i is the text from `ends[i - 1]` to `ends[i]`.
-class Labels {
- public:
-  explicit Labels(const std::string& file) : text_(file), ends_(file) { close_label(); }
+/// The text that a thread takes at once, and the least that repays starting it.
+constexpr std::int64_t kPieceBytes = 512 << 10, kLeastPieceBytes = 96 << 10;
 
-  void append(std::string_view label) {
-    text_.append(to_utf8(label));
-    close_label();
-  }
-
-  std::string at(std::int64_t row) {
-    constexpr std::int64_t kEndBytes = sizeof(std::int64_t);
-    const std::string range = ends_.read(row * kEndBytes, 2 * kEndBytes);
-    const auto begin = load<std::int64_t>(range, 0);
-    return text_.read(begin, load<std::int64_t>(range, kEndBytes) - begin);
-  }
-
- private:
-  void close_label() {
-    const std::int64_t end = text_.size();
-    ends_.append(bytes_of(&end));
-  }
-
-  Spool text_;
-  Spool ends_;
+/// The rows between two offsets. They end early at a record that cannot be read.
+struct alignas(64) Piece {
+  std::int64_t begin = 0, end = 0, empty_row = -1;
+  std::size_t rows = 0, bad_column = 0;
+  std::vector<double> values;
+  std::vector<std::pair<std::int64_t, std::string>> starts_and_labels;
 };
 
-class TableInput final : public ArrayInput {
+class RowParser : Layout {
  public:
-  TableInput(const std::string& path, StoredArray values, std::vector<std::string> names,
-             std::unique_ptr<Labels> labels)
-      : ArrayInput(path, std::move(values)), names_(std::move(names)), labels_(std::move(labels)) {}
+  using Layout::Layout;
 
-  [[nodiscard]] bool is_text() const override { return true; }
-  [[nodiscard]] std::vector<std::string> feature_names() const override { return names_; }
-  [[nodiscard]] bool has_labels() const override { return labels_ != nullptr; }
-
-  std::string label(std::int64_t row) override {
-    if (row < 0 || row >= rows()) {
-      throw OutOfRange(message("{}: row {} is outside [0, {})", path(), row, rows()));
+  StoredArray parse() {
+    for (std::size_t i = 0; i < features.size(); ++i) places_[features[i]] = i;
+    const int threads = options.threads > 0 ? options.threads : default_threads();
+    std::vector<Piece> pieces(std::min(threads, 16));
+    for (std::int64_t least = 0; start < text.size();) {
+      lines_ = text.lines(start, std::max(least, std::ssize(pieces) * kPieceBytes));
+      are_short_ = past_line_end(lines_, 0) <= 16 * width;
+      const std::int64_t end = parse_lines(pieces);
+      least = std::exchange(start, end) == end ? get_past(pieces[0].bad_column) : 0;
     }
-    return labels_ ? labels_->at(row) : ArrayInput::label(row);
+    if (empty_row_ >= 0) note_skipped(empty_row_, "and any other row of empty cells");
+    StoredArray array{values_, 0, {rows_, std::ssize(features)}, {Dtype::float64}};
+    array.table = {{}, labels_};
+    if (names.empty()) return array;
+    for (const std::size_t column : features) array.table->names.push_back(names[column]);
+    return array;
   }
 
  private:
-  std::vector<std::string> names_;
-  std::unique_ptr<Labels> labels_;
-};
+  /// A line break may lie inside quotes, so a piece counts only if the last ended where it begins.
+  std::int64_t parse_lines(std::vector<Piece>& pieces) {
+    const auto count = std::min<std::size_t>(pieces.size(), lines_.size() / kLeastPieceBytes + 1);
+    std::vector<std::future<void>> parsed(count);
+    for (std::size_t i = 0, stop = 0; i < count; ++i) {
+      pieces[i].begin = start + stop;
+      stop = past_line_end(lines_, lines_.size() * (i + 1) / count);
+      const auto how = std::launch::deferred | (i == 0 ? std::launch{} : std::launch::async);
+      parsed[i] = std::async(how, [&, i, stop] { parse_piece(pieces[i], start + stop); });
+    }
+    std::int64_t end = start;
+    for (std::size_t i = 0; i < count && pieces[i].begin == end; end = pieces[i++].end) {
+      parsed[i].get();
+      keep(pieces[i]);
+    }
+    return end;
+  }
 
-class TableParser {
- public:
-  TableParser(Bytes& bytes, const ReadOptions& options)
-      : bytes_(bytes),
-        options_(options),
-        layout_(detect_layout(bytes, options)),
-        plain_(layout_, options.threads),
-        row_(layout_.columns.size()),
-        sums_(row_.size()) {}
+  void parse_piece(Piece& piece, std::int64_t stop) const {
+    Cursor cursor{lines_.data() + (piece.begin - start), delimiter};
+    for (piece.rows = 0; (piece.end = start + (cursor.at - lines_.data())) < stop;) {
+      const Cursor before = cursor;
+      piece.starts_and_labels.resize(labels ? piece.rows : 0);
+      piece.values.resize(std::max(piece.values.size(), (piece.rows + 1) * features.size()));
+      piece.bad_column = parse_row(cursor, piece);
+      piece.rows += piece.bad_column == kNowhere ? 1 : 0;
+      if (piece.bad_column == kNowhere) continue;
+      // pandas writes a lone missing value as "", which is no empty row.
+      const Record record(cursor = before);
+      if (!is_comment(record) && (record.filled > 0 || record[0].quoted)) return;
+      if (record.filled == 0 && record.fits(width)) piece.empty_row = piece.end;
+    }
+  }
 
-  std::shared_ptr<InputFile> parse(const std::string& path) {
-    auto values = std::make_shared<Spool>(bytes_.name());
-    auto labels = layout_.labelled ? std::make_unique<Labels>(bytes_.name()) : nullptr;
-    std::int64_t empty_line = 0;
-    bool noted_empty_line = false;
-    RecordReader reader(bytes_, layout_.separator);
-    for (Record record;;) {
-      const bool is_plain = rows_ > 0 && plain_.read(reader, mark_, record, row_);
-      if (!is_plain && !reader.next(record)) break;
-      if (!is_plain && !is_data(record)) {
-        // pandas writes a row of NaN like this, and skipping it renumbers the rows below.
-        const bool has_cells = record.cells.size() > 1 || record.starts_with_quote;
-        if (record.filled == 0 && has_cells && rows_ > 0) empty_line = record.line;
-        continue;
+  /// Returns the first column that is wrong or missing, if any.
+  std::size_t parse_row(Cursor& cursor, Piece& piece) const {
+    double* row = &piece.values[piece.rows * features.size()];
+    for (std::size_t column = 0;; ++column) {
+      if (are_short_) cursor.at = take_short_numbers(cursor.at, column, row);
+      if (column >= width || places_[column] == kNowhere) {
+        std::string cell = cursor.take_cell();
+        if (cursor.ran_out || (column >= width && !cell.empty())) return column;
+        if (column == labels && cursor.quoted && may_hold_rows(cell)) return column;
+        if (column == labels) piece.starts_and_labels.emplace_back(piece.end, std::move(cell));
+      } else if (!take_plain_number(cursor, row[places_[column]])) {
+        const std::optional<Number> number = parse_number(cursor.take_cell(), mark_);
+        if (!number || !number->held) return column;
+        row[places_[column]] = number->value;
       }
-      if (empty_line != 0 && !std::exchange(noted_empty_line, true)) {
-        note(message("skipped line {}, whose cells are all empty", empty_line));
+      if (!cursor.advance()) return column + 1 < width ? column + 1 : kNowhere;
+    }
+  }
+
+  /// Takes numbers of up to 15 digits that a delimiter follows. Those digits and their power of ten
+  /// are exact in float64, so the quotient is correctly rounded, in half of fast_float's time.
+  const char* take_short_numbers(const char* cell, std::size_t& column, double* row) const {
+    for (; column + 1 < width && places_[column] != kNowhere; ++column) {
+      // A product sets the sign, since a branch on it is often mispredicted.
+      const int negative = *cell == '-' ? 1 : 0;
+      const char *digits = cell + negative, *at = digits;
+      std::uint64_t whole = 0, scale = 1;
+      for (; is_digit(*at); ++at) whole = 10 * whole + (*at - '0');
+      if (*at == mark_ && *at != delimiter && *at != '\0') {
+        for (++at; is_digit(*at); ++at, scale *= 10) whole = 10 * whole + (*at - '0');
       }
-      if (!is_plain) parse_row(record);
-      if (labels && skips_total(record)) continue;
-      values->append(bytes_of(row_.data(), row_.size()));
-      if (labels) labels->append(record.cells[0]);
-      ++rows_;
+      if (!is_digit(*digits) || at - digits > 15 || *at != delimiter) break;
+      const double divisor = static_cast<std::int64_t>(scale) * (1 - 2 * negative);
+      row[places_[column]] = static_cast<std::int64_t>(whole) / divisor;
+      cell = at + 1;
     }
-    if (rows_ == 0) fail(bytes_.name(), "it has no rows of numbers");
-    std::vector<std::string> names;
-    if (!layout_.names.empty()) {
-      for (const std::size_t column : layout_.columns) names.push_back(layout_.names[column]);
-    }
-    StoredArray array{values, 0, {rows_, std::ssize(row_)}, {Dtype::float64}};
-    return std::make_shared<TableInput>(path, std::move(array), std::move(names),
-                                        std::move(labels));
+    return cell;
   }
 
- private:
-  [[nodiscard]] bool is_data(const Record& record) const {
-    return record.line >= layout_.first_line && record.filled > 0 &&
-           !is_comment(record, layout_.labelled ? layout_.width : 0);
+  /// A number as programs write it, perhaps in quotes, needs no copy.
+  bool take_plain_number(Cursor& cursor, double& value) const {
+    cursor.skip_blanks();
+    const bool quoted = *cursor.at == '"', negative = cursor.at[quoted] == '-';
+    const char *digits = cursor.at + quoted + negative, *end = &lines_.back() + 1;
+    const fast_float::parse_options format(fast_float::chars_format::general,
+                                           quoted || mark_ != delimiter ? mark_ : '\0');
+    end = from_chars_advanced(digits, end, value, format).ptr;
+    const bool ends = (!quoted || *end == '"') && cursor.ends_cell(end + quoted);
+    if (!ends || !is_digit(*digits) || value >= 0x1p53) return false;
+    value *= 1 - 2 * negative;
+    cursor.at = end + quoted;
+    return true;
   }
 
-  void parse_row(const Record& record) {
-    if (record.filled > layout_.width || record.cells.size() < layout_.width) {
-      const std::size_t count = record.filled > layout_.width ? record.filled : record.cells.size();
-      refuse(record, std::min(count, layout_.width),
-             message("the row has {} cell(s), but the table has {} columns", count, layout_.width));
+  /// Two stray quotes make one label of all the lines between them.
+  [[nodiscard]] bool may_hold_rows(const std::string& label) const {
+    return std::ranges::any_of(label, ends_line) && std::ranges::any_of(label, is_digit) &&
+           std::ranges::count(label, delimiter) + 1 >= std::ssize(places_) && !options.id_column;
+  }
+
+  void keep(const Piece& piece) {
+    const auto is_near = [](double a, double b) { return std::abs(a - b) <= std::abs(a) / 1000; };
+    const double* row = piece.values.data();
+    for (std::size_t i = 0; i < piece.rows && labels; ++i) {
+      const auto& [offset, label] = piece.starts_and_labels[i];
+      if (std::equal(sums_.begin(), sums_.end(), row, is_near) && labels_->has_text() &&
+          is_among(label, {"", "total", "totals", "grand total", "sum", "summe", "gesamt"})) {
+        refuse(Record::read(text, offset, delimiter), *labels, "sums the rows above; remove it");
+      }
+      for (double& sum : sums_) sum += *row++;
+      labels_->append(label);
     }
-    for (std::size_t i = 0; i < row_.size(); ++i) {
-      const std::size_t column = layout_.columns[i];
-      const std::string_view cell = record.cells[column];
-      if (!mark_ && has_mark(cell)) settle_decimal_mark(record, column);
-      if (!parse_number(cell, mark_.value_or('.'), row_[i])) refuse_cell(record, column);
-    }
+    values_->append(bytes_of(piece.values.data(), piece.rows * features.size()));
+    rows_ += piece.rows;
+    empty_row_ = std::max(empty_row_, piece.empty_row);
   }
 
-  static bool has_mark(std::string_view cell) {
-    return std::any_of(cell.begin(), cell.end(), [](char c) { return c == '.' || c == ','; });
-  }
-
-  /// The first number in the file that reads one way only decides for all: "1,234" does not, and
-  /// "1,25" does. Failing that, the mark must be the one that goes with the separator.
-  void settle_decimal_mark(const Record& marked, std::size_t marked_column) {
-    RecordReader reader(bytes_, layout_.separator);
-    for (Record record; reader.next(record);) {
-      if (!is_data(record) || record.cells.size() < layout_.width) continue;
-      for (const std::size_t column : layout_.columns) {
-        const bool with_point = is_number(record.cells[column], '.');
-        if (with_point == is_number(record.cells[column], ',')) continue;
+  /// The record at `start` could not be read. Returns the bytes with which it can be, or throws.
+  std::int64_t get_past(std::size_t column) {
+    const Record row = Record::read(text, start, delimiter);
+    const Cell& cell = row[column];
+    if (row.end - start > std::ssize(lines_)) return row.end - start;
+    const auto refuse_if = [&](bool holds, std::string_view cause) {
+      if (holds) refuse(row, std::min(column, row.length - 1), cause);
+    };
+    refuse_if(!row.fits(width), "is in a row of another length; see --delimiter and --decimal");
+    refuse_if(column == labels, "may be rows after a stray quote; if not, pass --id-column");
+    refuse_if(!cell.held, "does not fit float64; add .0 to round a whole number, or see --columns");
+    refuse_if(cell.kind < Kind::number, "is no value; fill it in, write nan, or see --columns");
+    refuse_if(cell.kind == Kind::text, "is no number; see --header, --skip-rows and --id-column");
+    refuse_if(mark_ != '\0', "is no plain number with the table's decimal mark; see --decimal");
+    // The first number that reads one way only decides the mark: "1,25" does, and "1,234" does not.
+    for (const Record& other : sample(start)) {
+      for (std::size_t i = 0; i < features.size() && !is_comment(other); ++i) {
+        const bool with_point = parse_number(other[features[i]].text, '.').has_value();
+        if (with_point == parse_number(other[features[i]].text, ',').has_value()) continue;
         mark_ = with_point ? '.' : ',';
-        mark_line_ = record.line;
-        return;
+        return 0;
       }
     }
-    mark_ = layout_.separator == ';' ? ',' : '.';
-    const std::string_view cell = marked.cells[marked_column];
-    if (cell.find(*mark_) == std::string_view::npos && is_number(cell, *mark_)) {
-      refuse(marked, marked_column,
-             message("{} may have a decimal mark or a thousands separator; remove thousands "
-                     "separators, or add a 0 after the decimals of any one number",
-                     excerpt(cell)));
-    }
+    mark_ = delimiter == ';' ? ',' : '.';
+    refuse_if(parse_number(cell.text, mark_) && cell.text.find(mark_) == kNowhere,
+              "may have decimals or thousands; pass --decimal");
+    return 0;
   }
 
-  /// A spreadsheet's totals: labelled as such, and equal to the sums of the rows above.
-  bool skips_total(const Record& record) {
-    constexpr double kRounding = 1e-3;
-    const std::string label = lowercase(record.cells[0]);
-    const bool is_total =
-        rows_ > 1 &&
-        (label == "total" || label == "totals" || label == "grand total" || label == "sum") &&
-        std::equal(row_.begin(), row_.end(), sums_.begin(), [](double value, double sum) {
-          return std::abs(value - sum) <= kRounding * std::abs(sum);
-        });
-    if (is_total) {
-      note(message("skipped line {}, which holds the totals of the rows above", record.line));
-    } else {
-      std::transform(row_.begin(), row_.end(), sums_.begin(), sums_.begin(), std::plus{});
-    }
-    return is_total;
-  }
-
-  [[noreturn]] void refuse_cell(const Record& record, std::size_t column) const {
-    const std::string_view cell = record.cells[column];
-    const CellKind kind = classify(cell);
-    std::string cause = message("{} is not a number", excerpt(cell));
-    if (kind == CellKind::empty) {
-      cause = "the cell is empty; fill it in, or write nan";
-    } else if (kind == CellKind::missing) {
-      cause += "; fill it in, or write nan";
-    } else if (mark_line_ != 0 && is_number(cell, mark_ == '.' ? ',' : '.')) {
-      cause = message("{} does not go with the decimal {} on line {}", excerpt(cell),
-                      mark_ == '.' ? "point" : "comma", mark_line_);
-    } else if (kind == CellKind::number) {
-      cause = message("{} is not a plain number within float64's range", excerpt(cell));
-    }
-    if (rows_ == 0 && layout_.names.empty() && kind != CellKind::number && !options_.header) {
-      cause += "; if this line names the columns, pass --header";
-    } else if (!layout_.names.empty() && cell == layout_.names[column]) {
-      cause += "; the header is repeated here, so remove this line";
-    } else if (column == 0 && kind == CellKind::text && layout_.width > 1) {
-      cause += "; if the column holds labels, pass --columns 2-";
-    }
-    refuse(record, column, cause);
-  }
-
-  [[noreturn]] void refuse(const Record& record, std::size_t column, std::string_view cause) const {
-    fail(bytes_.name(), message("line {}, {}: {}", record.line, layout_.describe(column), cause));
-  }
-
-  void note(std::string_view text) const {
-    if (options_.note) options_.note(message("{}: {}", bytes_.name(), text));
-  }
-
-  Bytes& bytes_;
-  const ReadOptions& options_;
-  Layout layout_;
-  PlainRows plain_;
-  std::vector<double> row_;
-  std::vector<double> sums_;
-  std::int64_t rows_ = 0;
-  /// The decimal mark, once a cell has needed it, and the line that showed it (0 if none did).
-  std::optional<char> mark_;
-  std::int64_t mark_line_ = 0;
+  /// The feature that each column is, if any.
+  std::vector<std::size_t> places_ = std::vector(width, kNowhere);
+  std::vector<double> sums_ = std::vector(features.size(), 0.0);
+  /// The decimal mark, or 0 until a number needs one.
+  char mark_ = options.decimal.value_or('\0');
+  /// The text from `start` on that is being parsed, and whether its first numbers are short.
+  std::string_view lines_;
+  bool are_short_ = false;
+  std::int64_t rows_ = 0, empty_row_ = -1;
+  std::shared_ptr<Spool> values_ = std::make_shared<Spool>(text.name());
+  std::shared_ptr<Labels> labels_ = std::make_shared<Labels>(text.name());
 };
 
 }  // namespace
 }  // namespace csv
 
-std::shared_ptr<InputFile> read_csv(const std::string& path, Bytes& bytes,
-                                    const ReadOptions& options) {
-  return csv::TableParser(bytes, options).parse(path);
+StoredArray read_csv(std::shared_ptr<Bytes> bytes, const ReadOptions& options) {
+  Text text(std::move(bytes), options.encoding, options.cancelled);
+  return csv::RowParser(text, options).parse();
 }
 
 }  // namespace gunwale::io

@@ -1,4 +1,4 @@
-#include "io/csv/writer.hpp"
+#include "io/text_results/writer.hpp"
 
 #include <fast_float/fast_float.h>
 #include <fmt/compile.h>
@@ -6,9 +6,9 @@
 #include <array>
 #include <cmath>
 
-#include "io/csv/numbers.hpp"
+#include "io/csv/table.hpp"
 
-namespace gunwale::io::csv {
+namespace gunwale::io {
 namespace {
 
 /// Holds any int64, and any double in its shortest form.
@@ -34,8 +34,14 @@ double simplest(Half value) {
   return exact;
 }
 
+/// A spreadsheet may pass over white space before the sign, and may read full-width signs too.
 bool looks_like_formula(std::string_view cell) {
-  return cell.find_first_of("=+-@\t\r") == 0 && !is_number(cell, '.');
+  if (cell.starts_with('\t') || cell.starts_with('\r')) return true;
+  std::string_view rest = trim(cell, {" ", "\t", "\n", "\v", "\f", "\r", "\u0085", "\u00A0",
+                                      "\u2009", "\u200B", "\u2028", "\u202F", "\u3000", "\uFEFF"});
+  if (!take_prefix(rest, {"=", "+", "-", "@", "＝", "＋", "－", "＠"})) return false;
+  const std::optional<csv::Number> number = csv::parse_number(cell, '.');
+  return !number || !std::isfinite(number->value);
 }
 
 }  // namespace
@@ -95,4 +101,4 @@ void CellWriter::plain(std::string_view cell) {
   inside_line_ = true;
 }
 
-}  // namespace gunwale::io::csv
+}  // namespace gunwale::io

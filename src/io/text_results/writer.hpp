@@ -8,7 +8,7 @@
 #include "gunwale/io.hpp"
 #include "io/output.hpp"
 
-namespace gunwale::io::csv {
+namespace gunwale::io {
 
 /// The values of a contiguous host tensor of a floating type.
 struct Floats {
@@ -41,4 +41,4 @@ class CellWriter {
   bool inside_line_ = false;
 };
 
-}  // namespace gunwale::io::csv
+}  // namespace gunwale::io

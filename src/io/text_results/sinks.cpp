@@ -2,12 +2,10 @@
 #include "io/sinks.hpp"
 
 #include "core/arithmetic.hpp"
-#include "io/csv/writer.hpp"
+#include "io/text_results/writer.hpp"
 
 namespace gunwale::io {
 namespace {
-
-using csv::Floats;
 
 /// A digit and a separator: the least that a cell takes on disk.
 constexpr std::int64_t kMinCellBytes = 2;
@@ -22,7 +20,7 @@ class Table : public Writer<Interface> {
         base_(options.base) {}
 
  protected:
-  csv::CellWriter cells_;
+  CellWriter cells_;
   std::shared_ptr<InputFile> queries_;
   std::shared_ptr<InputFile> base_;
 };
