@@ -1,12 +1,13 @@
 """Finds the ten nearest neighbours of each of GPT-2's 50,257 tokens, and checks them.
 
-    pip install numpy safetensors huggingface_hub tokenizers
+    pip install numpy safetensors huggingface_hub
     python examples/gpt2_neighbors.py --gunwale build/release/bin/gunwale
 
 The first run downloads the model (548 MB) to Hugging Face's cache.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,6 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from safetensors import safe_open
-from tokenizers import Tokenizer
 
 MODEL = "openai-community/gpt2"
 TENSOR = "wte.weight"
@@ -56,7 +56,10 @@ def main() -> None:
     arguments = parser.parse_args()
 
     weights = hf_hub_download(MODEL, "model.safetensors")
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    vocabulary = json.loads(Path(hf_hub_download(MODEL, "vocab.json")).read_bytes())
+    # GPT-2's vocabulary writes a space as "Ġ".
+    tokens = {text.replace("Ġ", " "): number for text, number in vocabulary.items()}
+    texts = {number: text for text, number in tokens.items()}
     with safe_open(weights, framework="numpy") as tensors:
         table = tensors.get_tensor(TENSOR).astype(np.float64)
 
@@ -66,8 +69,7 @@ def main() -> None:
     print(f"Searched {len(table):,} x {table.shape[1]} tokens in {seconds:.1f} s.")
 
     for word in WORDS:
-        token = tokenizer.encode(word).ids[0]
-        neighbors = ", ".join(repr(tokenizer.decode([int(i)])) for i in indices[token, :6])
+        neighbors = ", ".join(repr(texts[i]) for i in indices[tokens[word], :6])
         print(f"{word!r:>12}: {neighbors}")
 
     rows = np.random.default_rng(0).choice(len(table), SAMPLED_ROWS, replace=False)
