@@ -120,6 +120,7 @@ class LossKernels {
 
   // Along the last of three axes, in float64 for a float64 `out` and else in float32.
   virtual void softmax(Call& call, const Tensor& out, const Tensor& x, bool logarithm) const = 0;
+  /// A line whose upstream gradient is all 0 gets 0, even if it is NaN.
   virtual void softmax_backward(Call& call, const Tensor& out, const Tensor& upstream,
                                 const Tensor& output, bool logarithm) const = 0;
 };

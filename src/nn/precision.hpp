@@ -16,7 +16,9 @@ inline Tensor widened(const Tensor& tensor, const Context& context) {
 }
 
 /// What a backward pass reads is its own, so that the caller may change the original meanwhile.
-inline Tensor saved(const Tensor& tensor, const Context& context) {
+inline Tensor saved(const Tensor& tensor, Context context) {
+  // Targets and class weights may stay on the host while a GPU computes.
+  if (context.stream && context.stream->device() != tensor.device()) context.stream.reset();
   return tensor.defined() ? ops::clone(tensor, context) : tensor;
 }
 

@@ -297,12 +297,14 @@ Bounded softmax_backward(const Tensor& upstream, const Tensor& output, int axis_
     Real total = 0;
     Real size = 0;
     for (std::int64_t j = 0; j < axis.classes; ++j) {
-      const Real term = pulls[axis.at(row, j)] * (logarithm ? 1 : values[axis.at(row, j)]);
+      const Real pull = pulls[axis.at(row, j)];
+      const Real term = pull * (logarithm || pull == 0 ? 1 : values[axis.at(row, j)]);
       total += term;
       size += std::fabs(term);
     }
     for (std::int64_t j = 0; j < axis.classes; ++j) {
       const std::int64_t at = axis.at(row, j);
+      if (size == 0 && pulls[at] == 0) continue;
       const Real probability = logarithm ? std::exp(values[at]) : values[at];
       const Real own = logarithm ? pulls[at] : probability * pulls[at];
       result[at] = {own - probability * total,

@@ -148,7 +148,8 @@ TEST_P(Tensors, AllocationKeepsToTheLimits) {
   EXPECT_EQ(limit_hit({10}, {.available = 39}), Limit::available);
   EXPECT_EQ(limit_hit({10}, {.max_buffer = 39}), Limit::max_buffer);
   EXPECT_EQ(limit_hit({10}, {.max_elements = 9}), Limit::max_elements);
-  EXPECT_EQ(limit_hit({1LL << 45}, {}), Limit::available);
+  const bool has_largest_buffer = device_info(device()).limits.max_buffer != kUnlimited;
+  EXPECT_EQ(limit_hit({1LL << 45}, {}), has_largest_buffer ? Limit::max_buffer : Limit::available);
   EXPECT_NE(limit_hit({1LL << 32, 1LL << 32}, {}), Limit::none);
   EXPECT_EQ(limit_hit({1LL << 40, 0, 1LL << 40}, {}), Limit::none);
 }

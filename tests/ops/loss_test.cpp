@@ -122,6 +122,13 @@ TEST_P(LossValues, SoftmaxAlongEachAxis) {
   }
 }
 
+TEST_P(LossCalls, ASoftmaxLineThatNothingUsesHasNoGradient) {
+  const Tensor unused = put(tensor({0, 0, 0}, {1, 3}));
+  const Tensor output = put(tensor({NAN, NAN, NAN}, {1, 3}));
+  EXPECT_EQ(softmax_backward(unused, output, 1).to_vector<double>(), std::vector(3, 0.0));
+  EXPECT_EQ(log_softmax_backward(unused, output, 1).to_vector<double>(), std::vector(3, 0.0));
+}
+
 TEST_P(LossCalls, AConfidentBfloat16RowKeepsItsLoss) {
   const Tensor logits = put(tensor({8, 0}, {1, 2}, Dtype::bfloat16));
   const Loss loss = cross_entropy(logits, put(indices({0})));

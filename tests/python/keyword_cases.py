@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
 
 import dask
@@ -156,6 +157,9 @@ CASES |= {
 }
 
 
+DEFAULT_THREADS = int(os.environ.get("OMP_NUM_THREADS", gunwale.devices()[0].processors))
+
+
 def planned(op="knn", y=Y, **options):
     cost = gunwale.plan(op, X, y, **options)
     return cost.output_bytes, cost.peak_bytes
@@ -172,7 +176,7 @@ CASES[gunwale.plan] = Case(
     planned,
     measured,
     without(METRIC, "VI") | {"y": None, "k": 3, "metric": "mahalanobis"},
-    without(PLACE, "threads") | {"threads": gunwale.devices()[0].processors},
+    without(PLACE, "threads") | {"threads": DEFAULT_THREADS},
     {"VI": np.eye(3)},
 )
 

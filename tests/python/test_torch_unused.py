@@ -129,10 +129,7 @@ LOSSES = {
 
 @pytest.mark.parametrize("name", LOSSES)
 @pytest.mark.parametrize("way", WAYS)
-def test_an_unused_row_of_a_loss(name, way, native, device, request):
-    if native and "softmax" in name and way in (by_backward, second_order):
-        request.applymarker(pytest.mark.xfail(reason="the kernel multiplies the line's NaN by 0"))
-
+def test_an_unused_row_of_a_loss(name, way, device):
     def total(x, z):
         return LOSSES[name](x, z).sin().sum()
 

@@ -116,7 +116,8 @@ class RowKernels final : public LossRowKernels {
       const int64_t count = load(first);
       V sum(0);
       for (int64_t j = 0; j < count; j += V::kCount) {
-        sum = mul_add(V::load(&pulls[j]), logarithm ? V(1) : V::load(&values[j]), sum);
+        const V pull = V::load(&pulls[j]);
+        sum = mul_add(pull, logarithm ? V(1) : unless(pull == V(0), V::load(&values[j])), sum);
       }
       total += sum_of(sum);
     }
@@ -126,8 +127,9 @@ class RowKernels final : public LossRowKernels {
       for (int64_t j = 0; j < count; j += V::kCount) {
         const V pull = V::load(&pulls[j]);
         const V value = V::load(&values[j]);
-        (logarithm ? pull - any_exponential(value) * shared : value * (pull - shared))
-            .store(&values[j]);
+        const V slope =
+            logarithm ? pull - any_exponential(value) * shared : value * (pull - shared);
+        unless(both(pull == V(0), shared == V(0)), slope).store(&values[j]);
       }
       store_run(advanced(out, first), values.data(), count);
     }

@@ -290,7 +290,7 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
           T sum = 0;
 #pragma unroll
           for (int i = 0; i < Classes<T>::kCount; ++i)
-            sum += pulls[i] * (logarithm ? 1 : values[i]);
+            sum += pulls[i] * (logarithm || pulls[i] == 0 ? 1 : values[i]);
           total += sum;
           return;
         }
@@ -298,6 +298,7 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
         for (int i = 0; i < Classes<T>::kCount; ++i) {
           values[i] =
               logarithm ? pulls[i] - std::exp(values[i]) * shared : values[i] * (pulls[i] - shared);
+          if (pulls[i] == 0 && shared == 0) values[i] = 0;
         }
         out.store(first, values);
       });

@@ -76,9 +76,12 @@ void write_softmax(Share share) {
     precise float fall = given - row.max;
     precise float value = fall - rest;
     if (kStep == kSoftmax) value = exponential(fall) * top_probability;
-    if (kStep == kSoftmaxBackward) value = given * (probability_at(share, j) - row.mass);
-    if (kStep == kLogSoftmaxBackward)
-      value = probability_at(share, j) - exponential(given) * row.mass;
+    if (kStep == kSoftmaxBackward || kStep == kLogSoftmaxBackward) {
+      const float pull = probability_at(share, j);
+      value = kStep == kSoftmaxBackward ? given * (pull - row.mass)
+                                        : pull - exponential(given) * row.mass;
+      if (pull == 0 && row.mass == 0) value = 0;
+    }
     write_class(share, j, value);
   }
 }

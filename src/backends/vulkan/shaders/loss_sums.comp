@@ -121,7 +121,8 @@ void main() {
   } else {
     vec2 sum = vec2(0);
     [[dont_unroll]] for (int j = share.lane; j < share.columns; j += args.lanes) {
-      accumulate(sum, probability_at(share, j) * (kStep == kSumProducts ? logit_at(share, j) : 1));
+      const float pull = probability_at(share, j);
+      accumulate(sum, pull * (kStep == kSumProducts && pull != 0 ? logit_at(share, j) : 1));
     }
     row.mass += across_lanes(vec4(total_of(sum)), false).x;
   }
