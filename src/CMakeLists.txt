@@ -16,6 +16,20 @@ target_link_libraries(gunwale PRIVATE
 # Fused multiply-adds are written out, so that a formula rounds alike wherever it is inlined.
 target_compile_options(gunwale PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 
-foreach(layer core plan backends ops nn io)
-  add_subdirectory(${layer})
-endforeach()
+# Adds every C++ and CUDA file under these folders to the library.
+function(gunwale_add_folders)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp ${folder}/*.cu)
+    target_sources(gunwale PRIVATE ${sources})
+  endforeach()
+endfunction()
+
+target_sources(gunwale PRIVATE registry.cpp)
+gunwale_add_folders(core plan pairs index loss array nn)
+set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS GUNWALE_VERSION="${PROJECT_VERSION}")
+# These check arguments and call kernels, so more optimisation would only cost compile time.
+file(GLOB callers array/*.cpp nn/*.cpp)
+set_property(SOURCE ${callers} PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
+add_subdirectory(backends)
+add_subdirectory(io)

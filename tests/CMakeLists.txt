@@ -22,25 +22,9 @@ function(gunwale_add_tests name)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endfunction()
 
-gunwale_add_tests(gunwale_tests
-  core/stream_test.cpp
-  core/tensor_test.cpp
-  core/vocabulary_test.cpp
-  ops/accuracy_test.cpp
-  ops/array_test.cpp
-  ops/cdist_test.cpp
-  ops/context_test.cpp
-  ops/errors_test.cpp
-  ops/gradient_test.cpp
-  ops/index_test.cpp
-  ops/knn_test.cpp
-  ops/layout_test.cpp
-  ops/linear_loss_test.cpp
-  ops/loss_test.cpp
-  ops/pdist_test.cpp
-  ops/radius_rank_test.cpp
-  ops/tiling_test.cpp
-  plan/plan_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS
+     core/*.cpp plan/*.cpp pairs/*.cpp index/*.cpp loss/*.cpp array/*.cpp)
+gunwale_add_tests(gunwale_tests ${sources})
 
 # The checks run on one thread, so the CPU tests are dealt into shards that CTest runs side by side.
 foreach(shard RANGE 3)

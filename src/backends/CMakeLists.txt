@@ -1,12 +1,10 @@
-target_sources(gunwale PRIVATE device_facts.cpp registry.cpp)
+target_sources(gunwale PRIVATE device_facts.cpp vulkan/supports.cpp)
 add_subdirectory(cpu)
-if(GUNWALE_HAS_CUDA)
-  add_subdirectory(cuda)
-  set_property(SOURCE registry.cpp TARGET_DIRECTORY gunwale
-               APPEND PROPERTY COMPILE_DEFINITIONS GUNWALE_HAS_CUDA)
-endif()
-if(GUNWALE_HAS_VULKAN)
-  add_subdirectory(vulkan)
-  set_property(SOURCE device_facts.cpp registry.cpp TARGET_DIRECTORY gunwale
-               APPEND PROPERTY COMPILE_DEFINITIONS GUNWALE_HAS_VULKAN)
-endif()
+foreach(backend cuda vulkan)
+  string(TOUPPER GUNWALE_HAS_${backend} is_built)
+  if(${is_built})
+    add_subdirectory(${backend})
+    set_property(SOURCE ../registry.cpp device_facts.cpp TARGET_DIRECTORY gunwale
+                 APPEND PROPERTY COMPILE_DEFINITIONS ${is_built})
+  endif()
+endforeach()

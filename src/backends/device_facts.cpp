@@ -1,7 +1,7 @@
 #include "core/device_facts.hpp"
 
 #ifdef GUNWALE_HAS_VULKAN
-#include "backends/vulkan/backend.hpp"
+#include "backends/vulkan/runtime/backend.hpp"
 #endif
 
 namespace gunwale::detail {

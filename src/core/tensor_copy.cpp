@@ -1,6 +1,6 @@
 // Copies between layouts, dtypes and devices.
+#include "array/kernels.hpp"
 #include "core/allocation.hpp"
-#include "core/array_kernels.hpp"
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "gunwale/tensor.hpp"

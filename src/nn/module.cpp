@@ -4,11 +4,11 @@
 #include <map>
 
 #include "core/fail.hpp"
+#include "core/op_rows.hpp"
 #include "gunwale/nn.hpp"
 #include "gunwale/op_table.hpp"
 #include "gunwale/ops/elementwise.hpp"
 #include "nn/precision.hpp"
-#include "ops/op_rows.hpp"
 
 namespace gunwale::nn {
 namespace {

@@ -1,7 +1,7 @@
 // Half types are computed in float32 and rounded once.
 #pragma once
 
-#include "core/array_terms.hpp"
+#include "array/terms.hpp"
 #include "gunwale/ops/layout.hpp"
 
 namespace gunwale::detail {

@@ -14,12 +14,12 @@
 
 #include <csignal>
 
-#include "backends/cpu/backend.hpp"
+#include "backends/cpu/runtime/backend.hpp"
 #include "core/backend.hpp"
 #include "core/call.hpp"
-#include "core/distance_kernels.hpp"
 #include "gunwale/error.hpp"
 #include "gunwale/op_table.hpp"
+#include "pairs/kernels.hpp"
 
 namespace gunwale::detail {
 namespace {

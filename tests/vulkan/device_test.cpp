@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "backends/vulkan/driver.hpp"
+#include "backends/vulkan/runtime/driver.hpp"
 #include "gunwale/ops.hpp"
 #include "support/fixture.hpp"
 #include "support/losses.hpp"

@@ -1,11 +1,10 @@
-set(shaders convert exact_pairs fast_pairs generate loss_classes loss_sums loss_tally loss_totals map
-            prepare_rows product pulls reduce select settle squareform unit_rows)
-
-foreach(shader IN LISTS shaders)
-  set(source ${CMAKE_CURRENT_SOURCE_DIR}/shaders/${shader}.comp)
-  set(module ${PROJECT_BINARY_DIR}/shaders/${shader}.spv)
+file(GLOB_RECURSE shaders CONFIGURE_DEPENDS *.comp)
+foreach(source IN LISTS shaders)
+  cmake_path(GET source STEM name)
+  set(module ${PROJECT_BINARY_DIR}/shaders/${name}.spv)
   add_custom_command(OUTPUT ${module}
-    COMMAND ${GUNWALE_GLSLC} --target-env=vulkan1.2 -Werror -MD -MF ${module}.d -o ${module} ${source}
+    COMMAND ${GUNWALE_GLSLC} --target-env=vulkan1.2 -Werror -I ${PROJECT_SOURCE_DIR}/src
+            -I ${PROJECT_BINARY_DIR} -MD -MF ${module}.d -o ${module} ${source}
     DEPENDS ${source}
     DEPFILE ${module}.d
     VERBATIM)
@@ -20,20 +19,8 @@ add_custom_command(OUTPUT ${embedded}
   DEPENDS ${modules} ${embed}
   VERBATIM)
 
-add_library(gunwale_vulkan OBJECT
-  ${embedded}
-  array.cpp
-  backend.cpp
-  distance.cpp
-  driver.cpp
-  gpu.cpp
-  gpu_setup.cpp
-  gradient.cpp
-  heap.cpp
-  launcher.cpp
-  loss.cpp
-  matrix.cpp
-  worker.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+add_library(gunwale_vulkan OBJECT ${embedded} ${sources})
 target_include_directories(gunwale_vulkan PRIVATE
                            ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(gunwale_vulkan SYSTEM PRIVATE ${GUNWALE_VULKAN_HEADERS})

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "pairs/gradient/kernels.hpp"
+
+namespace gunwale::detail::cpu {
+
+const GradientKernels& gradient_kernels();
+
+}  // namespace gunwale::detail::cpu

@@ -1,0 +1,39 @@
+// Chooses the CPU's kernel for a problem, and prepares rows for it.
+#pragma once
+
+#include "backends/cpu/pairs/block_kernel.hpp"
+#include "backends/cpu/runtime/convert.hpp"
+#include "backends/shared/pairs/row_change.hpp"
+#include "pairs/kernels.hpp"
+
+namespace gunwale::detail::cpu {
+
+std::unique_ptr<DistanceKernels> make_kernels(const DistanceProblem& problem, Workspace& workspace);
+
+/// Each batch element takes `slots` rows of every buffer.
+struct CpuRows final : PreparedRows {
+  Side side = Side::queries;
+  int64_t slots = 0;
+  /// The rows after the metric's change, row-major in the working dtype, and their floors.
+  Tensor working;
+  Tensor floors;
+  /// In the block kernel's type: see Block and RowMarks.
+  Tensor packed;
+  Tensor marks;
+  Tensor lengths;
+};
+
+/// What workers share.
+template <class P>
+struct FittedKernel {
+  DistanceProblem problem;
+  BlockSpec spec;
+  Dtype working_dtype = Dtype::float32;
+  std::unique_ptr<BlockKernel<P>> kernel;
+  scalar::RowConstants constants;
+  /// In P, and all ones if the metric has none.
+  Tensor weights;
+  double scale = 1;
+};
+
+}  // namespace gunwale::detail::cpu

@@ -1,4 +1,0 @@
-// A file for each working type, so that the two compile in parallel.
-#include "backends/cuda/direct.cuh"
-
-template struct gunwale::detail::cuda::Direct<float>;

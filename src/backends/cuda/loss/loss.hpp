@@ -1,0 +1,28 @@
+// The launches behind the GPU's LossKernels, whose comments describe them.
+#pragma once
+
+#include "backends/cuda/runtime/runtime.hpp"
+#include "loss/kernels.hpp"
+
+namespace gunwale::detail::cuda {
+
+const LossKernels& loss_kernels();
+
+/// Throws the bad target that a deferred check has found on the queue's device, if there is one.
+void throw_deferred_target(const DeviceQueue& queue);
+
+// Kernels over all logits, in loss_rows.cu.
+void summarise_rows(const Launcher& launch, const LossRows& rows, const Tensor& summaries);
+void gradient_rows(const Launcher& launch, const LossRows& rows, const RowPulls& pulls,
+                   const Tensor& out);
+void softmax_rows(const Launcher& launch, const Tensor& out, const Tensor& x, bool logarithm);
+void softmax_backward_rows(const Launcher& launch, const Tensor& out, const Tensor& upstream,
+                           const Tensor& output, bool logarithm);
+
+// The same for the rows that language models have, in loss_plain.cu. They return false, and do
+// nothing, for any others.
+bool summarise_plain_rows(const Launcher& launch, const LossRows& rows, const Tensor& summaries);
+bool gradient_plain_rows(const Launcher& launch, const LossRows& rows, const RowPulls& pulls,
+                         const Tensor& out);
+
+}  // namespace gunwale::detail::cuda

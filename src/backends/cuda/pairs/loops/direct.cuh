@@ -1,0 +1,132 @@
+// The direct tile's kernel, for distances and proposals, and the launches of all direct kernels.
+#pragma once
+
+#include "backends/cuda/pairs/launches.hpp"
+#include "backends/cuda/pairs/loops/direct_narrow.cuh"
+#include "backends/cuda/pairs/loops/direct_repair.cuh"
+
+namespace gunwale::detail::cuda {
+namespace {
+
+/// `across` counts the round's tiles, two to a panel.
+template <class Tile, class F, class T>
+__device__ __forceinline__ void store_proposals(const DirectJob& job, int64_t row, int64_t column,
+                                                int64_t across,
+                                                const T (&values)[Tile::kThreadRows][4]) {
+  const Proposals& proposals = job.proposals;
+  const unsigned inside = (1U << max(int64_t{0}, min(int64_t{4}, job.y.count - column))) - 1;
+  const LaneTeam word_team(8);
+#pragma unroll
+  for (int r = 0; r < Tile::kThreadRows; ++r) {
+    const int64_t query = min(row + r, job.x.count - 1);
+    const T low = static_cast<const T*>(proposals.bounds)[2 * query];
+    const T high = static_cast<const T*>(proposals.bounds)[2 * query + 1];
+    unsigned near = 0;
+    unsigned below = 0;
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      const KeyRange<T> key = key_range<F>(job, query, column + c, values[r][c]);
+      near |= key.low > high ? 0 : 1U << c;
+      below |= key.high < low ? 1U << c : 0;
+    }
+    unsigned word = (near & ~below & inside) << 4 * word_team.lane();
+    if (__any_sync(kWholeWarp, word != 0)) word = word_team.sum(word);
+    const int closer = proposals.closer != nullptr ? word_team.sum(__popc(below & inside)) : 0;
+    if (word_team.lane() > 0 || row + r >= job.x.count) continue;
+    proposals.bits[(query * job.tiles_across + across) * 2 + threadIdx.x % 16 / 8] = word;
+    if (closer > 0)
+      atomicAdd(reinterpret_cast<unsigned long long*>(proposals.closer + query), closer);
+  }
+}
+
+template <class T, class F>
+__global__ void __launch_bounds__(kDirectThreads, sizeof(T) * F::kSums == 16 ? 1 : 2)
+    direct_kernel(const __grid_constant__ DirectJob job) {
+  using Tile = DirectTile<T, F>;
+  const Tile tile(job.metric, job.x, job.y);
+  const bool proposes = job.proposals.bits != nullptr;
+  for (int64_t index = blockIdx.x; index < job.tiles(); index += gridDim.x) {
+    // Blocks that run together share their rows of x in a result, which is then written in long
+    // runs, and their rows of y in a search, whose queries are usually the fewer.
+    const Division inner(index, proposes ? job.tiles_down : job.tiles_across);
+    const Division outer(inner.quotient, proposes ? job.tiles_across : job.tiles_down);
+    const int64_t across = proposes ? outer.remainder : inner.remainder;
+    const int64_t row = (proposes ? inner.remainder : outer.remainder) * Tile::kRows;
+    const int64_t column =
+        proposes ? job.proposals.panel(across / 2) * kPanel + across % 2 * kDirectColumns
+                 : across * kDirectColumns;
+    if (column + kDirectColumns <= job.out.first_wanted(row)) continue;
+    T values[Tile::kThreadRows][4];
+    tile.compute(outer.quotient, row, column, values);
+    const int64_t my_row = row + Tile::thread_row();
+    const int64_t my_column = column + Tile::thread_column();
+    if (proposes) {
+      store_proposals<Tile, F>(job, my_row, my_column, across, values);
+    } else if (my_row < job.x.count) {
+      store_values<Tile, F>(job, outer.quotient, my_row, my_column,
+                            wanted_pairs<Tile>(job, my_row, my_column), values);
+    }
+  }
+}
+
+template <class T>
+void launch_direct(const Launcher& launch, DirectJob job) {
+  scalar::visit_formula<sizeof(T) == 8>(job.metric.recipe, [&]<class F>(F) {
+    if constexpr (sizeof(T) == 4 && !F::kHeavy) {
+      // Both kernels give the same bits, so the choice may depend on the tile.
+      if (job.proposals.bits == nullptr && job.metric.pitch == 4 &&
+          job.y.count >= NarrowTile::kColumns / 2) {
+        job.tiles_across = ceil_div(job.y.count, NarrowTile::kColumns);
+        const int height =
+            NarrowTile::height(launch.gpu(), job.x.count, job.x.batch * job.tiles_across);
+        job.tiles_down = ceil_div(job.x.count, height);
+        return launch(narrow_kernel<F>, {job.tiles(), kDirectThreads}, job, height);
+      }
+    }
+    job.tiles_down = ceil_div(job.x.count, DirectTile<T, F>::kRows);
+    launch(direct_kernel<T, F>, {job.tiles(), kDirectThreads}, job);
+  });
+}
+
+}  // namespace
+
+template <class T>
+void Direct<T>::distances(const Launcher& launch, const MetricView& metric, const RowsView& x,
+                          const RowsView& y, const OutputView& out) {
+  launch_direct<T>(launch, {metric, x, y, out, {}, nullptr, 0, ceil_div(y.count, kDirectColumns)});
+}
+
+template <class T>
+void Direct<T>::propose(const Launcher& launch, const SearchView& search) {
+  launch_direct<T>(launch, {search.metric,
+                            search.queries,
+                            search.base,
+                            {},
+                            search.proposals,
+                            nullptr,
+                            0,
+                            search.proposals.visits * (kPanel / kDirectColumns)});
+}
+
+template <class T>
+void Direct<T>::repair(const Launcher& launch, const MetricView& metric, const RowsView& x,
+                       const RowsView& y, const OutputView& out, const std::uint32_t* flags) {
+  const DirectJob job{metric,
+                      x,
+                      y,
+                      out,
+                      {},
+                      flags,
+                      ceil_div(x.count, DirectTile<T, scalar::Squares>::kRows),
+                      ceil_div(y.count, kDirectColumns)};
+  // Rows of doubles come here only with plain squares.
+  auto* kernel = repair_kernel<T, scalar::Squares>;
+  if constexpr (sizeof(T) == 4) {
+    if (metric.recipe.formula == Formula::products) kernel = repair_kernel<T, scalar::Products>;
+    if (metric.row.weights != nullptr) kernel = repair_kernel<T, scalar::WeightedSquares>;
+  }
+  launch(kernel,
+         {std::min<int64_t>(job.tiles(), 16 * launch.gpu().multiprocessors), kDirectThreads}, job);
+}
+
+}  // namespace gunwale::detail::cuda

@@ -1,0 +1,313 @@
+// The direct form in tiles of few rows, from rows wherever they lie. A result that is small, or has
+// a short side, would not repay a prepared copy of them, and would leave a large tile mostly idle.
+#include <cuda_pipeline.h>
+
+#include "backends/cuda/pairs/launches.hpp"
+#include "backends/cuda/pairs/loops/direct_job.cuh"
+#include "backends/cuda/runtime/strided.cuh"
+#include "backends/shared/array/element_math.hpp"
+#include "backends/shared/pairs/row_summary.hpp"
+
+namespace gunwale::detail::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+/// A thread takes one column, and every kLevels-th row.
+constexpr int kColumns = kDirectColumns;
+constexpr int kLevels = kThreads / kColumns;
+constexpr int kThreadRows = 4;
+constexpr int kRows = kLevels * kThreadRows;
+/// Lanes that fetch one row.
+constexpr int kTeam = kThreads / kColumns;
+constexpr int kSlicePacks = kSumBlock / 4;
+
+enum class Wanted : std::uint8_t { distances, proposals, scores };
+
+/// Of the RowsViews, distances use only the counts.
+struct FlatJob : DirectJob {
+  SourceRows x_source;
+  SourceRows y_source;
+  /// Null unless the rows have yet to be masked by them.
+  const double* factors;
+  Wanted wanted;
+};
+
+/// The values that a working row would hold.
+struct SourceRow {
+  const SourceRows* rows;
+  int64_t origin;
+  const double* factors;
+
+  __device__ __noinline__ float operator[](int64_t k) const {
+    const auto value = rows->read<float>(origin, k);
+    return factors != nullptr ? scalar::masked(value, factors[k]) : value;
+  }
+};
+
+/// kSumBlock features of a tile's rows. The spare pack spreads neighbouring rows over the banks.
+struct Slice {
+  using Line = Packed<float>[kSlicePacks + 1];
+  Line x[kRows];
+  Line y[kColumns];
+  Packed<float> weights[kSlicePacks];
+};
+
+/// Starts to copy this lane's packs of the `count` numbers from `first` on, padded with zeros.
+__device__ __noinline__ void fetch(Packed<float>* to, SourceRow row, int first, int count) {
+  const int lane = threadIdx.x % kTeam;
+  const auto has_runs_of = [&](Dtype dtype) {
+    return row.factors == nullptr && row.rows->has_runs_of(dtype);
+  };
+  const float* floats = row.rows->run<float>(row.origin) + first;
+  if (has_runs_of(Dtype::float32) && count % 4 == 0 &&
+      reinterpret_cast<std::uintptr_t>(floats) % 16 == 0) {
+    for (int pack = lane; pack < count / 4; pack += kTeam) {
+      __pipeline_memcpy_async(to + pack, floats + 4 * pack, 16);
+    }
+    return;
+  }
+  const auto copy = [&](auto read) {
+    Packed<float> held[kSlicePacks / kTeam];
+#pragma unroll
+    for (int i = 0; i < kSumBlock / kTeam; ++i) {
+      const int k = 4 * (lane + i / 4 * kTeam) + i % 4;
+      held[i / 4].at[i % 4] = k < count ? read(first + k) : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < kSlicePacks / kTeam; ++i) to[lane + i * kTeam] = held[i];
+  };
+  const Dtype dtype = row.rows->parts.dtype;
+  const bool is_integer = dtype <= Dtype::int64;
+  if (is_integer || !has_runs_of(dtype)) return copy([&](int k) { return row[k]; });
+  visit_floating(dtype, [&]<class Stored>(Stored) {
+    const Stored* run = row.rows->run<Stored>(row.origin);
+    copy([&](int k) { return static_cast<float>(unpacked(run[k])); });
+  });
+}
+
+/// The floor of the packs that this lane's team has fetched. A row's is the highest of its slices'.
+__device__ float slice_floor(const MetricView& metric, const Packed<float>* line, int packs) {
+  const LaneTeam team(kTeam);
+  return scalar::floor_of<float>(team, metric.row.width, metric.recipe, [&](auto visit) {
+    for (int at = team.lane(); at < packs; at += kTeam) {
+      const Packed<float> pack = line[at];
+      for (const float value : pack.at) visit(value);
+    }
+  });
+}
+
+/// Where a tile lies. Those at an edge have fewer rows or columns, perhaps none.
+struct Place {
+  int64_t element;
+  int64_t row;
+  int64_t column;
+  int rows;
+  int columns;
+};
+
+struct Pairs {
+  /// NaN where they cannot be trusted. Those outside the tile mean nothing.
+  float distances[kThreadRows];
+  float floors[kThreadRows];
+};
+
+/// The whole block must call it.
+template <class F>
+__device__ __forceinline__ Pairs compute(const FlatJob& job, const Place& place) {
+  __shared__ Slice slices[2];
+  __shared__ float x_floors[kRows];
+  __shared__ float y_floors[kColumns];
+  const MetricView& metric = job.metric;
+  const PackFormula<float, F> formula(metric);
+  const int width = metric.row.width;
+  const int pitch = metric.pitch;
+  const int line = threadIdx.x / kTeam;
+  const int column = threadIdx.x % kColumns;
+  const int level = threadIdx.x / kColumns;
+  const auto fetch_slice = [&](int first) {
+    Slice& slice = slices[first / kSumBlock % 2];
+    const auto fetch_line = [&](Packed<float>* to, const SourceRows& rows, int64_t row) {
+      fetch(to, {&rows, rows.origin(place.element, row + line), job.factors}, first,
+            min(kSumBlock, width - first));
+    };
+    if (first < pitch && line < place.columns)
+      fetch_line(slice.y[line], job.y_source, place.column);
+    if (first < pitch && line < place.rows) fetch_line(slice.x[line], job.x_source, place.row);
+    __pipeline_commit();
+    if (threadIdx.x < kSumBlock && first + threadIdx.x < pitch) {
+      slice.weights[threadIdx.x / 4].at[threadIdx.x % 4] = formula.weight(first + threadIdx.x);
+    }
+  };
+
+  scalar::Sums<float> totals[kThreadRows] = {};
+  float x_floor = 0;
+  float y_floor = 0;
+  fetch_slice(0);
+  for (int first = 0; first < pitch; first += kSumBlock) {
+    const Slice& slice = slices[first / kSumBlock % 2];
+    const int packs = min(kSumBlock, pitch - first) / 4;
+    fetch_slice(first + kSumBlock);
+    __pipeline_wait_prior(1);
+    if (line < place.columns) {
+      y_floor = element::maximum(y_floor, slice_floor(metric, slice.y[line], packs));
+      if (threadIdx.x % kTeam == 0) y_floors[line] = y_floor;
+    }
+    if (line < place.rows) {
+      x_floor = element::maximum(x_floor, slice_floor(metric, slice.x[line], packs));
+      if (threadIdx.x % kTeam == 0) x_floors[line] = x_floor;
+    }
+    __syncthreads();
+    scalar::Sums<float> sums[kThreadRows] = {};
+    const auto add_rows = [&](auto count) {
+#pragma unroll 2
+      for (int pack = 0; pack < packs; ++pack) {
+#pragma unroll
+        for (int r = 0; r < count; ++r) {
+          formula.add_pack(sums[r], slice.x[level + r * kLevels][pack], slice.y[column][pack],
+                           slice.weights[pack]);
+        }
+      }
+    };
+    if (level + kLevels < place.rows) {
+      add_rows(std::integral_constant<int, kThreadRows>{});
+    } else if (level < place.rows) {
+      add_rows(std::integral_constant<int, 1>{});
+    }
+#pragma unroll
+    for (int r = 0; r < kThreadRows; ++r) totals[r] = merge_sums<F>(totals[r], sums[r]);
+    if (first + kSumBlock < pitch) __syncthreads();
+  }
+  Pairs pairs;
+#pragma unroll
+  for (int r = 0; r < kThreadRows; ++r) {
+    pairs.floors[r] = x_floors[level + r * kLevels] + y_floors[column];
+    pairs.distances[r] = formula.finish(totals[r], pairs.floors[r]);
+  }
+  return pairs;
+}
+
+template <class F>
+__device__ __noinline__ void store_exactly(const FlatJob& job, int64_t element, int64_t row,
+                                           int64_t column, int64_t at, float floors) {
+  const MetricView& metric = job.metric;
+  const scalar::RowPair<float, SourceRow> pair{
+      {&job.x_source, job.x_source.origin(element, row), job.factors},
+      {&job.y_source, job.y_source.origin(element, column), job.factors},
+      metric.row.weights,
+      metric.row.width,
+      floors};
+  store_distance(job.out.data, job.out.dtype, at,
+                 scalar::exact_distance_by<F>(scalar::Solo{}, pair, metric.recipe, metric.exact));
+}
+
+/// The word of Proposals, or of filter_scores, for a warp's 32 columns.
+template <class F>
+__device__ __forceinline__ unsigned search_word(const FlatJob& job, int64_t query, int64_t column,
+                                                float distance) {
+  const bool inside = column < job.y.count;
+  const KeyRange<float> key = key_range<F>(job, query, column, distance);
+  if (job.wanted == Wanted::proposals) {
+    const float limit = static_cast<const float*>(job.proposals.bounds)[2 * query + 1];
+    return __ballot_sync(kWholeWarp, inside && !(key.low > limit));
+  }
+  const float score = inside && isfinite(key.high) ? -key.high : -kInfinity;
+  const float best = LaneTeam(32).reduce(score, [](float a, float b) { return fmaxf(a, b); });
+  return (__float_as_uint(best) & ~31U) | (__ffs(__ballot_sync(kWholeWarp, score == best)) - 1);
+}
+
+template <class F>
+__global__ void __launch_bounds__(kThreads, 4) flat_kernel(const __grid_constant__ FlatJob job) {
+  const bool searches = job.wanted != Wanted::distances;
+  for (int64_t index = blockIdx.x; index < job.tiles(); index += gridDim.x) {
+    // Blocks that run together share their rows of y.
+    const auto [outer, down] = Division(index, job.tiles_down);
+    const auto [element, across] = Division(outer, job.tiles_across);
+    Place place{element, down * kRows, across * kColumns};
+    if (searches) place.column = job.proposals.panel(across / 2) * kPanel + across % 2 * kColumns;
+    if (place.column + kColumns <= job.out.first_wanted(place.row)) continue;
+    place.rows = min(job.x.count - place.row, int64_t{kRows});
+    place.columns = max(min(job.y.count - place.column, int64_t{kColumns}), int64_t{0});
+    if (index != blockIdx.x) __syncthreads();
+    const Pairs pairs = compute<F>(job, place);
+
+    const int64_t column = place.column + threadIdx.x % kColumns;
+#pragma unroll
+    for (int r = 0; r < kThreadRows; ++r) {
+      const int64_t row = place.row + threadIdx.x / kColumns + r * kLevels;
+      if (row >= job.x.count) break;
+      if (searches) {
+        const unsigned word = search_word<F>(job, row, column, pairs.distances[r]);
+        const int64_t at = (row * job.tiles_across + across) * 2 + threadIdx.x % kColumns / 32;
+        if (warp_lane() == 0) job.proposals.bits[at] = word;
+      } else if (column < job.y.count && column >= job.out.first_wanted(row)) {
+        const int64_t at = job.out.row_offset(element, row) + column * job.out.column_stride;
+        if (isnan(pairs.distances[r])) {
+          store_exactly<F>(job, element, row, column, at, pairs.floors[r]);
+        } else {
+          store_distance(job.out.data, job.out.dtype, at, pairs.distances[r]);
+        }
+      }
+    }
+  }
+}
+
+void launch_flat(const Launcher& launch, FlatJob job) {
+  job.tiles_down = ceil_div(job.x.count, kRows);
+  scalar::visit_formula<false>(job.metric.recipe, [&]<class F>(F) {
+    if constexpr (!F::kHeavy) launch(flat_kernel<F>, {job.tiles(), kThreads}, job);
+  });
+}
+
+void launch_search(const Launcher& launch, const SearchView& search, Wanted wanted) {
+  const auto working = [&](const RowsView& rows) {
+    return SourceRows{{rows.working, Dtype::float32, 1}, 0, search.metric.pitch, 1, 0};
+  };
+  const int64_t across = search.proposals.visits * (kPanel / kColumns);
+  launch_flat(
+      launch,
+      {{search.metric, search.queries, search.base, {}, search.proposals, nullptr, 0, across},
+       working(search.queries),
+       working(search.base),
+       nullptr,
+       wanted});
+}
+
+}  // namespace
+
+bool has_flat_kernel(const MetricRecipe& recipe, Dtype working, int64_t width) {
+  const bool is_heavy = scalar::visit_formula<true>(recipe, []<class F>(F) { return F::kHeavy; });
+  return working == Dtype::float32 && !is_heavy && width > 0 && width < (int64_t{1} << 30);
+}
+
+void flat_distances(const Launcher& launch, const MetricView& metric, const Tensor& x,
+                    const Tensor& y, const OutputView& out) {
+  // Every formula gives the same bits for its rows in either order, so the short side goes down.
+  const bool turns = !out.upper_only && y.size(1) <= kMostFlatRows && y.size(1) < x.size(1);
+  const Tensor& down = turns ? y : x;
+  const Tensor& across = turns ? x : y;
+  const auto counts = [](const Tensor& rows) { return RowsView{{}, rows.size(0), rows.size(1)}; };
+  FlatJob job{{metric,
+               counts(down),
+               counts(across),
+               out,
+               {},
+               nullptr,
+               0,
+               ceil_div(across.size(1), kColumns)},
+              SourceRows::of(down, metric.recipe),
+              SourceRows::of(across, metric.recipe),
+              metric.row.factors,
+              Wanted::distances};
+  if (turns) std::swap(job.out.row_stride, job.out.column_stride);
+  launch_flat(launch, job);
+}
+
+void flat_propose(const Launcher& launch, const SearchView& search) {
+  launch_search(launch, search, Wanted::proposals);
+}
+
+void flat_scores(const Launcher& launch, const SearchView& search) {
+  launch_search(launch, search, Wanted::scores);
+}
+
+}  // namespace gunwale::detail::cuda

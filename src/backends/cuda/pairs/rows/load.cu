@@ -1,0 +1,89 @@
+// From the caller's rows to working rows: converted, changed by the metric, and summarised.
+#include "backends/cuda/pairs/launches.hpp"
+#include "backends/cuda/pairs/rows/working_rows.cuh"
+#include "backends/shared/pairs/row_summary.hpp"
+
+namespace gunwale::detail::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    load_kernel(const __grid_constant__ MetricView metric, RowsView rows, SourceRows source,
+                int team_size) {
+  const LaneTeam team(team_size);
+  const int64_t width = metric.row.width;
+  for (int64_t at = grid_thread() / team_size; at < rows.batch * rows.count;
+       at += grid_threads() / team_size) {
+    const int64_t element = rows.batch > 1 ? at / rows.count : 0;
+    const int64_t row = at - element * rows.count;
+    const int64_t origin = source.origin(element, row);
+    const int64_t slot = element * rows.slots + row;
+    T* working = static_cast<T*>(rows.working) + slot * metric.pitch;
+    if (source.has_runs_of(dtype_of<T>)) {
+      const T* values = source.run<T>(origin);
+      const bool in_packs =
+          width == metric.pitch && reinterpret_cast<std::uintptr_t>(values) % 16 == 0;
+      const auto copy = [&]<class Unit>(Unit* to, const Unit* from, int64_t given, int64_t all) {
+        for (int64_t first = team.lane(); first < all; first += 4 * team_size) {
+          // The loads come first, since the compiler cannot move them past the stores.
+          Unit held[4] = {};
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            if (first + i * team_size < given) held[i] = from[first + i * team_size];
+          }
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            if (first + i * team_size < all) to[first + i * team_size] = held[i];
+          }
+        }
+      };
+      if (in_packs) {
+        const int64_t packs = width / Packed<T>::kCount;
+        copy(reinterpret_cast<Packed<T>*>(working), reinterpret_cast<const Packed<T>*>(values),
+             packs, packs);
+      } else {
+        copy(working, values, width, metric.pitch);
+      }
+    } else {
+      for (int64_t k = team.lane(); k < metric.pitch; k += team_size) {
+        working[k] = k < width ? source.read<T>(origin, k) : 0;
+      }
+    }
+    team.sync();
+    scalar::Normaliser* normaliser =
+        rows.normalisers != nullptr ? rows.normalisers + slot : nullptr;
+    if (normaliser != nullptr && rows.given != source.parts.data) {
+      for (int64_t k = team.lane(); k < metric.pitch; k += team_size) {
+        rows.given[slot * metric.pitch + k] = working[k];
+      }
+    }
+    scalar::change_row(team, working, metric.recipe, metric.row, normaliser);
+    // The padding is zeros, which change no floor.
+    const T floor = scalar::floor_of<T>(team, width, metric.recipe, [&](auto visit) {
+#pragma unroll 4
+      for (int64_t at = team.lane(); at < metric.pitch / Packed<T>::kCount; at += team_size) {
+        const Packed<T> pack = reinterpret_cast<const Packed<T>*>(working)[at];
+        for (const T value : pack.at) visit(value);
+      }
+    });
+    if (team.lane() == 0) static_cast<T*>(rows.floors)[slot] = floor;
+    if (rows.lengths == nullptr) continue;
+    const double length = scalar::row_length(team, working, width);
+    if (team.lane() == 0) static_cast<T*>(rows.lengths)[slot] = static_cast<T>(length);
+  }
+}
+
+}  // namespace
+
+void load_rows(const Launcher& launch, const MetricView& metric, const RowsView& rows,
+               const Tensor& tensor) {
+  // The team's size sets the order of a row's sums, so it depends on the width alone.
+  const int team = metric.pitch <= 8 ? 4 : (metric.pitch <= 256 ? 8 : 32);
+  launch(metric.wide ? load_kernel<double> : load_kernel<float>,
+         {ceil_div(rows.batch * rows.count, kThreads / team), kThreads}, metric, rows,
+         SourceRows::of(tensor, metric.recipe), team);
+}
+
+}  // namespace gunwale::detail::cuda

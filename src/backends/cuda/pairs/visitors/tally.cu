@@ -1,0 +1,144 @@
+// Pairs against a limit: the bounds that proposals are made under, radius lists and ranks.
+#include "backends/cuda/pairs/launches.hpp"
+#include "backends/cuda/pairs/visitors/proposed.cuh"
+#include "backends/cuda/runtime/elements.cuh"
+
+namespace gunwale::detail::cuda {
+namespace {
+
+using scalar::Candidate;
+
+template <class T>
+__global__ void bounds_kernel(const __grid_constant__ SearchView search, Form form,
+                              const Candidate* limits, double fixed_key) {
+  const MetricView& metric = search.metric;
+  for (int64_t query = grid_thread(); query < search.queries.count; query += grid_threads()) {
+    const double key = limits != nullptr ? scalar::key_of(limits[query].ordinal) : fixed_key;
+    T* bounds = static_cast<T*>(search.proposals.bounds) + 2 * query;
+    const double margin =
+        search.base.normalisers != nullptr ? rounded_rows_margin(metric.recipe, key) : 0;
+    if (!packs_rows(form)) {
+      bounds[0] =
+          search.proposals.closer != nullptr ? scalar::at_most<T>(key - margin) : -kInfinity;
+      bounds[1] = scalar::at_least<T>(key + margin);
+      continue;
+    }
+    const double scale = metric.fit->scale;
+    bounds[1] = -scalar::at_least<T>(
+        metric.recipe.formula == Formula::products
+            ? key * static_cast<const double*>(search.queries.marks)[query] * scale
+            : scalar::scaled_square(key + margin, scale, metric.recipe) / 2);
+  }
+}
+
+struct PairList {
+  int64_t* indices;
+  void* distances;
+  Dtype dtype;
+  int64_t capacity;
+};
+
+template <class T>
+__global__ void __launch_bounds__(kQueryThreads, 6)
+    collect_kernel(const __grid_constant__ SearchView search, double key, int64_t* cursors,
+                   PairList list) {
+  const uint64_t limit = scalar::ordinal_of(key);
+  for_each_query(search.queries.count, [&](int64_t query) {
+    int64_t cursor = cursors[query];
+    for_each_proposed<T>(search, query, true, [&](Candidate found) {
+      const unsigned within = __ballot_sync(kWholeWarp, found.ordinal <= limit);
+      const int64_t at = cursor + lanes_before(within);
+      cursor += __popc(within);
+      if (found.ordinal > limit || at >= list.capacity) return;
+      list.indices[at] = found.index;
+      store_distance(list.distances, list.dtype, at, found.distance(search.metric.recipe));
+    });
+    __syncwarp();
+    if (warp_lane() == 0) cursors[query] = cursor;
+  });
+}
+
+template <class T>
+__global__ void __launch_bounds__(kQueryThreads)
+    targets_kernel(const __grid_constant__ SearchView search, const int64_t* targets,
+                   Candidate* limits) {
+  for (int64_t query = grid_thread() / kPairTeam; query < search.queries.count;
+       query += grid_threads() / kPairTeam) {
+    const int64_t column = targets[query] - search.base.first;
+    if (column < 0 || column >= search.base.count) continue;
+    const Candidate target = measure<T>(search, query, column);
+    if (threadIdx.x % kPairTeam == 0) limits[query] = target;
+  }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kQueryThreads, 6)
+    rank_kernel(const __grid_constant__ SearchView search, const Candidate* limits, int64_t* ties,
+                bool take_off_skipped) {
+  for_each_query(search.queries.count, [&](int64_t query) {
+    const Candidate target = limits[query];
+    int64_t closer = 0;
+    int64_t tied = 0;
+    const auto tally = [&](Candidate found, int amount) {
+      closer += found.ordinal < target.ordinal ? amount : 0;
+      tied += found.ordinal == target.ordinal && found.index != target.index ? amount : 0;
+    };
+    for_each_proposed<T>(search, query, false, [&](Candidate found) { tally(found, 1); });
+
+    // Proposing counts rows without naming them, so the skipped ones are taken off again. The place
+    // before the query's list stands for the query itself.
+    const scalar::SkipList& skipped = search.skipped;
+    const int64_t self = search.queries.first + query;
+    const int64_t begin = skipped.begin(self);
+    const int64_t end = skipped.end(self);
+    for (int64_t first = begin - (skipped.self != SelfRule::none ? 1 : 0);
+         take_off_skipped && first < end; first += 32) {
+      const int64_t at = first + warp_lane();
+      int64_t column =
+          at >= end ? -1 : (at < begin ? self : skipped.indices[at]) - search.base.first;
+      if (column < 0 || column >= search.base.count) column = -1;
+      tally(measure_each<T>(search, query, column, min(int64_t{32}, end - first)), -1);
+    }
+
+    const LaneTeam warp(32);
+    closer = warp.sum(closer);
+    tied = warp.sum(tied);
+    if (warp_lane() > 0) return;
+    search.proposals.closer[query] += closer;
+    ties[query] += tied;
+  });
+}
+
+Launcher::Grid warp_per_query(const SearchView& search) {
+  return {ceil_div(search.queries.count, kQueryWarps), kQueryThreads};
+}
+
+}  // namespace
+
+void set_bounds(const Launcher& launch, const SearchView& search, Form form,
+                const Candidate* limits, double key) {
+  launch(search.metric.wide && form == Form::direct ? bounds_kernel<double> : bounds_kernel<float>,
+         {ceil_div(search.queries.count, 256), 256}, search, form, limits, key);
+}
+
+void collect_proposed(const Launcher& launch, const SearchView& search, double key,
+                      int64_t* cursors, const Tensor& indices, const Tensor& distances) {
+  launch(search.metric.wide ? collect_kernel<double> : collect_kernel<float>,
+         warp_per_query(search), search, key, cursors,
+         {address_of<int64_t>(indices), distances.raw_data(), distances.dtype(), indices.numel()});
+}
+
+void measure_targets(const Launcher& launch, const SearchView& search, const int64_t* targets,
+                     Candidate* limits) {
+  launch(search.metric.wide ? targets_kernel<double> : targets_kernel<float>,
+         {ceil_div(search.queries.count * kPairTeam, kQueryThreads), kQueryThreads}, search,
+         targets, limits);
+}
+
+void rank_proposed(const Launcher& launch, const SearchView& search, const Candidate* limits,
+                   int64_t* ties, bool take_off_skipped) {
+  launch(search.metric.wide ? rank_kernel<double> : rank_kernel<float>, warp_per_query(search),
+         search, limits, ties, take_off_skipped);
+}
+
+}  // namespace gunwale::detail::cuda

@@ -1,0 +1,69 @@
+#include "backends/cuda/runtime/copies.hpp"
+#include "backends/cuda/runtime/strided.cuh"
+
+namespace gunwale::detail::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kPack = 8;
+
+template <class Wide>
+__global__ void convert_kernel(Parts to, Parts from, const __grid_constant__ Walk<2> walk,
+                               int64_t count) {
+  for (int64_t index = grid_thread(); index < count; index += grid_threads()) {
+    const auto at = walk(index);
+    write_element(to, at.of[0], from.read<Wide>(at.of[1], 0), from.read<Wide>(at.of[1], 1));
+  }
+}
+
+template <class To, class From>
+__global__ void convert_packs_kernel(To* to, const From* from, int64_t count) {
+  const int64_t packs = count / kPack;
+  for (int64_t pack = grid_thread(); pack < packs; pack += grid_threads()) {
+    const auto values = reinterpret_cast<const Packed<From, kPack>*>(from)[pack];
+    Packed<To, kPack> results;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) results.at[i] = rounded_to<To>(unpacked(values.at[i]));
+    reinterpret_cast<Packed<To, kPack>*>(to)[pack] = results;
+  }
+  const int64_t last = packs * kPack + grid_thread();
+  if (last < count) to[last] = rounded_to<To>(unpacked(from[last]));
+}
+
+/// Converts between float32 and a floating dtype, or their complex forms, if both are packed.
+bool convert_packs(const Launcher& launch, const Tensor& to, const Tensor& from) {
+  const bool widens = real_dtype(to.dtype()) == Dtype::float32;
+  const Dtype other = real_dtype(widens ? from.dtype() : to.dtype());
+  if (!is_floating(other) || (!widens && real_dtype(from.dtype()) != Dtype::float32)) return false;
+  if (is_complex(to.dtype()) != is_complex(from.dtype())) return false;
+  if (!is_packed(to) || !is_packed(from)) return false;
+  const int64_t count = to.numel() * (is_complex(to.dtype()) ? 2 : 1);
+  const Launcher::Grid grid{ceil_div(count, kPack * kThreads), kThreads};
+  visit_floating(other, [&]<class T>(T) {
+    if (widens) {
+      launch(convert_packs_kernel<float, T>, grid, address_of<float>(to), address_of<T>(from),
+             count);
+    } else {
+      launch(convert_packs_kernel<T, float>, grid, address_of<T>(to), address_of<float>(from),
+             count);
+    }
+  });
+  return true;
+}
+
+}  // namespace
+
+cudaError_t try_loading_kernels() {
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, convert_kernel<double>);
+}
+
+void convert(const Launcher& launch, const Tensor& to, const Tensor& from) {
+  if (convert_packs(launch, to, from)) return;
+  const bool whole = !is_floating(real_dtype(from.dtype())) && !has_flags(to);
+  launch(whole ? convert_kernel<int64_t> : convert_kernel<double>,
+         {ceil_div(to.numel(), 4 * kThreads), kThreads}, Parts::of(to), Parts::of(from),
+         Walk<2>::of(0, to.rank(), to, from), to.numel());
+}
+
+}  // namespace gunwale::detail::cuda

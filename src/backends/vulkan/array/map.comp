@@ -1,0 +1,147 @@
+// An element-wise op, as in shared/element_math.hpp. Floating values are computed as Wide numbers
+// and rounded once, so subnormal ones are right on a device that flushes them.
+#version 460
+#include "backends/vulkan/glsl/common.glsl"
+#include "backends/vulkan/glsl/wide.glsl"
+#include "backends/vulkan/array/complex.glsl"
+#include "backends/vulkan/array/elements.glsl"
+#include "backends/vulkan/glsl/walk.glsl"
+
+layout(local_size_x = kGroupSize) in;
+layout(constant_id = 0) const int kOp = 0;
+layout(constant_id = 1) const int kWork = 0;
+ARGUMENTS(MapArguments);
+
+const bool kComplex = kWork == kComplexWork;
+
+int64_t integer_operand(int which, uint64_t address) {
+  if (args.walk.operands[which].address == 0) return args.numbers[which].integer;
+  return load_integer(address, args.walk.operands[which].element);
+}
+
+Complex given_number(int which) {
+  return Complex(from_single(args.numbers[which].real),
+                 choose(kComplex, from_single(args.numbers[which].imag), kWideZero));
+}
+
+Complex operand(int which, uint64_t address) {
+  if (args.walk.operands[which].address == 0) return given_number(which);
+  const Element element = args.walk.operands[which].element;
+  const Complex value = load_number(address, element, kComplex);
+  if (element.bytes < 4 || element.dtype == kFloat32) return value;
+  return Complex(from_single(to_single(value.real)), from_single(to_single(value.imag)));
+}
+
+/// Dividing by zero gives 0.
+int64_t on_integers(int64_t a, int64_t b) {
+  if (args.op == kAdd) return a + args.numbers[0].integer * b;
+  if (args.op == kMul) return a * b;
+  if (args.op == kNeg) return -a;
+  if (args.op == kAbs) return abs(a);
+  if (args.op == kSgn) return sign(a);
+  if (b == 0) return 0l;
+  const uint64_t size = uint64_t(abs(a)) / uint64_t(abs(b));
+  if (a < 0 == b < 0) return int64_t(size);
+  return -int64_t(size) -
+         (args.op == kDivFloor && size * uint64_t(abs(b)) != uint64_t(abs(a)) ? 1 : 0);
+}
+
+Wide flag(bool value) { return choose(value, kWideOne, kWideZero); }
+
+/// Python's a // b.
+Wide floor_quotient(Wide a, Wide b) {
+  Wide exact = divide(a, b);
+  if (isinf(a.kind) && b.kind != 0) exact.kind = NAN;
+  const Wide whole = truncated(exact);
+  const bool down = exact.kind == -1 ? is_less(exact, whole)
+                                     : isinf(b.kind) && exact.kind == 0 && a.kind * b.kind < 0;
+  return choose(down, subtract(whole, kWideOne), whole);
+}
+
+Wide on_reals(Wide a, Wide b) {
+  switch (kOp) {
+    case kAdd:
+      return add(a, multiply(given_number(0).real, b));
+    case kMul:
+      return multiply(a, b);
+    case kDiv:
+      return divide(a, b);
+    case kDivTrunc:
+      return truncated(from_single(to_single(divide(a, b))));
+    case kDivFloor:
+      return floor_quotient(a, b);
+    case kNeg:
+      return negated(a);
+    case kAbs:
+      return magnitude(a);
+    case kSgn:
+      return with_sign(flag(a.kind < 0 || a.kind > 0), a.kind < 0);
+    case kExp:
+      return exp_e(a);
+    case kLog:
+      return log_e(a);
+    case kSqrt:
+      return square_root(a);
+    case kFiniteOrZero:
+      return choose(is_finite(a.kind), a, kWideZero);
+    case kIsFinite:
+      return flag(is_finite(a.kind));
+    default:
+      return flag(isinf(a.kind));
+  }
+}
+
+Complex scaled(Complex z, Wide factor) {
+  return Complex(multiply(z.real, factor), multiply(z.imag, factor));
+}
+
+Complex on_complex(Complex a, Complex b) {
+  switch (kOp) {
+    case kAdd: {
+      // A real alpha scales each part alone, so that an infinite part leaves the other a number.
+      const Complex alpha = given_number(0);
+      const Complex term = alpha.imag.kind == 0 ? scaled(b, alpha.real) : product(alpha, b);
+      return Complex(add(a.real, term.real), add(a.imag, term.imag));
+    }
+    case kMul:
+      return product(a, b);
+    case kDiv:
+      return quotient(a, b);
+    case kNeg:
+      return Complex(negated(a.real), negated(a.imag));
+    case kAbs:
+      return Complex(square_root(squared_modulus(a)), kWideZero);
+    case kSgn: {
+      const Wide size = square_root(squared_modulus(a));
+      return scaled(a, divide(kWideOne, choose(size.kind == 0, kWideOne, size)));
+    }
+    case kExp:
+      return complex_exp(a);
+    case kLog:
+      return Complex(doubled(log_e(squared_modulus(a)), -1), angle_of(a));
+    case kSqrt:
+      return complex_root(a);
+    case kIsFinite:
+      return Complex(flag(is_finite(a.real.kind) && is_finite(a.imag.kind)), kWideZero);
+    case kIsInf:
+      return Complex(flag(isinf(a.real.kind) || isinf(a.imag.kind)), kWideZero);
+    default:
+      return Complex(flag(a.imag.kind == 0), kWideZero);
+  }
+}
+
+void main() {
+  if (item_index() >= args.walk.count) return;
+  uint64_t at[3] = ORIGINS(args.walk);
+  ADVANCE(at, args.walk, uint(item_index()));
+  const Element result = args.walk.operands[0].element;
+  if (kWork == kIntegerWork) {
+    store_integer(at[0], result, on_integers(integer_operand(1, at[1]), integer_operand(2, at[2])));
+    return;
+  }
+  const Complex a = operand(1, at[1]);
+  Complex b = a;
+  if (kOp <= kDivFloor) b = operand(2, at[2]);
+  store_number(at[0], result,
+               kComplex ? on_complex(a, b) : Complex(on_reals(a.real, b.real), kWideZero));
+}

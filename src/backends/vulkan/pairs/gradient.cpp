@@ -1,0 +1,78 @@
+#include "backends/vulkan/runtime/families.hpp"
+#include "backends/vulkan/runtime/launcher.hpp"
+#include "core/fail.hpp"
+#include "pairs/gradient/kernels.hpp"
+
+namespace gunwale::detail::vulkan {
+namespace {
+
+static_assert(kProductsSlope == static_cast<int>(Slope::products) &&
+              kPowersSlope == static_cast<int>(Slope::powers));
+
+void run_unit_rows(const Call& call, const Tensor& sums, const Tensor& rows,
+                   const Tensor& lengths) {
+  // A work group takes a whole row in one dispatch, within lavapipe's loop limit.
+  constexpr int64_t kLongestRow = 1 << 21;
+  const int64_t pitch = rows.size(1);
+  if (pitch > kLongestRow) {
+    fail<Unsupported>(call.op(), "on {} a cosine's rows hold at most {} numbers, got {}",
+                      to_string(call.device()), kLongestRow, pitch);
+  }
+  const Launcher launch(call);
+  launch.run(
+      {&shaders::unit_rows},
+      UnitRowArguments{launch.address(rows), launch.address(lengths), launch.address(sums), pitch},
+      rows.size(0), (1 << 27) / (pitch + 2048));
+}
+
+class VulkanGradients final : public GradientKernels {
+ public:
+  [[nodiscard]] int64_t scratch_elements(int64_t /*rows*/, int64_t /*pitch*/) const override {
+    return 0;
+  }
+
+  void add(Call& call, const GradientPass& pass, const Tensor& /*scratch*/) const override {
+    constexpr int64_t kOthersAtOnce = 16384;
+    const Launcher launch(call);
+    PullArguments args{};
+    args.rows = launch.view(pass.rows);
+    args.others = launch.view(pass.others);
+    args.sums = launch.view(pass.sums);
+    args.upstream = launch.view(pass.upstream);
+    args.distances = launch.view(pass.distances);
+    args.count = pass.rows.size(1);
+    args.pitch = pass.rows.size(2);
+    args.condensed_rows = pass.upstream.rank() == 1 ? args.count : 0;
+    args.factor = static_cast<float>(pass.factor);
+    split_exponent(std::clamp(pass.p - 1, -1.0, 1e9), args.power);
+    // Elements that add to one matrix take turns.
+    const int64_t together = pass.sums.stride(0) == 0 ? 1 : pass.rows.size(0);
+    const int64_t groups = together * ceil_div(args.count, 16) * ceil_div(args.pitch, 64);
+    const int64_t others = pass.others.size(1);
+    for (args.element = 0; args.element < pass.rows.size(0); args.element += together) {
+      for (args.first_other = 0; args.first_other < others; args.first_other += kOthersAtOnce) {
+        args.other_count = static_cast<int32_t>(std::min(kOthersAtOnce, others - args.first_other));
+        launch.run({&shaders::pulls, {static_cast<int32_t>(pass.slope)}}, args, groups,
+                   (1 << 22) / (args.other_count + 16));
+      }
+    }
+  }
+
+  void normalize(Call& call, const Tensor& rows, const Tensor& lengths) const override {
+    run_unit_rows(call, {}, rows, lengths);
+  }
+
+  void project(Call& call, const Tensor& sums, const Tensor& rows,
+               const Tensor& lengths) const override {
+    run_unit_rows(call, sums, rows, lengths);
+  }
+};
+
+}  // namespace
+
+const GradientKernels& gradient_kernels() {
+  static const VulkanGradients kernels;
+  return kernels;
+}
+
+}  // namespace gunwale::detail::vulkan

@@ -1,0 +1,82 @@
+// Takes a block's measured pairs into each query's result, by rising index: one query an
+// invocation.
+#version 460
+#include "backends/vulkan/glsl/common.glsl"
+#include "backends/vulkan/glsl/wide.glsl"
+#include "backends/vulkan/glsl/candidates.glsl"
+#include "backends/vulkan/pairs/pairs.glsl"
+
+layout(local_size_x = kGroupSize) in;
+
+int64_t row;
+Query query;
+Heap heap;
+
+void write_neighbor(int64_t place, Candidate found) {
+  const Wide key = from_double(key_of(found.key));
+  const uint bits = key.kind == 0 ? 0 : to_single(choose(args.sign < 0, negated(key), key));
+  LongAt(args.indices + 8 * place).value = found.index;
+  store_single(args.values.address + place * args.values.element.bytes, args.values.element, bits);
+}
+
+/// Moves the farthest neighbours that are left from the heap to their places.
+void sort_some() {
+  for (int done = 0; done < args.columns && heap.size > 0; ++done) {
+    const Candidate farthest = pop(heap);
+    write_neighbor(row * args.k + heap.size, farthest);
+  }
+}
+
+void settle_block() {
+  const uint row_in_block = uint(row - args.row);
+  int64_t count = 0;
+  int64_t ties = 0;
+  int64_t target = -1;
+  if (args.task != kNearest) count = LongAt(args.counts + 8 * row).value;
+  if (args.task == kRanks) target = LongAt(args.targets + 8 * row).value;
+  for (uint first = 0; first < args.columns; first += 32) {
+    uint bits = measured_at(row_in_block, first).value;
+    if (bits != 0) measured_at(row_in_block, first).value = 0;
+    for (; bits != 0; bits &= bits - 1) {
+      const uint column = first + findLSB(bits);
+      const Candidate found =
+          Candidate(BitsAt(args.keys + 8 * (row_in_block * args.columns + column)).value,
+                    args.y.first + args.column + column);
+      if (args.task == kNearest) {
+        offer(heap, args.k, found);
+      } else if (args.task == kWithin) {
+        if (found.key > args.radius) continue;
+        // The bound holds even if the rows have changed since they were counted.
+        if (count < args.capacity) write_neighbor(count, found);
+        ++count;
+      } else if (found.index != target) {
+        count += found.key < query.key ? 1 : 0;
+        ties += found.key == query.key ? 1 : 0;
+      }
+    }
+  }
+  if (args.task == kRanks) {
+    count += query.closer;
+    query.closer = 0;
+    LongAt(args.ties + 8 * row).value += ties;
+  }
+  if (args.task != kNearest) {
+    LongAt(args.counts + 8 * row).value = count;
+  } else if (heap.size > 0) {
+    query.limit = from_float64(key_of(entry_at(heap, 0).value.key));
+  }
+}
+
+void main() {
+  if (item_index() >= args.rows) return;
+  row = args.row + item_index();
+  query = query_at(row).value;
+  heap = Heap(args.heaps + 16 * row * args.k, query.size);
+  if (args.task == kSortNearest) {
+    sort_some();
+  } else {
+    settle_block();
+  }
+  query.size = heap.size;
+  query_at(row).value = query;
+}

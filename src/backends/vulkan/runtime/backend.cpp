@@ -1,0 +1,172 @@
+#include "backends/vulkan/runtime/backend.hpp"
+
+#include "backends/vulkan/runtime/families.hpp"
+#include "backends/vulkan/runtime/launcher.hpp"
+#include "core/fail.hpp"
+#include "core/platform.hpp"
+#include "pairs/kernels.hpp"
+
+namespace gunwale::detail::vulkan {
+namespace {
+
+const std::vector<Adapter>& all_adapters() {
+  std::string reason;
+  return adapters(reason);
+}
+
+class VulkanEvent final : public Event {
+ public:
+  explicit VulkanEvent(std::shared_ptr<Gpu> gpu)
+      : gpu_(std::move(gpu)), command_(gpu_->last_command()) {}
+
+  void synchronize() override { gpu_->wait_for(command_); }
+
+ private:
+  std::shared_ptr<Gpu> gpu_;
+  uint64_t command_;
+};
+
+/// All queues of a device share its one order, and outlive its loss.
+class VulkanQueue final : public DeviceQueue {
+ public:
+  explicit VulkanQueue(int index) : index_(index) {}
+
+  [[nodiscard]] Device device() const override { return {DeviceType::vulkan, index_}; }
+  [[nodiscard]] void* native_handle() const override { return nullptr; }
+
+  std::shared_ptr<void> allocate(int64_t bytes) override { return gpu()->allocate(bytes); }
+
+  void transfer(const Tensor& to, const Tensor& from) override {
+    if (to.numel() == 0) return;
+    if (to.device().is_cpu()) return gpu()->download(to.raw_data(), from.raw_data(), to.nbytes());
+    gpu()->upload(to.raw_data(), from.raw_data(), to.nbytes());
+  }
+
+  void convert(const Tensor& to, const Tensor& from) override {
+    vulkan::convert(Launcher(device()), to, from);
+  }
+
+  void clear(const Tensor& tensor) override {
+    if (tensor.numel() == 0) return;
+    // The device fills whole words, so the bytes at either end come from the host.
+    auto* start = static_cast<std::byte*>(tensor.raw_data());
+    const auto to_word = static_cast<int64_t>(-reinterpret_cast<uint64_t>(start) % 4);
+    const int64_t head = std::min(tensor.nbytes(), to_word);
+    const int64_t tail = (tensor.nbytes() - head) % 4;
+    const uint32_t zeros = 0;
+    if (head > 0) gpu()->upload(start, &zeros, head);
+    if (tail > 0) gpu()->upload(start + tensor.nbytes() - tail, &zeros, tail);
+    gpu()->clear(start + head, tensor.nbytes() - head - tail);
+  }
+
+  std::shared_ptr<Event> record() override { return std::make_shared<VulkanEvent>(gpu()); }
+  void wait(const Event& /*event*/) override {}
+  void synchronize() override { VulkanEvent(gpu()).synchronize(); }
+
+ private:
+  [[nodiscard]] std::shared_ptr<Gpu> gpu() const { return Gpu::at(index_); }
+
+  int index_;
+};
+
+/// `other` is the condensed form, or the row and column of the first asymmetry.
+void run_squareform(const Call& call, int32_t step, const Tensor& matrix, const Tensor& other) {
+  const Launcher launch(call);
+  const int64_t n = matrix.size(0);
+  launch.run({&shaders::squareform},
+             SquareformArguments{launch.view(matrix), launch.address(other), n, step, 0},
+             n * ceil_div(n, kGroupSize), 1 << 20);
+}
+
+class VulkanBackend final : public Backend {
+ public:
+  int device_count(std::string& reason) override {
+    return static_cast<int>(adapters(reason).size());
+  }
+
+  DeviceInfo info(int index) override {
+    const Adapter& adapter = all_adapters().at(index);
+    Limits limits = fixed_limits(index);
+    limits.available = available_memory(index);
+    return {{DeviceType::vulkan, index},
+            adapter.name,
+            (adapter.is_hardware() ? "" : "software, ") + adapter.driver,
+            0,
+            total_memory(adapter),
+            limits};
+  }
+
+  int64_t available_memory(int index) override {
+    const std::shared_ptr<Gpu> gpu = Gpu::if_open(index);
+    const int64_t free = gpu ? gpu->available_memory() : free_memory(all_adapters().at(index), 0);
+    // Blocks are rounded up, and the driver needs some for itself.
+    return std::max<int64_t>(0, free - 64 * kMiB);
+  }
+
+  void release_cached_memory(int index) override {
+    if (const std::shared_ptr<Gpu> gpu = Gpu::if_open(index)) gpu->trim();
+  }
+
+  std::shared_ptr<void> allocate_staging(int /*index*/, int64_t /*bytes*/) override {
+    return nullptr;
+  }
+
+  std::shared_ptr<DeviceQueue> new_queue(int index) override {
+    return std::make_shared<VulkanQueue>(index);
+  }
+
+  std::shared_ptr<DeviceQueue> wrap_queue(int index, void* native_handle) override {
+    if (native_handle != nullptr) fail<Unsupported>("vulkan", "it cannot use a caller's queue");
+    return new_queue(index);
+  }
+
+  std::unique_ptr<DistanceKernels> distance_kernels(const DistanceProblem& problem,
+                                                    Workspace& /*workspace*/) override {
+    return make_distance_kernels(problem);
+  }
+
+  const ArrayKernels& array_kernels() override { return vulkan::array_kernels(); }
+  const GradientKernels& gradient_kernels() override { return vulkan::gradient_kernels(); }
+  const LossKernels& loss_kernels() override { return vulkan::loss_kernels(); }
+  const MatrixKernels& matrix_kernels() override { return vulkan::matrix_kernels(); }
+
+  void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
+    run_squareform(call, kExpand, matrix, condensed);
+  }
+
+  void condense(Call& call, const Tensor& condensed, const Tensor& matrix) override {
+    run_squareform(call, kCondense, matrix, condensed);
+  }
+
+  // With 32-bit atomics alone, the first row is found before its first column.
+  int64_t find_asymmetry(Call& call, const Tensor& matrix) override {
+    const Tensor place = call.allocate({2}, Dtype::int32, call.device());
+    const Context context{.stream = call.context().stream};
+    place.copy_from(Tensor::from_values<int32_t>({INT32_MAX, INT32_MAX}, {2}), context);
+    run_squareform(call, kFindRow, matrix, place);
+    if (place.to_vector<int32_t>(context)[0] == INT32_MAX) return kUnlimited;
+    run_squareform(call, kFindColumn, matrix, place);
+    const std::vector<int32_t> found = place.to_vector<int32_t>(context);
+    return found[0] * matrix.size(0) + found[1];
+  }
+};
+
+}  // namespace
+
+Backend& backend() {
+  static VulkanBackend instance;
+  return instance;
+}
+
+// Loading the drivers takes tens of milliseconds and megabytes, which a CPU's call should not pay.
+bool has_hardware() {
+  return may_have_gpu() && !all_adapters().empty() && all_adapters().front().is_hardware();
+}
+
+Limits fixed_limits(int index) {
+  if (index < 0 || index >= std::ssize(all_adapters())) return {};
+  const Adapter& adapter = all_adapters()[index];
+  return {.max_buffer = adapter.max_buffer, .max_grid = adapter.max_groups};
+}
+
+}  // namespace gunwale::detail::vulkan

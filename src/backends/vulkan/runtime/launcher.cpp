@@ -1,0 +1,108 @@
+#include "backends/vulkan/runtime/launcher.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/layout.hpp"
+
+namespace gunwale::detail::vulkan {
+namespace {
+
+static_assert(kBool == static_cast<int>(Dtype::boolean) &&
+              kInt64 == static_cast<int>(Dtype::int64) &&
+              kFloat16 == static_cast<int>(Dtype::float16) &&
+              kFloat64 == static_cast<int>(Dtype::float64));
+
+Element element_of(const Tensor& tensor) {
+  const Dtype part = real_dtype(tensor.dtype());
+  return {static_cast<int32_t>(part), static_cast<int32_t>(item_size(part)),
+          is_complex(tensor.dtype()) ? 2 : 1,
+          (tensor.is_neg() ? 1 : 0) | (tensor.is_neg() != tensor.is_conj() ? 2 : 0)};
+}
+
+/// `walk` has the addresses of the first element of the axes from `axis` on. Strides are in bytes.
+void cut(const JointLayout& layout, std::size_t axis, int64_t most, Walk walk,
+         const std::function<void(const Walk&)>& body) {
+  const Shape& shape = layout.shape;
+  const int64_t inner = product_of(std::span(shape).subspan(axis + 1));
+  const bool fits = inner <= most && shape.size() - axis <= kWalkAxes;
+  const int64_t step = fits ? most / inner : 1;
+  for (int64_t first = 0; first < shape[axis]; first += step) {
+    if (fits) {
+      const int64_t length = std::min(step, shape[axis] - first);
+      walk.rank = static_cast<int32_t>(shape.size() - axis);
+      walk.count = static_cast<int32_t>(length * inner);
+      for (int32_t i = 0; i < walk.rank; ++i) {
+        walk.shape[i] = static_cast<uint32_t>(i == 0 ? length : shape[axis + i]);
+        for (std::size_t j = 0; j < layout.strides.size(); ++j) {
+          walk.operands[j].strides[i] = layout.strides[j][axis + i];
+        }
+      }
+      body(walk);
+    } else {
+      cut(layout, axis + 1, most, walk, body);
+    }
+    for (std::size_t j = 0; j < layout.strides.size(); ++j) {
+      walk.operands[j].address += step * layout.strides[j][axis];
+    }
+  }
+}
+
+}  // namespace
+
+Launcher::Launcher(Device device, int64_t max_groups)
+    : gpu_(Gpu::at(device.index)), max_groups_(std::min(max_groups, gpu_->adapter().max_groups)) {}
+
+uint64_t Launcher::address(const Tensor& tensor) const {
+  return tensor.defined() && tensor.numel() > 0 ? gpu_->address(tensor.raw_data()) : 0;
+}
+
+View Launcher::view(const Tensor& tensor) const {
+  View result{address(tensor), {}, element_of(tensor)};
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    result.strides[3 - tensor.rank() + axis] = tensor.stride(axis) * item_size(tensor.dtype());
+  }
+  return result;
+}
+
+void Launcher::run_bytes(const Kernel& kernel, std::span<const std::byte> arguments, int64_t groups,
+                         int64_t at_once) const {
+  const int64_t step = std::clamp<int64_t>(at_once, 1, max_groups_);
+  for (int64_t first = 0; first < groups; first += step) {
+    gpu_->dispatch(kernel, arguments, first, std::min(step, groups - first));
+  }
+}
+
+void Launcher::walk(const std::vector<Tensor>& tensors,
+                    const std::function<void(const Walk&)>& body, int64_t most) const {
+  if (tensors[0].numel() == 0) return;
+  JointLayout layout{tensors[0].shape(), {}};
+  Walk start{};
+  for (const Tensor& tensor : tensors) {
+    start.operands[layout.strides.size()] = {address(tensor), {}, element_of(tensor)};
+    Shape strides = tensor.defined() ? tensor.strides() : Shape(layout.shape.size(), 0);
+    for (int64_t& stride : strides) stride *= item_size(tensor.dtype());
+    layout.strides.push_back(std::move(strides));
+  }
+  cut(JointLayout(layout).merged(), 0, most, start, body);
+}
+
+uint64_t bits_of(double value) { return std::bit_cast<uint64_t>(value); }
+
+void split_exponent(double value, float (&parts)[2]) {
+  parts[0] = std::bit_cast<float>(std::bit_cast<uint32_t>(static_cast<float>(value)) & ~0xfffU);
+  parts[1] = static_cast<float>(value - parts[0]);
+}
+
+void convert(const Launcher& launch, const Tensor& to, const Tensor& from) {
+  const bool same_bytes =
+      to.dtype() == from.dtype() && to.is_conj() == from.is_conj() && to.is_neg() == from.is_neg();
+  if (same_bytes && to.is_contiguous() && from.is_contiguous()) {
+    return launch.gpu().copy(to.raw_data(), from.raw_data(), to.nbytes());
+  }
+  launch.walk({to, from}, [&](const Walk& walk) {
+    launch.run_items({&shaders::convert, {same_bytes ? 1 : 0}}, walk, walk.count);
+  });
+}
+
+}  // namespace gunwale::detail::vulkan

@@ -1,0 +1,70 @@
+// Runs shaders over tensors.
+#pragma once
+
+#include "backends/vulkan/runtime/gpu.hpp"
+#include "core/call.hpp"
+
+namespace gunwale::detail::vulkan {
+
+#include "backends/vulkan/runtime/arguments.inc"
+
+/// Defined by the build, from the files of the same names in shaders/.
+namespace shaders {
+extern const std::span<const uint32_t> convert, exact_pairs, fast_pairs, generate, loss_classes,
+    loss_sums, loss_tally, loss_totals, map, prepare_rows, product, pulls, reduce, select, settle,
+    squareform, unit_rows;
+}  // namespace shaders
+
+class Launcher {
+ public:
+  explicit Launcher(Device device, int64_t max_groups = kUnlimited);
+  explicit Launcher(const Call& call) : Launcher(call.device(), call.context().limits.max_grid) {}
+
+  [[nodiscard]] Gpu& gpu() const { return *gpu_; }
+  [[nodiscard]] int64_t max_groups() const { return max_groups_; }
+
+  /// 0 for a tensor that is undefined or empty.
+  [[nodiscard]] uint64_t address(const Tensor& tensor) const;
+  /// A tensor of up to three axes, which become the view's last.
+  [[nodiscard]] View view(const Tensor& tensor) const;
+
+  /// Runs work groups 0 to `groups`, in dispatches within the limits and of `at_once` at most.
+  template <class Arguments>
+  void run(const Kernel& kernel, const Arguments& arguments, int64_t groups,
+           int64_t at_once = kUnlimited) const {
+    run_bytes(kernel, bytes_of(arguments), groups, at_once);
+  }
+  /// The same, with an invocation for each of `items`.
+  template <class Arguments>
+  void run_items(const Kernel& kernel, const Arguments& arguments, int64_t items,
+                 int64_t at_once = kUnlimited) const {
+    run(kernel, arguments, ceil_div(items, kGroupSize), ceil_div(at_once, kGroupSize));
+  }
+
+  /// Calls `body` for pieces of tensors of one shape, of `most` elements or fewer.
+  void walk(const std::vector<Tensor>& tensors, const std::function<void(const Walk&)>& body,
+            int64_t most = 1 << 24) const;
+
+  template <class Arguments>
+  static std::span<const std::byte> bytes_of(const Arguments& arguments) {
+    static_assert(sizeof(Arguments) <= Gpu::kMostArgumentBytes);
+    return std::as_bytes(std::span(&arguments, 1));
+  }
+
+ private:
+  void run_bytes(const Kernel& kernel, std::span<const std::byte> arguments, int64_t groups,
+                 int64_t at_once) const;
+
+  std::shared_ptr<Gpu> gpu_;
+  int64_t max_groups_;
+};
+
+/// Shaders read a float64 from its bits.
+uint64_t bits_of(double value);
+/// For `power` in float_math.glsl: the first 12 bits of an exponent, and the rest.
+void split_exponent(double value, float (&parts)[2]);
+
+/// Copies between tensors of one shape, with any dtypes, strides and flags.
+void convert(const Launcher& launch, const Tensor& to, const Tensor& from);
+
+}  // namespace gunwale::detail::vulkan

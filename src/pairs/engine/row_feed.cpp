@@ -1,0 +1,111 @@
+#include "pairs/engine/row_feed.hpp"
+
+#include "core/layout.hpp"
+#include "pairs/metric/wide_integers.hpp"
+
+namespace gunwale::detail {
+
+RowStack::RowStack(const Rows& rows, int64_t repeats)
+    : tensor_(rows.tensor().rank() == 2 ? rows.tensor().unsqueeze(0) : rows.tensor()),
+      source_(rows.source()),
+      repeats_(repeats) {}
+
+bool RowStack::same_as(const RowStack& other) const {
+  return source_ == other.source_ && repeats_ == other.repeats_ &&
+         tensor_.raw_data() == other.tensor_.raw_data() &&
+         tensor_.shape() == other.tensor_.shape() && tensor_.strides() == other.tensor_.strides();
+}
+
+void RowStack::read(const Call& call, int64_t element, int64_t first, const Tensor& block) const {
+  if (block.numel() == 0) return;
+  const Dtype dtype = source_ != nullptr ? source_->dtype() : tensor_.dtype();
+  if (block.dtype() != dtype) {
+    read(call, element, first, front_of(block, block.shape(), dtype));
+    split_integers(block);
+  } else if (source_ != nullptr) {
+    for (int64_t i = 0; i < block.size(0); ++i) source_->read(first, block.select(0, i));
+  } else {
+    block.copy_from(
+        tensor_.slice(0, element, element + block.size(0)).slice(1, first, first + block.size(1)),
+        call.context());
+  }
+}
+
+CopyLane::~CopyLane() {
+  try {
+    if (queue_) queue_->synchronize();
+  } catch (const Error&) {
+    // A failed device fails the caller's next wait too, and that can throw.
+  }
+}
+
+DeviceQueue& CopyLane::queue(const Call& call) {
+  if (!queue_) queue_ = backend_of(call.device()).new_queue(call.device().index);
+  return *queue_;
+}
+
+RowTransport::RowTransport(Workspace& workspace, const Operand& operand, int64_t batch,
+                           int64_t count)
+    : resident_(is_resident(operand, workspace.device())), features_(operand.shape.back()) {
+  if (resident_) return;
+  raw_ = workspace.take(operand.dtype, {batch, count, features_});
+  if (workspace.device().is_cpu()) return;
+  const int64_t row_bytes =
+      multiply_sizes(std::max<int64_t>(features_, 1), item_size(operand.dtype));
+  chunk_rows_ = std::min(ceil_div(multiply_sizes(batch, count), 2), ceil_div(8 * kMiB, row_bytes));
+  for (Tensor& chunk : chunks_) {
+    chunk = workspace.take_staging(operand.dtype, {chunk_rows_, features_});
+  }
+}
+
+void RowTransport::load(Call& call, const DistanceKernels& kernels, const RowStack& rows,
+                        int64_t first, int64_t count, PreparedRows& prepared) {
+  prepared.first = first;
+  if (resident_) {
+    kernels.load(call, prepared, rows.tensor().slice(1, first, first + count));
+    return;
+  }
+  const Tensor raw = front_of(raw_, {rows.batch(), count, features_});
+  if (call.device().is_cpu()) {
+    rows.read(call, 0, first, raw);
+  } else {
+    upload(call, rows, first, raw);
+  }
+  kernels.load(call, prepared, raw);
+  // The next upload can start here, while the tile's own kernels still run.
+  raw_consumed_ = call.queue().record();
+}
+
+void RowTransport::upload(Call& call, const RowStack& rows, int64_t first, const Tensor& target) {
+  DeviceQueue& copies = lane_.queue(call);
+  // The first wait is for the allocation itself, which is ordered by the call's stream.
+  copies.wait(*(raw_consumed_ ? raw_consumed_ : call.queue().record()));
+  const int64_t count = target.size(1);
+  const int64_t elements_at_once = std::max<int64_t>(1, chunk_rows_ / count);
+  for (int64_t element = 0; element < target.size(0); element += elements_at_once) {
+    const Tensor group =
+        target.slice(0, element, std::min(target.size(0), element + elements_at_once));
+    for (int64_t row = 0; row < count; row += chunk_rows_) {
+      const Tensor part = group.slice(1, row, std::min(count, row + chunk_rows_));
+      const std::size_t slot = next_chunk_++ % chunks_.size();
+      if (chunk_sent_[slot]) chunk_sent_[slot]->synchronize();
+      const Tensor chunk = front_of(chunks_[slot], part.shape());
+      rows.read(call, element, first + row, chunk);
+      copies.transfer(part, chunk);
+      chunk_sent_[slot] = copies.record();
+      call.poll();
+    }
+  }
+  call.queue().wait(*copies.record());
+}
+
+const PreparedRows& RowFeed::get(Call& call, const RowStack& rows, int64_t first, int64_t count) {
+  if (!held_ || !held_->same_as(rows) || prepared_->first != first || prepared_->count != count) {
+    held_.reset();
+    transport_.load(call, kernels_, rows, first, count, *prepared_);
+    held_ = rows;
+  }
+  return *prepared_;
+}
+
+}  // namespace gunwale::detail

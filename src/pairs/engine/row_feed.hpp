@@ -1,0 +1,94 @@
+// Brings rows to the device that computes, from wherever they are, and prepares them.
+#pragma once
+
+#include <array>
+
+#include "pairs/engine/job.hpp"
+#include "pairs/kernels.hpp"
+
+namespace gunwale::detail {
+
+/// Rows of batch x count x features: a tensor with three axes, or a source, repeated.
+class RowStack {
+ public:
+  /// A tensor with two axes is a batch of one.
+  explicit RowStack(const Rows& rows, int64_t repeats = 1);
+
+  [[nodiscard]] const Tensor& tensor() const { return tensor_; }
+  [[nodiscard]] int64_t batch() const { return source_ != nullptr ? repeats_ : tensor_.size(0); }
+  [[nodiscard]] int64_t count() const {
+    return source_ != nullptr ? source_->rows() : tensor_.size(1);
+  }
+  /// True if both stand for the same elements.
+  [[nodiscard]] bool same_as(const RowStack& other) const;
+
+  /// Fills the contiguous host tensor `block`, which has three axes and the rows' dtype, or is
+  /// complex128 for int64s that are to be split.
+  void read(const Call& call, int64_t element, int64_t first, const Tensor& block) const;
+
+ private:
+  Tensor tensor_;
+  RowSource* source_;
+  int64_t repeats_;
+};
+
+/// A second queue of a GPU, for copies that overlap its kernels. Buffers that it uses must be
+/// declared before it, since it waits for its copies as it is destroyed.
+class CopyLane {
+ public:
+  CopyLane() = default;
+  ~CopyLane();
+  CopyLane(const CopyLane&) = delete;
+  CopyLane& operator=(const CopyLane&) = delete;
+
+  DeviceQueue& queue(const Call& call);
+
+ private:
+  std::shared_ptr<DeviceQueue> queue_;
+};
+
+/// Gives kernels a tensor of rows on their device.
+class RowTransport {
+ public:
+  RowTransport(Workspace& workspace, const Operand& operand, int64_t batch, int64_t count);
+
+  /// Rows [first, first + count) of every element, loaded into `prepared`.
+  void load(Call& call, const DistanceKernels& kernels, const RowStack& rows, int64_t first,
+            int64_t count, PreparedRows& prepared);
+
+ private:
+  void upload(Call& call, const RowStack& rows, int64_t first, const Tensor& target);
+
+  bool resident_;
+  int64_t features_;
+  int64_t chunk_rows_ = 0;
+  Tensor raw_;
+  /// One is filled on the host while the other is on its way.
+  std::array<Tensor, 2> chunks_;
+  std::array<std::shared_ptr<Event>, 2> chunk_sent_;
+  std::size_t next_chunk_ = 0;
+  std::shared_ptr<Event> raw_consumed_;
+  CopyLane lane_;
+};
+
+/// One side's prepared rows, loaded again only when other rows are asked for.
+class RowFeed {
+ public:
+  RowFeed(Workspace& workspace, const DistanceKernels& kernels, const Operand& operand, Side side,
+          int64_t batch, int64_t count)
+      : kernels_(kernels),
+        prepared_(kernels.make_rows(workspace, side, batch, count)),
+        transport_(workspace, operand, batch, count) {}
+
+  const PreparedRows& get(Call& call, const RowStack& rows, int64_t first, int64_t count);
+  /// For when the kernels have been fitted anew.
+  void forget() { held_.reset(); }
+
+ private:
+  const DistanceKernels& kernels_;
+  std::unique_ptr<PreparedRows> prepared_;
+  RowTransport transport_;
+  std::optional<RowStack> held_;
+};
+
+}  // namespace gunwale::detail

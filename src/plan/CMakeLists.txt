@@ -1,1 +1,0 @@
-target_sources(gunwale PRIVATE result_fit.cpp tiling.cpp)
