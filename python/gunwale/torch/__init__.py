@@ -4,12 +4,20 @@ On the CPU and on CUDA they run Gunwale's kernels. Elsewhere, MPS included, they
 of basic PyTorch ops. `guard` sends unchanged code's `cdist`, `pdist` and `cross_entropy` here.
 """
 
+import sys
+
 from gunwale.torch._causal_lm import patch_causal_lm, unpatch_causal_lm
-from gunwale.torch._functional import cdist, knn, pdist
+from gunwale.torch._distances import cdist, knn, pdist
 from gunwale.torch._guard import guard
-from gunwale.torch._linear_loss import linear_cross_entropy
-from gunwale.torch._losses import CrossEntropyLoss, cross_entropy, log_softmax, nll_loss, softmax
-from gunwale.torch._targets import synchronize
+from gunwale.torch._losses import (
+    CrossEntropyLoss,
+    cross_entropy,
+    linear_cross_entropy,
+    log_softmax,
+    nll_loss,
+    softmax,
+    synchronize,
+)
 
 __all__ = [
     "CrossEntropyLoss",
@@ -26,3 +34,7 @@ __all__ = [
     "synchronize",
     "unpatch_causal_lm",
 ]
+
+# Pickles of version 0.1.0 look for these functions in modules of these names.
+for _module in ("_functional", "_linear_loss", "_targets"):
+    sys.modules[f"{__name__}.{_module}"] = sys.modules[__name__]

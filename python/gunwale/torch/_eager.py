@@ -14,7 +14,10 @@ from torch import Tensor, is_grad_enabled
 
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._torch_arrays import BRIDGE
-from gunwale.torch import _guarding, _loss_checks, _loss_ops, _ops
+from gunwale.torch import _guarding
+from gunwale.torch._distances import ops as _ops
+from gunwale.torch._losses import checks as _loss_checks
+from gunwale.torch._losses import ops as _loss_ops
 from gunwale.torch._private import is_eager, short_function
 from gunwale.torch._settings import LossSettings, Settings, gpu_has_kernels
 

@@ -11,7 +11,9 @@ from torch.overrides import TorchFunctionMode
 
 from gunwale import _core, _limits, _scalars
 from gunwale._errors import InvalidArgument, Unsupported
-from gunwale.torch import _functional, _guarding, _losses, _private
+from gunwale.torch import _guarding, _private
+from gunwale.torch._distances import functional as _functional
+from gunwale.torch._losses import functional as _losses
 from gunwale.torch._settings import memory_limit, tighter
 
 Function = TypeVar("Function", bound=Callable[..., Any])

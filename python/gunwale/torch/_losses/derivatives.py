@@ -14,12 +14,13 @@ import torch
 from torch import Tensor
 
 from gunwale import _core
-from gunwale.torch import _loss_checks, _private, _targets
-from gunwale.torch._budget import Budget, settings_beside
-from gunwale.torch._ops import Gradients
+from gunwale.torch import _private
+from gunwale.torch._distances.ops import Gradients
+from gunwale.torch._losses import bad_targets, checks
 from gunwale.torch._registration import Op
 from gunwale.torch._settings import LossSettings, SoftmaxSettings
-from gunwale.torch._tasks import Flags, Inputs, Kernel, needs_task, pull_back, spread
+from gunwale.torch._tiled.budget import Budget, settings_beside
+from gunwale.torch._tiled.tasks import Flags, Inputs, Kernel, needs_task, pull_back, spread
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Derivatives:
         has_values = type(tensors[0]) in _private.PLAIN_TYPES and not tensors[0].is_meta
         if has_values and not _private.makes_graph() and _private.is_only_reverse_mode():
             return self._by_op(op, tensors, scale, settings)
-        target = _targets.checked(self.name, tensors[-2], classes, settings)
+        target = bad_targets.checked(self.name, tensors[-2], classes, settings)
         arguments = (*tensors[:-2], target, tensors[-1], scale, settings)
         if traces_whole_arrays(settings):
             return self.whole(*arguments)
@@ -67,7 +68,7 @@ class Derivatives:
         self, op: Op, tensors: Inputs, scale: Tensor | None, settings: LossSettings
     ) -> Tensor:
         if scale is not None:
-            value = _loss_checks.positive(self.name, "logit_scale", float(scale.detach()))
+            value = checks.positive(self.name, "logit_scale", float(scale.detach()))
             settings = settings._replace(logit_scale=value)
 
         def function(*plain: Any) -> Sequence[Tensor]:

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 from torch import Tensor
 
-from gunwale.torch import _slopes
-from gunwale.torch._budget import Budget
-from gunwale.torch._fold import Fold, Role, Slot, fold
+from gunwale.torch._distances import slopes
 from gunwale.torch._settings import Settings
-from gunwale.torch._tasks import Flags, Inputs
-from gunwale.torch._tiles import Cost, Tile, cdist_tiles, neighbor_tiles, pdist_tiles
+from gunwale.torch._tiled.budget import Budget
+from gunwale.torch._tiled.fold import Fold, Role, Slot, fold
+from gunwale.torch._tiled.tasks import Flags, Inputs
+from gunwale.torch._tiled.tiles import Cost, Tile, cdist_tiles, neighbor_tiles, pdist_tiles
 
 _X, _Y, _PAIRS = Role("x", True), Role("y", True), Role("pairs", False, 0)
 
@@ -67,7 +67,7 @@ def _fold(
     size = 2 * kept.numel() * features
     return fold(
         Budget(f"{op}_backward", x, settings),
-        functools.partial(_slopes.gradients, settings, wanted),
+        functools.partial(slopes.gradients, settings, wanted),
         tiles_of_features,
         [*rows, Slot.of(kept), Slot(tuple(kept.shape), x.dtype.to_real(), (_PAIRS,))],
         outputs,

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from gunwale.torch import _matrix_form
-from gunwale.torch._budget import Budget
+from gunwale.torch._distances import matrix_form
 from gunwale.torch._settings import Settings
-from gunwale.torch._tiles import Tile, cdist_tiles, pdist_tiles
+from gunwale.torch._tiled.budget import Budget
+from gunwale.torch._tiled.tiles import Tile, cdist_tiles, pdist_tiles
 
 
 def cdist_shape(x: Tensor, y: Tensor) -> tuple[int, ...]:
@@ -23,7 +23,7 @@ def pair_count(x: Tensor) -> int:
 def cdist(x: Tensor, y: Tensor, settings: Settings) -> Tensor:
     budget = Budget("cdist", x, settings)
     budget.check_arguments(x, y, settings)
-    shape, cost = cdist_shape(x, y), _matrix_form.cost(x, settings)
+    shape, cost = cdist_shape(x, y), matrix_form.cost(x, settings)
     result = budget.result(shape, x.dtype.to_real(), rows=shape[-2])
     elements = budget.tile(cost.row)
     return _fill(result, cdist_tiles(x, y, shape, cost, elements), x, y, settings, elements)
@@ -33,7 +33,7 @@ def pdist(x: Tensor, settings: Settings) -> Tensor:
     budget = Budget("pdist", x, settings)
     budget.check_arguments(x, None, settings)
     result = budget.result((pair_count(x),), x.dtype.to_real(), rows=None)
-    cost = _matrix_form.cost(x, settings)
+    cost = matrix_form.cost(x, settings)
     elements = budget.tile(cost.row)
     return _fill(result, pdist_tiles(x, cost, elements), x, x, settings, elements)
 
@@ -44,8 +44,8 @@ def _fill(
     for tile in tiles:
         # Every row of the tile's own batch elements.
         all_of_y = y[tile.y.part[:-2]]  # type: ignore[attr-defined]
-        values = _matrix_form.distances(
-            tile.x.read(x), tile.y.read(y), all_of_y, settings, elements, _matrix_form.exact_product
+        values = matrix_form.distances(
+            tile.x.read(x), tile.y.read(y), all_of_y, settings, elements, matrix_form.exact_product
         )
         tile.pairs.write(result, values)
     return result

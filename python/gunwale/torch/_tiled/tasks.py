@@ -15,8 +15,8 @@ from torch import Tensor
 
 from gunwale._errors import Unsupported
 from gunwale.torch import _private
-from gunwale.torch._budget import Budget, working_dtype
-from gunwale.torch._tiles import spans
+from gunwale.torch._tiled.budget import Budget, working_dtype
+from gunwale.torch._tiled.tiles import spans
 
 Inputs: TypeAlias = Sequence[Any]
 """Tensors, and None for any that is absent."""

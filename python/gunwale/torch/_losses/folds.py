@@ -14,13 +14,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gunwale.torch import _loss_formulas
-from gunwale.torch._budget import Budget
-from gunwale.torch._fold import Fold, Role, Slot, fold, is_finite
-from gunwale.torch._loss_formulas import Targets, classes_last, times
+from gunwale.torch._losses import formulas
+from gunwale.torch._losses.formulas import Targets, classes_last, times
 from gunwale.torch._settings import LossSettings
-from gunwale.torch._tasks import Inputs, Result, Task
-from gunwale.torch._tiles import Block, Part, cut, row_parts
+from gunwale.torch._tiled.budget import Budget
+from gunwale.torch._tiled.fold import Fold, Role, Slot, fold, is_finite
+from gunwale.torch._tiled.tasks import Inputs, Result, Task
+from gunwale.torch._tiled.tiles import Block, Part, cut, row_parts
 
 _ROWS, _OWN_ROWS = Role("rows", True), Role("rows", False)
 _CLASSES, _CLASS_ROWS = Role("classes", True), Role("classes", True, 2)
@@ -112,7 +112,7 @@ def _loss(op: str, sources: Inputs, targets: Targets, scale: Tensor | None) -> T
         if features:
             logits = logits @ source[1].T
             logits = logits if source[2] is None else logits + source[2]
-        return _loss_formulas.transformed(logits, settings, scale)
+        return formulas.transformed(logits, settings, scale)
 
     def sums(idle: Tensor | None, top: Tensor, is_leader: Tensor, *parts: Tensor) -> list[Tensor]:
         given, weight, absent, *of_scores = parts
@@ -122,7 +122,7 @@ def _loss(op: str, sources: Inputs, targets: Targets, scale: Tensor | None) -> T
             absent = is_bad if absent is None else absent | is_bad
             top, given = top.masked_fill(is_bad, 0), given.masked_fill(is_bad, 0)
         below = scores(absent, *of_scores) - top
-        masses = _loss_formulas.smoothed(given, classes, settings)
+        masses = formulas.smoothed(given, classes, settings)
         masses = masses if weight is None else masses * weight
         others = masses.masked_fill(is_leader, 0)
         costs = below if idle is None else below.masked_fill(idle & below.isinf(), 0)

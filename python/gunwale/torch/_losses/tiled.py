@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from gunwale.torch import _loss_formulas, _targets
-from gunwale.torch._budget import Budget, working_dtype
-from gunwale.torch._loss_formulas import (
+from gunwale.torch._losses import bad_targets, formulas
+from gunwale.torch._losses.formulas import (
     Summary,
     Targets,
     classes_last,
@@ -18,7 +17,8 @@ from gunwale.torch._loss_formulas import (
     transformed,
 )
 from gunwale.torch._settings import LossSettings
-from gunwale.torch._tiles import Part, cut
+from gunwale.torch._tiled.budget import Budget, working_dtype
+from gunwale.torch._tiled.tiles import Part, cut
 
 
 class _Loss:
@@ -55,7 +55,7 @@ class _Loss:
 
     def forward(self) -> tuple[Tensor, Tensor]:
         targets, settings = self.targets, self.settings
-        _targets.check(
+        bad_targets.check(
             self.op, targets.target, targets.classes, settings.ignore_index, settings.check
         )
         state = self.budget.result((*self.leading, 2), targets.dtype, None)
@@ -139,8 +139,8 @@ def cross_entropy_target_backward(
 
 def nll_loss(logp: Tensor, target: Tensor, weight: Tensor | None, settings: LossSettings) -> Tensor:
     classes = classes_last(logp).shape[-1]
-    _targets.check("nll_loss", target, classes, settings.ignore_index, settings.check)
-    return _loss_formulas.nll_loss(logp, target, weight, None, settings)
+    bad_targets.check("nll_loss", target, classes, settings.ignore_index, settings.check)
+    return formulas.nll_loss(logp, target, weight, None, settings)
 
 
 def nll_loss_backward(

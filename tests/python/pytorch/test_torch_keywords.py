@@ -15,9 +15,9 @@ import loss_reference
 import pytest
 import torch
 import torch.nn.functional as F
+from language_models import VOCABULARY, batch, make
 from recorder import Recorder
 from reference import condensed, distances
-from test_causal_lm import VOCABULARY, batch, make
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 

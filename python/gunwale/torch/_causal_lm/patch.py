@@ -16,8 +16,11 @@ from torch import Tensor
 
 from gunwale import _scalars, _torch_arrays
 from gunwale._errors import Unsupported
-from gunwale.torch import _linear_loss, _loss_checks, _losses, _private
-from gunwale.torch._lazy_logits import LazyLogits
+from gunwale.torch import _private
+from gunwale.torch._causal_lm.lazy_logits import LazyLogits
+from gunwale.torch._losses import checks as _loss_checks
+from gunwale.torch._losses import functional as _losses
+from gunwale.torch._losses import linear as _linear_loss
 from gunwale.torch._settings import memory_limit
 
 Model = TypeVar("Model", bound=torch.nn.Module)

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from gunwale._torch_arrays import BRIDGE
-from gunwale.torch import _loss_folds, _loss_formulas, _private, _tiled_losses, _tiled_softmax
-from gunwale.torch._budget import working_dtype
-from gunwale.torch._loss_derivatives import Derivatives
-from gunwale.torch._ops import Gradients
+from gunwale.torch import _private
+from gunwale.torch._distances.ops import Gradients
+from gunwale.torch._losses import folds, formulas, tiled, tiled_softmax
+from gunwale.torch._losses.derivatives import Derivatives
 from gunwale.torch._registration import Function, is_traced, register
 from gunwale.torch._settings import LossSettings, SoftmaxSettings
-from gunwale.torch._tasks import Flags, Inputs, needs_task
+from gunwale.torch._tiled.budget import working_dtype
+from gunwale.torch._tiled.tasks import Flags, Inputs, needs_task
 
 _PLAIN = "Tensor logits, Tensor target, Tensor? weight"
 _LINEAR = "Tensor hidden, Tensor linear_weight, Tensor? bias, Tensor target, Tensor? weight"
@@ -33,7 +34,7 @@ def _fake_loss(like: Tensor, rows: Sequence[int], settings: LossSettings) -> tup
 
 
 def _fake_plain(logits: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    return _fake_loss(logits, _loss_formulas.classes_last(logits).shape[:-1], others[-1])
+    return _fake_loss(logits, formulas.classes_last(logits).shape[:-1], others[-1])
 
 
 def _like(position: int) -> Function:
@@ -56,8 +57,7 @@ def _cross_entropy_gradients(
 
 
 def _derivatives(name: str, count: int, by_kernels: Function) -> Derivatives:
-    formulas = (getattr(module, name) for module in (_loss_folds, _loss_formulas))
-    return Derivatives(name, count, by_kernels, *formulas)
+    return Derivatives(name, count, by_kernels, getattr(folds, name), getattr(formulas, name))
 
 
 CROSS_ENTROPY = _derivatives("cross_entropy", 3, _cross_entropy_gradients)
@@ -65,7 +65,7 @@ cross_entropy = register(
     f"cross_entropy({_PLAIN}, *) -> (Tensor, Tensor)",
     LossSettings,
     native=BRIDGE.cross_entropy,
-    tiled=_tiled_losses.cross_entropy,
+    tiled=tiled.cross_entropy,
     fake=_fake_plain,
     save=_save_all,
     backward=CROSS_ENTROPY.backward,
@@ -74,14 +74,14 @@ cross_entropy_backward = register(
     f"cross_entropy_backward(Tensor upstream, {_PLAIN}, Tensor state, *) -> Tensor",
     LossSettings,
     native=BRIDGE.cross_entropy_backward,
-    tiled=_tiled_losses.cross_entropy_backward,
+    tiled=tiled.cross_entropy_backward,
     fake=_like(1),
 )
 cross_entropy_target_backward = register(
     f"cross_entropy_target_backward(Tensor upstream, {_PLAIN}, *) -> Tensor",
     LossSettings,
-    native=_tiled_losses.cross_entropy_target_backward,
-    tiled=_tiled_losses.cross_entropy_target_backward,
+    native=tiled.cross_entropy_target_backward,
+    tiled=tiled.cross_entropy_target_backward,
     fake=_like(2),
 )
 
@@ -97,7 +97,7 @@ nll_loss = register(
     f"nll_loss({_PLAIN}, *) -> Tensor",
     LossSettings,
     native=BRIDGE.nll_loss,
-    tiled=_tiled_losses.nll_loss,
+    tiled=tiled.nll_loss,
     fake=lambda *arguments: _fake_plain(*arguments)[0],
     save=_save_all,
     backward=NLL_LOSS.backward,
@@ -106,13 +106,13 @@ nll_loss_backward = register(
     f"nll_loss_backward(Tensor upstream, {_PLAIN}, *) -> Tensor",
     LossSettings,
     native=BRIDGE.nll_loss_backward,
-    tiled=_tiled_losses.nll_loss_backward,
+    tiled=tiled.nll_loss_backward,
     fake=_like(1),
 )
 
 
 def _softmax_gradients(ctx: Any, upstream: Tensor) -> Gradients:
-    function = _tiled_softmax.folded_backward if needs_task(upstream) else softmax_backward.run
+    function = tiled_softmax.folded_backward if needs_task(upstream) else softmax_backward.run
     return [function(upstream, ctx.saved_tensors[0], ctx.settings)]
 
 
@@ -120,7 +120,7 @@ softmax = register(
     "softmax(Tensor x, *) -> Tensor",
     SoftmaxSettings,
     native=BRIDGE.softmax,
-    tiled=_tiled_softmax.softmax,
+    tiled=tiled_softmax.softmax,
     fake=_like(0),
     save=lambda ctx, arguments, result: ctx.save_for_backward(result),
     backward=_softmax_gradients,
@@ -129,7 +129,7 @@ softmax_backward = register(
     "softmax_backward(Tensor upstream, Tensor output, *) -> Tensor",
     SoftmaxSettings,
     native=BRIDGE.softmax_backward,
-    tiled=_tiled_softmax.softmax_backward,
+    tiled=tiled_softmax.softmax_backward,
     fake=_like(1),
 )
 
@@ -194,7 +194,7 @@ linear_cross_entropy = register(
     f"linear_cross_entropy({_LINEAR}, *) -> (Tensor, Tensor)",
     LossSettings,
     native=BRIDGE.linear_cross_entropy,
-    tiled=_tiled_losses.linear_cross_entropy,
+    tiled=tiled.linear_cross_entropy,
     fake=lambda hidden, *others: _fake_loss(hidden, hidden.shape[:-1], others[-1]),
     save=_save_all,
     backward=LINEAR.backward,
@@ -214,13 +214,13 @@ linear_cross_entropy_backward = register(
     "-> (Tensor, Tensor, Tensor)",
     LossSettings,
     native=BRIDGE.linear_cross_entropy_backward,
-    tiled=_tiled_losses.linear_cross_entropy_backward,
+    tiled=tiled.linear_cross_entropy_backward,
     fake=lambda upstream, *others: _fake_gradients(others, others[-2]),
 )
 linear_cross_entropy_target_backward = register(
     f"linear_cross_entropy_target_backward(Tensor upstream, {_LINEAR}, *) -> Tensor",
     LossSettings,
-    native=_tiled_losses.linear_cross_entropy_target_backward,
-    tiled=_tiled_losses.linear_cross_entropy_target_backward,
+    native=tiled.linear_cross_entropy_target_backward,
+    tiled=tiled.linear_cross_entropy_target_backward,
     fake=_like(4),
 )

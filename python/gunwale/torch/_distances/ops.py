@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from gunwale._torch_arrays import BRIDGE
-from gunwale.torch import _private, _tiled, _tiled_gradients, _tiled_knn
-from gunwale.torch._budget import Budget
-from gunwale.torch._fold import Fold
+from gunwale.torch import _private
+from gunwale.torch._distances import folds, search, tiled
 from gunwale.torch._registration import Function, Op, register
 from gunwale.torch._settings import Settings
-from gunwale.torch._tasks import Flags, Inputs, Kernel, Result, Task, needs_task, spread
+from gunwale.torch._tiled.budget import Budget
+from gunwale.torch._tiled.fold import Fold
+from gunwale.torch._tiled.tasks import Flags, Inputs, Kernel, Result, Task, needs_task, spread
 
 Gradients: TypeAlias = Sequence[Tensor | None]
 
@@ -33,7 +34,7 @@ class _Gradients(NamedTuple):
 
     def task(self, needs: Flags, settings: Settings, saved: Inputs) -> Task:
         tiled = self.fold(needs, settings, *saved)
-        has_kernel = settings.native and self.fold is not _tiled_gradients.of_knn
+        has_kernel = settings.native and self.fold is not folds.of_knn
         if not (has_kernel or _private.makes_graph()):
             return tiled
         return Kernel(
@@ -85,12 +86,12 @@ def _save_with_last(ctx: Any, arguments: Sequence[Any], results: Any) -> None:
 
 def _fake_cdist(x: Tensor, y: Tensor, settings: Settings) -> Tensor:
     _private.check(x.dim() >= 2 and y.dim() >= 2, lambda: "cdist: x and y need at least two axes")
-    return x.new_empty(_tiled.cdist_shape(x, y), dtype=x.real.dtype)
+    return x.new_empty(tiled.cdist_shape(x, y), dtype=x.real.dtype)
 
 
 def _fake_pdist(x: Tensor, settings: Settings) -> Tensor:
     _private.check(x.dim() == 2, lambda: "pdist: x needs two axes")
-    return x.new_empty(_tiled.pair_count(x), dtype=x.real.dtype)
+    return x.new_empty(tiled.pair_count(x), dtype=x.real.dtype)
 
 
 def _fake_knn(queries: Tensor, base: Tensor | None, k: int, settings: Settings) -> Any:
@@ -106,18 +107,18 @@ _GRADIENTS: dict[str, _Gradients] = {
         "cdist_backward(Tensor upstream, Tensor x, Tensor y, Tensor distances, bool needs_x, "
         "bool needs_y, *) -> (Tensor, Tensor)",
         BRIDGE.cdist_backward,
-        _tiled_gradients.of_cdist,
+        folds.of_cdist,
     ),
     "pdist": _gradients(
         "pdist_backward(Tensor upstream, Tensor x, Tensor distances, *) -> Tensor",
         BRIDGE.pdist_backward,
-        _tiled_gradients.of_pdist,
+        folds.of_pdist,
     ),
     "knn": _gradients(
         "knn_backward(Tensor upstream, Tensor queries, Tensor? base, Tensor indices, "
         "bool needs_queries, bool needs_base, *) -> (Tensor, Tensor)",
         None,
-        _tiled_gradients.of_knn,
+        folds.of_knn,
     ),
 }
 cdist_gradients = _GRADIENTS["cdist"].backward
@@ -138,11 +139,11 @@ def _distances(schema: str, tiled: Function, fake: Function) -> Op:
 
 
 _OPS = {
-    "cdist": _distances("cdist(Tensor x, Tensor y, *) -> Tensor", _tiled.cdist, _fake_cdist),
-    "pdist": _distances("pdist(Tensor x, *) -> Tensor", _tiled.pdist, _fake_pdist),
+    "cdist": _distances("cdist(Tensor x, Tensor y, *) -> Tensor", tiled.cdist, _fake_cdist),
+    "pdist": _distances("pdist(Tensor x, *) -> Tensor", tiled.pdist, _fake_pdist),
     "knn": _distances(
         "knn(Tensor queries, Tensor? base, SymInt k, *) -> (Tensor, Tensor)",
-        _tiled_knn.knn,
+        search.knn,
         _fake_knn,
     ),
 }
@@ -166,7 +167,7 @@ def _as_task(name: str, rows: Inputs, counts: Sequence[int], *fields: Any) -> Se
     if name == "knn":
         results = [Result((len(x), *counts), dtype) for dtype in (x.dtype.to_real(), torch.int64)]
     else:
-        shape = _tiled.cdist_shape(*rows) if name == "cdist" else (_tiled.pair_count(x),)
+        shape = tiled.cdist_shape(*rows) if name == "cdist" else (tiled.pair_count(x),)
         results = [Result(shape, x.dtype.to_real())]
     outlines.append(_outline(results[-1].shape, results[-1].dtype, x))
 

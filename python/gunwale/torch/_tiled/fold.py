@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gunwale.torch._budget import Budget, working_dtype
-from gunwale.torch._tasks import Flags, Inputs, Result, Task, pull_back
+from gunwale.torch._tiled.budget import Budget, working_dtype
+from gunwale.torch._tiled.tasks import Flags, Inputs, Result, Task, pull_back
 
 # The graph of a tile holds this many times the tensors that its formula does.
 _DERIVATIVE_COST = 3

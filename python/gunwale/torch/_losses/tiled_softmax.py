@@ -6,11 +6,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gunwale.torch._budget import Budget, working_dtype
-from gunwale.torch._loss_folds import by_rows
-from gunwale.torch._loss_formulas import Summary, log_probabilities
+from gunwale.torch._losses.folds import by_rows
+from gunwale.torch._losses.formulas import Summary, log_probabilities
 from gunwale.torch._settings import SoftmaxSettings
-from gunwale.torch._tiles import Part, cut
+from gunwale.torch._tiled.budget import Budget, working_dtype
+from gunwale.torch._tiled.tiles import Part, cut
 
 
 def _start(op: str, x: Tensor, settings: SoftmaxSettings) -> tuple[Tensor, list[list[Part]]]:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gunwale.torch._fold import is_finite
 from gunwale.torch._settings import Settings
-from gunwale.torch._tasks import Flags
+from gunwale.torch._tiled.fold import is_finite
+from gunwale.torch._tiled.tasks import Flags
 
 # Below this p, a gap counts even if its ratio to the largest underflows. Its fourth root cannot.
 _ROOTS_BELOW = 4

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from gunwale._torch_arrays import BRIDGE
-from gunwale.torch import _formulas, _matrix_form
-from gunwale.torch._budget import Budget, working_dtype
+from gunwale.torch._distances import formulas, matrix_form
 from gunwale.torch._settings import NO_LIMITS, Settings
-from gunwale.torch._tiles import extents, spans
+from gunwale.torch._tiled.budget import Budget, working_dtype
+from gunwale.torch._tiled.tiles import extents, spans
 
 # A plain product passes a term through under 300 roundings of 2^-24. That is 1.8e-5 of |a| |b|, and
 # eight times as much of a squared distance that the matrix form trusts.
@@ -36,7 +36,7 @@ def knn(queries: Tensor, base: Tensor | None, k: int, settings: Settings) -> tup
 
     # A search among the queries finds one more, and drops each query's own row at the end.
     rows, wanted = (queries, k + 1) if base is None else (base, k)
-    listed, cost = min(2 * wanted + 8, len(rows)), _matrix_form.cost(queries, settings)
+    listed, cost = min(2 * wanted + 8, len(rows)), matrix_form.cost(queries, settings)
     features = max(queries.shape[1], 1)
     # What is kept and what is new lie side by side, so each gets half of the elements. Ranking
     # holds no tile but its rows, which may therefore be several times as large.
@@ -81,7 +81,7 @@ def _screen(
     numbers, longest = torch.empty_like(keys, dtype=torch.int64), keys.new_zeros(())
     for columns in spans(0, len(rows), width):
         b = rows[None, columns]
-        values = _matrix_form.distances(a, b, rows, settings, room, _matrix_form.plain_product)
+        values = matrix_form.distances(a, b, rows, settings, room, matrix_form.plain_product)
         if settings.metric == "inner_product":
             values, longest = -values, torch.maximum(longest, _lengths(rows[columns]).amax())
         # NaN ranks last, and ties with infinity here, which only makes more candidates.
@@ -105,9 +105,9 @@ def _screen(
 
 def _lengths(rows: Tensor) -> Tensor:
     """0 for a row with NaN, whose products are NaN without error."""
-    parts = _formulas.real_parts(_formulas.features_first(rows.to(working_dtype(rows.dtype))))
-    small, scale = _formulas.scaled(parts)
-    return (_formulas.total(small * small).sqrt() * scale).nan_to_num(0, math.inf)
+    parts = formulas.real_parts(formulas.features_first(rows.to(working_dtype(rows.dtype))))
+    small, scale = formulas.scaled(parts)
+    return (formulas.total(small * small).sqrt() * scale).nan_to_num(0, math.inf)
 
 
 def _rank(

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gunwale.torch._budget import working_dtype
 from gunwale.torch._settings import LossSettings
-from gunwale.torch._tiles import Part
+from gunwale.torch._tiled.budget import working_dtype
+from gunwale.torch._tiled.tiles import Part
 
 
 def transformed(logits: Tensor, settings: LossSettings, scale: Tensor | None = None) -> Tensor:

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from gunwale import _core, _scalars
 from gunwale._errors import InvalidArgument, OutOfMemory, Unsupported
-from gunwale.torch import _loss_checks, _loss_formulas, _loss_ops, _targets
-from gunwale.torch._budget import settings_beside, working_dtype
-from gunwale.torch._loss_derivatives import needs_more_than_op
+from gunwale.torch._losses import bad_targets, checks, formulas, ops
+from gunwale.torch._losses.derivatives import needs_more_than_op
 from gunwale.torch._settings import LossSettings, memory_limit
-from gunwale.torch._tasks import Inputs
+from gunwale.torch._tiled.budget import settings_beside, working_dtype
+from gunwale.torch._tiled.tasks import Inputs
 
 _OP = "linear_cross_entropy"
 
@@ -62,18 +62,18 @@ def linear_cross_entropy(
         raise InvalidArgument(f"{_OP}: bias and linear_bias are one argument; give only one")
     bias = linear_bias if bias is None else bias
     hidden, linear_weight, bias = _layer(input, linear_weight, bias)
-    dtype = dtype or _loss_checks.loss_dtype(hidden, target)
+    dtype = dtype or checks.loss_dtype(hidden, target)
     ignore_index = -100 if ignore_index is None else ignore_index
     if options is not None:
         _check_options(options, hidden)
-    fixed_scale, scale = _loss_checks.scales(_OP, logit_scale)
+    fixed_scale, scale = checks.scales(_OP, logit_scale)
     formula = (label_smoothing, softcap, fixed_scale, z_loss)
-    settings = _loss_checks.settings(_OP, hidden, dtype, ignore_index, reduction, check, *formula)
+    settings = checks.settings(_OP, hidden, dtype, ignore_index, reduction, check, *formula)
     if memory is not None:
         budget = min(settings.limits[0], memory_limit(_OP, memory))
         settings = LossSettings(*settings[:-2], (budget, *settings.limits[1:]), settings.native)
     shape, axis = (*hidden.shape[:-1], *linear_weight.shape[:-1]), hidden.dim() - 1
-    _loss_checks.targets(_OP, hidden, shape, axis, target, weight, settings.ignore_index)
+    checks.targets(_OP, hidden, shape, axis, target, weight, settings.ignore_index)
     function = _at_each_position if linear_weight.dim() > 2 else _loss
     return function((hidden, linear_weight, bias, target, weight), scale, settings)
 
@@ -94,10 +94,10 @@ def _layer(
     hidden: Tensor, linear_weight: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Checks the three, and casts them as autocast does for `torch.nn.functional.linear`."""
-    _loss_checks.floating(_OP, "the input", hidden)
-    _loss_checks.floating(_OP, "the linear weight", linear_weight, hidden)
+    checks.floating(_OP, "the input", hidden)
+    checks.floating(_OP, "the linear weight", linear_weight, hidden)
     if bias is not None:
-        _loss_checks.floating(_OP, "the bias", bias, hidden)
+        checks.floating(_OP, "the bias", bias, hidden)
     if hidden.dim() < 1 or linear_weight.dim() < 2 or hidden.shape[-1] != linear_weight.shape[-1]:
         raise InvalidArgument(
             f"{_OP}: the input must be [..., features] and the linear weight [classes, features], "
@@ -113,7 +113,7 @@ def _layer(
             f"{_OP}: the bias must have the shape {tuple(linear_weight.shape[:-1])}, "
             f"got {tuple(bias.shape)}"
         )
-    if _loss_checks.under_autocast(hidden):
+    if checks.under_autocast(hidden):
         hidden, linear_weight = _lowered(hidden), _lowered(linear_weight)
         bias = None if bias is None else _lowered(bias)
     for name, tensor in (("linear weight", linear_weight), ("bias", bias)):
@@ -132,13 +132,13 @@ def _lowered(tensor: Tensor) -> Tensor:
 
 def _loss(tensors: Inputs, scale: Tensor | None, settings: LossSettings) -> Tensor:
     """`tensors` has the hidden rows, the linear weight, the bias, the target and class weights."""
-    op = _loss_ops.linear_cross_entropy
+    op = ops.linear_cross_entropy
     if needs_more_than_op(tensors[-1], scale):
-        return _loss_ops.LINEAR.loss(op, tensors, tensors[1].shape[0], scale, settings)
+        return ops.LINEAR.loss(op, tensors, tensors[1].shape[0], scale, settings)
     needs = [given is not None and given.requires_grad for given in tensors[:3]]
     if any(needs) and torch.is_grad_enabled() and _tries_one_pass(settings):
         with contextlib.suppress(OutOfMemory):
-            one_pass = _loss_ops.linear_cross_entropy_with_gradients
+            one_pass = ops.linear_cross_entropy_with_gradients
             return cast(Tensor, one_pass.apply(*tensors, needs, settings))
     return cast(Tensor, op.apply(*tensors, settings))
 
@@ -165,7 +165,7 @@ def _at_each_position(tensors: Inputs, scale: Tensor | None, settings: LossSetti
     held = copies * (hidden.numel() + linear_weight.numel()) * dtype.itemsize
     rest = settings_beside(_OP, hidden, settings, held, "copies of a layer with middle axes")
     of_rows = rest._replace(reduction="none", dtype=dtype)
-    target = _loss_formulas.classes_last(_targets.checked(_OP, target, classes, settings))
+    target = formulas.classes_last(bad_targets.checked(_OP, target, classes, settings))
     wide = hidden.to(dtype)
     weights = linear_weight.to(dtype).reshape(classes, count, features).unbind(1)
     biases = itertools.repeat(None) if bias is None else bias.to(dtype).reshape(classes, count).T
@@ -175,6 +175,6 @@ def _at_each_position(tensors: Inputs, scale: Tensor | None, settings: LossSetti
             weights, biases, target.flatten(1, len(middle)).unbind(1), strict=False
         )
     ]
-    targets = _loss_formulas.Targets(target, weight, classes, dtype, settings)
+    targets = formulas.Targets(target, weight, classes, dtype, settings)
     stacked = torch.stack(losses, 1) if losses else wide[:, :0]
     return targets.reduce(stacked.reshape(targets.shares.shape))

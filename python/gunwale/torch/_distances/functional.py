@@ -8,7 +8,8 @@ import torch
 from gunwale import _options
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._neighbors import Neighbors
-from gunwale.torch import _eager, _ops
+from gunwale.torch import _eager
+from gunwale.torch._distances import ops
 from gunwale.torch._registration import define_check
 from gunwale.torch._settings import Settings, constant, limits_and_path, require_dense
 
@@ -56,7 +57,7 @@ def cdist(
     if metric == "minkowski" and (usual := _eager.cdist(x1, x2, p)) is not None:
         return usual
     x1, x2 = _in_one_dtype("cdist", x1, x2)
-    result: torch.Tensor = _ops.call("cdist", (x1, x2), (), _settings("cdist", x1, metric, p))
+    result: torch.Tensor = ops.call("cdist", (x1, x2), (), _settings("cdist", x1, metric, p))
     return result
 
 
@@ -67,7 +68,7 @@ def pdist(input: torch.Tensor, p: float = _NO_P, *, metric: str = "minkowski") -
     tensor([1., 3., 2.])
     """
     (rows,) = _in_one_dtype("pdist", input)
-    result: torch.Tensor = _ops.call("pdist", (rows,), (), _settings("pdist", rows, metric, p))
+    result: torch.Tensor = ops.call("pdist", (rows,), (), _settings("pdist", rows, metric, p))
     return result
 
 
@@ -97,7 +98,7 @@ def knn(
         (queries,) = _in_one_dtype("knn", queries)
     else:
         queries, base = _in_one_dtype("knn", queries, base)
-    return Neighbors(*_ops.call("knn", (queries, base), (k,), _settings("knn", queries, metric, p)))
+    return Neighbors(*ops.call("knn", (queries, base), (k,), _settings("knn", queries, metric, p)))
 
 
 def _in_one_dtype(op: str, *inputs: torch.Tensor) -> list[torch.Tensor]:

@@ -11,10 +11,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gunwale.torch import _formulas
-from gunwale.torch._budget import working_dtype
+from gunwale.torch._distances import formulas
 from gunwale.torch._settings import Settings
-from gunwale.torch._tiles import Cost, spans
+from gunwale.torch._tiled.budget import working_dtype
+from gunwale.torch._tiled.tiles import Cost, spans
 
 Product = Callable[[Tensor, Tensor], Tensor]
 
@@ -45,7 +45,7 @@ def cost(rows: Tensor, settings: Settings) -> Cost:
 def _centre(y: Tensor, axes: int) -> Tensor:
     """A point near the rows that no tile chooses and no single outlier moves."""
     picked = (y[..., None, None, row, :] for row in (0, y.shape[-2] // 2, -1))
-    first, middle, last = (_formulas.real_parts(_loaded(row, axes)) for row in picked)
+    first, middle, last = (formulas.real_parts(_loaded(row, axes)) for row in picked)
     median = middle.clamp(torch.minimum(first, last), torch.maximum(first, last))
     return median.nan_to_num(0, 0, 0)
 
@@ -60,14 +60,14 @@ def distances(
     applies, axes = _applies(a, settings), max(a.dim(), b.dim())
     a, b = _loaded(a, axes), _loaded(b, axes)
     if not applies:
-        return _formulas.distances(a, b, settings)
-    a, b = _formulas.real_parts(a), _formulas.real_parts(b)
+        return formulas.distances(a, b, settings)
+    a, b = formulas.real_parts(a), formulas.real_parts(b)
     if settings.metric == "inner_product":
-        (small_a, a_scale), (small_b, b_scale) = _formulas.scaled(a), _formulas.scaled(b)
-        result = _formulas.rescaled(_products(small_a, small_b, product), a_scale, b_scale)
+        (small_a, a_scale), (small_b, b_scale) = formulas.scaled(a), formulas.scaled(b)
+        result = formulas.rescaled(_products(small_a, small_b, product), a_scale, b_scale)
         is_sure = result.isfinite()
     elif settings.metric == "cosine":
-        cosines = _products(_formulas.unit(a), _formulas.unit(b), product)
+        cosines = _products(formulas.unit(a), formulas.unit(b), product)
         result = cosines.neg_().add_(1).clamp_(max=2)
         # Only the direct form puts identical rows exactly 0 apart. NaN needs no second look.
         is_sure = ~(result < 1e-4)
@@ -82,7 +82,7 @@ def distances(
 
 def _loaded(rows: Tensor, axes: int) -> Tensor:
     rows = rows[(None,) * (axes - rows.dim())]
-    return _formulas.features_first(rows.to(working_dtype(rows.dtype)))
+    return formulas.features_first(rows.to(working_dtype(rows.dtype)))
 
 
 def _products(a: Tensor, b: Tensor, product: Product) -> Tensor:
@@ -114,7 +114,7 @@ def _digits(rows: Tensor) -> tuple[list[Tensor], Tensor, float]:
     """
     longest = 2.0**12 if rows.dtype == torch.float32 else 2.0**26
     # Rounding lengthens d0 by at most half the root of the features, for which 1.01 leaves room.
-    step = _formulas.power_of_two(_formulas.total(rows * rows).sqrt_() * 1.01) * (2 / longest)
+    step = formulas.power_of_two(formulas.total(rows * rows).sqrt_() * 1.01) * (2 / longest)
     base = 2 * longest / math.isqrt(_FEATURES_PER_PRODUCT)
     rest, digits = rows / step, []
     for _ in range(3):
@@ -126,7 +126,7 @@ def _digits(rows: Tensor) -> tuple[list[Tensor], Tensor, float]:
 def _squared_distances(a: Tensor, b: Tensor, product: Product) -> tuple[Tensor, Tensor]:
     """The squared distances, and which of them can be trusted."""
     squared = _products(a, b, product).mul_(-2)
-    norms = _formulas.total(a * a) + _formulas.total(b * b)
+    norms = formulas.total(a * a) + formulas.total(b * b)
     squared.add_(norms)
     # Below `least`, terms that underflowed could matter.
     info = torch.finfo(squared.dtype)
@@ -150,7 +150,7 @@ def _repair(
     b_numbers = row_numbers(b)
     a, b = a.flatten(1), b.flatten(1)
     exact = [
-        _formulas.distances(a[:, a_numbers[part]], b[:, b_numbers[part]], settings)
+        formulas.distances(a[:, a_numbers[part]], b[:, b_numbers[part]], settings)
         for part in spans(0, len(a_numbers), max(1, elements // len(a)))
     ]
     result[is_unsure] = torch.cat(exact)

@@ -6,7 +6,7 @@ import sys
 import cloudpickle
 import pytest
 import torch
-from test_causal_lm import batch, make
+from language_models import batch, make
 
 import gunwale
 import gunwale.torch as gt
@@ -62,3 +62,29 @@ def test_a_patched_model():
             model(inputs["input_ids"]).logits.sum().backward()
 
     assert results_elsewhere(loss=loss, other=refuses_another_loss)["loss"] == pytest.approx(loss())
+
+
+# The names that pickles of version 0.1.0 hold, by module.
+SAVED_NAMES = {
+    "torch._causal_lm": "_Head _Options _new_patched patch_causal_lm unpatch_causal_lm",
+    "torch._functional": "cdist knn pdist",
+    "torch._guard": "guard",
+    "torch._linear_loss": "linear_cross_entropy",
+    "torch._losses": "CrossEntropyLoss cross_entropy log_softmax nll_loss softmax",
+    "torch._targets": "synchronize",
+    "ops._create": "zeros",
+    "ops._elementwise": "add",
+    "ops._layout": "flatten to",
+    "ops._reduce": "TopK sum",
+    "ops.linalg": "QR solve",
+}
+
+
+def test_what_the_release_pickled_loads_in_a_process_that_has_imported_nothing():
+    saved = [(module, name) for module, names in SAVED_NAMES.items() for name in names.split()]
+    pickled_list = "(" + "".join(f"cgunwale.{module}\n{name}\n" for module, name in saved) + "l."
+    script = "import pickle, sys; print(*(one.__name__ for one in pickle.load(sys.stdin.buffer)))"
+    run = subprocess.run(
+        [sys.executable, "-c", script], input=pickled_list, capture_output=True, text=True
+    )
+    assert run.stdout.split() == [name for _, name in saved], run.stderr

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from gunwale import _scalars
 from gunwale._errors import InvalidArgument, OutOfRange
-from gunwale.torch import _eager, _loss_checks, _loss_ops, _private, _tiled_softmax
-from gunwale.torch._loss_derivatives import (
+from gunwale.torch import _eager, _private
+from gunwale.torch._losses import checks, ops, tiled_softmax
+from gunwale.torch._losses.derivatives import (
     needs_more_than_op,
     outside_compiler,
     traces_whole_arrays,
@@ -55,22 +56,22 @@ def cross_entropy(
     """
     op = "cross_entropy"
     if size_average is not None or reduce is not None:
-        reduction = _loss_checks.reduction_of(op, size_average, reduce, reduction)
+        reduction = checks.reduction_of(op, size_average, reduce, reduction)
     if weight is None and dtype is None and overwrite is False:
         rule: Any = (ignore_index, reduction, label_smoothing, softcap, logit_scale, z_loss, check)
         if (usual := _eager.cross_entropy(input, target, rule)) is not None:
             return usual
-    _loss_checks.floating(op, "the input", input)
-    dtype = dtype or _loss_checks.loss_dtype(input, target)
+    checks.floating(op, "the input", input)
+    dtype = dtype or checks.loss_dtype(input, target)
     overwrite = bool(overwrite) and _may_overwrite(input)
-    fixed_scale, scale = _loss_checks.scales(op, logit_scale)
+    fixed_scale, scale = checks.scales(op, logit_scale)
     formula = (label_smoothing, softcap, fixed_scale, z_loss, overwrite)
-    settings = _loss_checks.settings(op, input, dtype, ignore_index, reduction, check, *formula)
+    settings = checks.settings(op, input, dtype, ignore_index, reduction, check, *formula)
     axis, target = _class_axis(input), _as_scalar_for_vector(input, target)
-    _loss_checks.targets(op, input, input.shape, axis, target, weight, settings.ignore_index)
-    tensors, classes, own = (input, target, weight), input.shape[axis], _loss_ops.cross_entropy
+    checks.targets(op, input, input.shape, axis, target, weight, settings.ignore_index)
+    tensors, classes, own = (input, target, weight), input.shape[axis], ops.cross_entropy
     if needs_more_than_op(weight, scale):
-        return _loss_ops.CROSS_ENTROPY.loss(own, tensors, classes, scale, settings)
+        return ops.CROSS_ENTROPY.loss(own, tensors, classes, scale, settings)
     loss: Tensor = own.apply(*tensors, settings)
     return loss
 
@@ -99,9 +100,7 @@ class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
         overwrite: bool = False,
     ) -> None:
         if size_average is not None or reduce is not None:
-            reduction = _loss_checks.reduction_of(
-                "CrossEntropyLoss", size_average, reduce, reduction
-            )
+            reduction = checks.reduction_of("CrossEntropyLoss", size_average, reduce, reduction)
         super().__init__(weight, None, ignore_index, None, reduction, label_smoothing)
         self.softcap, self.logit_scale, self.z_loss = softcap, logit_scale, z_loss
         self.check, self.overwrite = check, overwrite
@@ -138,16 +137,16 @@ def nll_loss(
     """
     op = "nll_loss"
     if size_average is not None or reduce is not None:
-        reduction = _loss_checks.reduction_of(op, size_average, reduce, reduction)
-    _loss_checks.floating(op, "the input", input)
-    dtype = _loss_checks.loss_dtype(input, target)
-    settings = _loss_checks.settings(op, input, dtype, ignore_index, reduction, check)
+        reduction = checks.reduction_of(op, size_average, reduce, reduction)
+    checks.floating(op, "the input", input)
+    dtype = checks.loss_dtype(input, target)
+    settings = checks.settings(op, input, dtype, ignore_index, reduction, check)
     axis, target = _class_axis(input), _as_scalar_for_vector(input, target)
-    _loss_checks.targets(op, input, input.shape, axis, target, weight, settings.ignore_index)
+    checks.targets(op, input, input.shape, axis, target, weight, settings.ignore_index)
     tensors, classes = (input, target, weight), input.shape[axis]
     if needs_more_than_op(weight, None):
-        return _loss_ops.NLL_LOSS.loss(_loss_ops.nll_loss, tensors, classes, None, settings)
-    loss: Tensor = _loss_ops.nll_loss.apply(*tensors, settings)
+        return ops.NLL_LOSS.loss(ops.nll_loss, tensors, classes, None, settings)
+    loss: Tensor = ops.nll_loss.apply(*tensors, settings)
     return loss
 
 
@@ -180,9 +179,9 @@ def _softmax(
         if not isinstance(dtype, torch.dtype):
             raise InvalidArgument(f"{op}: dtype must be a torch.dtype, got {dtype!r}")
         x = x.to(dtype)
-    _loss_checks.floating(op, "the input", x)
+    checks.floating(op, "the input", x)
     # Autocast widens PyTorch's own on every device but the CPU.
-    if dtype is None and x.dtype.itemsize == 2 and not x.is_cpu and _loss_checks.under_autocast(x):
+    if dtype is None and x.dtype.itemsize == 2 and not x.is_cpu and checks.under_autocast(x):
         x = x.float()
     if dim is None:
         dim = 0 if x.dim() in (0, 1, 3) else 1
@@ -194,11 +193,11 @@ def _softmax(
     settings = SoftmaxSettings(axis % axes, op == "log_softmax", *limits_and_path(x))
     lines = x if x.dim() else x[None]
     if not _private.is_transformed():
-        result: Tensor = _loss_ops.softmax.apply(lines, settings)
+        result: Tensor = ops.softmax.apply(lines, settings)
     elif traces_whole_arrays(settings):
         return x.log_softmax(axis) if settings.log else x.softmax(axis)
     else:
-        result = outside_compiler(_tiled_softmax.folded, lines, settings)
+        result = outside_compiler(tiled_softmax.folded, lines, settings)
     return result if x.dim() else result[0]
 
 
