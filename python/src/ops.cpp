@@ -30,6 +30,8 @@ Value from_python(nb::handle value, ops::Kind kind) {
 }
 
 nb::object to_python(Value& value) {
+  if (std::holds_alternative<std::monostate>(value)) return nb::none();
+  if (const auto* text = std::get_if<std::string>(&value)) return nb::cast(*text);
   if (auto* tensor = std::get_if<Tensor>(&value)) return nb::cast(std::move(*tensor));
   if (auto* list = std::get_if<std::vector<Tensor>>(&value)) return nb::cast(std::move(*list));
   if (const auto* flag = std::get_if<bool>(&value)) return nb::bool_(*flag);
@@ -117,6 +119,13 @@ void bind_ops(nb::module_& module) {
       parameters.emplace_back(parameter.name, static_cast<int>(parameter.kind));
     }
     return parameters;
+  });
+  module.def("op_defaults", [](std::string_view op) {
+    nb::dict defaults;
+    for (ops::Parameter parameter : ops::signature(op).parameters) {
+      if (parameter.fallback) defaults[parameter.name.c_str()] = to_python(*parameter.fallback);
+    }
+    return defaults;
   });
   module.def("op_names", [] {
     std::vector<std::string> names;

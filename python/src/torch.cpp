@@ -51,6 +51,7 @@ Torch::Torch(nb::handle helper, nb::handle exchange)
       is_neg_(tensor_types_[0].attr("is_neg")),
       requires_grad_(interned("requires_grad")),
       is_watched_(helper.attr("is_watched")),
+      threads_(helper.attr("threads")),
       dtypes_(all_dtypes().size()) {
   for (const Dtype dtype : all_dtypes()) {
     dtypes_.at(static_cast<std::size_t>(dtype)) = helper.attr("dtype")(to_string(dtype));
@@ -63,8 +64,7 @@ Torch::Torch(nb::handle helper, nb::handle exchange)
 }
 
 std::optional<Tensor> Torch::read(nb::handle value) const {
-  const bool is_plain = value.type().is(tensor_types_[0]) || value.type().is(tensor_types_[1]);
-  if (exchange_ == nullptr || !is_plain) return std::nullopt;
+  if (exchange_ == nullptr || !has_plain_type(value)) return std::nullopt;
   DLManagedTensorVersioned* shared = nullptr;
   if (exchange_->managed_tensor_from_py_object_no_sync(value.ptr(), &shared) != 0) {
     PyErr_Clear();
@@ -86,8 +86,31 @@ std::optional<Tensor> Torch::read_untracked(nb::handle value) const {
   return tensor;
 }
 
+std::optional<int> Torch::plain_device(const nb::args& values) const {
+  const auto describe = exchange_ != nullptr ? exchange_->dltensor_from_py_object_no_sync : nullptr;
+  std::optional<int> found;
+  for (const nb::handle value : values) {
+    PyObject* object = value.ptr();
+    if (value.is_none() || PyLong_Check(object) || PyList_Check(object) || PyTuple_Check(object)) {
+      continue;
+    }
+    DLTensor view{};
+    if (describe == nullptr || !has_plain_type(value) || describe(object, &view) != 0) {
+      PyErr_Clear();
+      return std::nullopt;
+    }
+    const auto [type, index] = view.device;
+    if (view.data == nullptr || (type != kDLCPU && type != kDLCUDA)) return std::nullopt;
+    const int number = type == kDLCPU ? -1 : index;
+    if (found.value_or(number) != number) return std::nullopt;
+    found = number;
+  }
+  return found;
+}
+
 Tensor Torch::read_any(const char* op, const char* name, nb::handle value) const {
   if (std::optional<Tensor> tensor = read(value)) return std::move(*tensor);
+  if (nb::isinstance<Tensor>(value)) return nb::cast<Tensor>(value);
   return nb::cast<Tensor>(helper_.attr("read")(op, name, value));
 }
 
@@ -103,8 +126,6 @@ Dtype Torch::dtype_of(nb::handle dtype) const {
   }
   throw Unsupported(std::string("unsupported dtype ") + nb::repr(dtype).c_str());
 }
-
-int Torch::threads() const { return nb::cast<int>(helper_.attr("threads")()); }
 
 void Torch::join(Context& context, Device device) {
   std::optional<void*> stream = current_stream(device);
@@ -195,6 +216,7 @@ void bind_torch(nb::module_& module) {
   bind_usual_calls(type);
   type.def(nb::init<nb::handle, nb::handle>(), nb::arg(), nb::arg().none())
       .def("read", &Torch::read)
+      .def("plain_device", &Torch::plain_device)
       .def("join", [](Torch& self, DistanceOptions& options,
                       Device device) { self.join(options.context, device); })
       .def("block_of", &Torch::block_of)

@@ -24,12 +24,16 @@ class Torch : public Allocator {
   [[nodiscard]] std::optional<Tensor> read_untracked(nb::handle value) const;
   /// Whether a trace or forward-mode autograd is on, under which they must look closer.
   [[nodiscard]] bool is_watched() const { return is_watched_().is(Py_True); }
-  /// Any tensor, or an error that names it.
+  /// The helper's number for the device of the tensors among `values`. Nothing unless they are all
+  /// dense, of no subclass and on that one device, and have memory. Other values must be None, or
+  /// a bool, int, list or tuple.
+  [[nodiscard]] std::optional<int> plain_device(const nb::args& values) const;
+  /// Any tensor or `_core.Array`, or an error that names it.
   [[nodiscard]] Tensor read_any(const char* op, const char* name, nb::handle value) const;
   /// A tensor on the memory of `array`, or None if that is undefined.
   nb::object give(const Tensor& array);
   [[nodiscard]] Dtype dtype_of(nb::handle dtype) const;
-  [[nodiscard]] int threads() const;
+  [[nodiscard]] int threads() const { return nb::cast<int>(threads_()); }
   /// Makes a call run on PyTorch's current stream on `device`, and take its memory from there.
   void join(Context& context, Device device);
 
@@ -55,6 +59,9 @@ class Torch : public Allocator {
     bool taken = false;
   };
 
+  [[nodiscard]] bool has_plain_type(nb::handle value) const {
+    return value.type().is(tensor_types_[0]) || value.type().is(tensor_types_[1]);
+  }
   /// Nothing if PyTorch's table cannot say.
   [[nodiscard]] std::optional<void*> current_stream(Device device) const;
   /// Whether `stream` is the one that the table would allocate on.
@@ -72,6 +79,7 @@ class Torch : public Allocator {
   nb::object is_neg_;
   nb::object requires_grad_;
   nb::object is_watched_;
+  nb::object threads_;
   /// By the helper's number; guarded by the GIL.
   std::map<int, nb::object> devices_;
   /// By Dtype.
