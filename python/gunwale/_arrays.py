@@ -41,7 +41,9 @@ def library_of(value: Array) -> Library:
 @functools.cache
 def torch_arrays() -> Any:
     """The module `_torch_arrays`, which loads PyTorch and so cannot be imported up front."""
-    return importlib.import_module("gunwale._torch_arrays")
+    module = importlib.import_module("gunwale._torch_arrays")
+    BRIDGES.update(dict.fromkeys(module.Helper.tensor_types, module.BRIDGE))
+    return module
 
 
 def read_dlpack(op: str, name: str, value: Array) -> tuple[_core.Array, bool]:

@@ -6,7 +6,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.dlpack import from_dlpack
 
-from gunwale import _arrays, _core, _indexing
+from gunwale import _core
 from gunwale._errors import InvalidArgument, Unsupported
 
 _PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
@@ -122,7 +122,7 @@ def export_view(array: _core.Array) -> torch.Tensor:
         return torch._neg_view(export_view(array.neg_view()))
     backwards = [axis for axis, stride in enumerate(array.strides) if stride < 0]
     for axis in backwards:
-        array = _indexing.sliced(array, axis, slice(None, None, -1))
+        array = _core.call_op("slice", [array, axis, None, None, -1], _core.Options("euclidean", 2))
     return export(array).flip(backwards) if backwards else export(array)
 
 
@@ -183,7 +183,6 @@ class Helper:
 
 
 BRIDGE = _core.Torch(Helper(), getattr(torch.Tensor, "__dlpack_c_exchange_api__", None))
-_arrays.BRIDGES.update(dict.fromkeys(Helper.tensor_types, BRIDGE))
 
 
 def has_started(device: _core.Device) -> bool:
