@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from harness import Bench, Target
+from checks import relative_error
+from harness import Bench, Cases, Peer
+from results import Row
 from torch import Tensor
 
 from gunwale import ops
 
-TARGET = Target(0.9)
 COLUMNS = 4096
 REAL = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 USUAL = [torch.float32, torch.float16, torch.complex64]
@@ -47,29 +48,27 @@ def draw(rows: int, dtype: torch.dtype, device: str, scale: float = 1) -> Tensor
     return torch.randint(1, 60, (rows, COLUMNS), dtype=dtype, device=device)
 
 
-def worst_error(case: Case, x: Tensor, y: Tensor) -> tuple[float, float]:
-    """The worst relative error against float64, and its bound: a few roundings of the result."""
-    wide = torch.complex128 if x.is_complex() else torch.float64
-    got = case(ops, x.clone(), y)
-    expected = case(torch, x.to(wide, copy=True), y.to(wide))
-    error = float(((got - expected).abs() / expected.abs()).max())
-    exact = not (got.is_floating_point() or got.is_complex())
-    return error, 0 if exact else 4 * torch.finfo(got.dtype).eps
+def one_op(bench: Bench, op: str, rows: int, dtype: torch.dtype) -> Row:
+    # The sum of all of x is finite in float16, and x / y is normal.
+    x, y = draw(rows, dtype, bench.device, 2**-13), draw(rows, dtype, bench.device)
+    case, wide = CASES[op][0], torch.complex128 if dtype.is_complex else torch.float64
+    # An op in place changes x, so the peer and the check each have a copy.
+    ours, peer, first = partial(case, ops, x, y), partial(case, torch, x.clone(), y), x.clone()
+
+    def check(got: Tensor) -> float:
+        return relative_error(got, case(torch, first.to(wide, copy=True), y.to(wide)))
+
+    # A few roundings of the result.
+    like = case(torch, x[:1].clone(), y[:1]).dtype
+    bound = 4 * torch.finfo(like).eps if like.is_floating_point or like.is_complex else 0
+    work = f"{op} {rows:,} x {COLUMNS:,}, {str(dtype).removeprefix('torch.')}"
+    return bench.compare(work, ours, {"PyTorch": Peer(peer)}, check, bound)
 
 
-def run(bench: Bench) -> None:
-    device = bench.device
+def cases(bench: Bench) -> Cases:
     # At a GPU's smaller size an op takes 0.05 to 0.5 ms, so the call's fixed cost shows.
-    sizes = {"CA": 4096} if device == "cpu" else {"GA": 16_384, "GB": 65_536}
-    for (prefix, rows), (op, (case, dtypes)) in itertools.product(sizes.items(), CASES.items()):
+    sizes = {"CA": 4096} if bench.device == "cpu" else {"GA": 16_384, "GB": 65_536}
+    for (prefix, rows), (op, (_, dtypes)) in itertools.product(sizes.items(), CASES.items()):
         for dtype in dtypes:
-            type_name = str(dtype).removeprefix("torch.")
-            name = f"{prefix}-{op}-{type_name}"
-            if not bench.wants(name):
-                continue
-            # The sum of all of x is finite in float16, and x / y is normal.
-            x, y = draw(rows, dtype, device, 2**-13), draw(rows, dtype, device)
-            error, bound = worst_error(case, x, y)
-            ours, peer = partial(case, ops, x, y), partial(case, torch, x, y)
-            work = f"{op} {rows:,} x {COLUMNS:,}, {type_name}"
-            bench.compare(name, work, ours, {"torch": peer}, TARGET, error, bound)
+            name = f"{prefix}-{op}-{str(dtype).removeprefix('torch.')}"
+            yield name, partial(one_op, bench, op, rows, dtype)

@@ -1,16 +1,25 @@
 """Test data, and errors against float64 on sampled rows."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
+
+import gunwale
+
+
+class WrongNeighbours(Exception):
+    """A search found other neighbours than one in float64 does."""
 
 
 def uniform(rows: int, features: int, device: str = "cpu") -> Tensor:
     return torch.rand(rows, features, device=device)
 
 
-def clustered(rows: int, centres: Tensor) -> Tensor:
-    """Each row is a random one of `centres`, plus normal noise of spread 0.01."""
-    picked = centres[torch.randint(len(centres), (rows,), device=centres.device)]
+def clustered(rows: int, features: int, device: str = "cpu") -> Tensor:
+    """Each row is one of the same ten centres in [0, 100), plus normal noise of spread 0.01."""
+    centres = torch.rand(10, features, generator=torch.Generator().manual_seed(0)).to(device) * 100
+    picked = centres[torch.randint(len(centres), (rows,), device=device)]
     return picked + 0.01 * torch.randn_like(picked)
 
 
@@ -26,11 +35,12 @@ def exact_row(row: Tensor, base: Tensor, p: float) -> Tensor:
 
 def relative_error(got: Tensor, want: Tensor) -> float:
     """Infinite if anything is NaN."""
-    errors = torch.where(got == want, 0, (got - want).abs() / want)
-    return float(errors.nan_to_num(torch.inf).max())
+    errors = torch.where(got == want, 0, (got - want).abs() / want.abs())
+    return float(errors.nan_to_num(torch.inf, torch.inf).max())
 
 
-def cdist_error(result: Tensor, x: Tensor, y: Tensor, p: float = 2) -> float:
+def cdist_error(result: Any, x: Tensor, y: Tensor, p: float = 2) -> float:
+    result = torch.as_tensor(result)
     return max(relative_error(result[i], exact_row(x[i], y, p)) for i in sampled_rows(len(x)))
 
 
@@ -43,13 +53,31 @@ def gradient_error(got: Tensor, x: Tensor, y: Tensor, p: float) -> float:
     return float(((got[rows] - want).abs().max() / want.abs().max()).nan_to_num(torch.inf))
 
 
-def knn_error(result: tuple[Tensor, Tensor], x: Tensor, y: Tensor) -> float:
-    """Infinite if a sampled query has other neighbours than a float64 search finds."""
-    distances, indices = result
-    worst = 0.0
+def knn_error(result: Any, x: Tensor, y: Tensor) -> float:
+    """Of the distances. A peer may break ties as it likes, but Gunwale takes the lower index."""
+    distances, indices = (torch.as_tensor(part).reshape(len(x), -1) for part in result)
+    worst, k = 0.0, indices.shape[1]
     for i in sampled_rows(len(x)):
-        want, order = exact_row(x[i], y, 2).sort(stable=True)
-        if not torch.equal(indices[i], order[: indices.shape[1]]):
-            return torch.inf
-        worst = max(worst, relative_error(distances[i], want[: indices.shape[1]]))
+        exact = exact_row(x[i], y, 2)
+        want, order = exact.sort(stable=True)
+        if not torch.equal(exact[indices[i]], want[:k]) or (
+            isinstance(result, gunwale.Neighbors) and not torch.equal(indices[i], order[:k])
+        ):
+            raise WrongNeighbours(f"query {i} has the wrong neighbours")
+        worst = max(worst, relative_error(distances[i], want[:k]))
     return worst
+
+
+def silhouettes(sums: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
+    """From the sums of each row's distances to each cluster, none of which has one row."""
+    own = sums.gather(1, labels[:, None])[:, 0] / (counts[labels] - 1)
+    other = (sums / counts).scatter(1, labels[:, None], torch.inf).amin(1)
+    return (other - own) / torch.maximum(own, other)
+
+
+def silhouette_error(result: Any, x: Tensor, labels: Tensor) -> float:
+    """Absolute, since a value is a difference and lies in [-1, 1]."""
+    rows, members = sampled_rows(len(x)), torch.nn.functional.one_hot(labels).double()
+    sums = torch.stack([exact_row(x[i], x, 2) for i in rows]) @ members
+    want = silhouettes(sums, labels[rows], members.sum(0))
+    return float((torch.as_tensor(result, device=x.device)[rows] - want).abs().max())

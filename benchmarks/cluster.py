@@ -1,5 +1,6 @@
 """What Dask adds to a search: the whole job on one worker, a task's overhead, and a merge."""
 
+from collections.abc import Callable
 from functools import partial
 
 import dask
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 from checks import knn_error
 from distributed import Client
-from harness import Bench, Row, Target, Work, show
+from harness import Bench, Cases, Peer
+from results import Row
 
 import gunwale
 import gunwale.dask
@@ -25,31 +27,31 @@ def uniform(rows: int, features: int, block: int) -> da.Array:
     return da.random.default_rng(rows).random(shape, np.float32, chunks=chunks).persist()
 
 
-def whole_job(bench: Bench) -> None:
+def whole_job(bench: Bench) -> Row:
     blocks = uniform(4096, 100, 4096), uniform(200_000, 100, 25_000)
     x, y = dask.compute(*blocks)
-    distances, indices = map(torch.from_numpy, search(*blocks))
-    error = knn_error((distances, indices), torch.from_numpy(x), torch.from_numpy(y))
-    peers: dict[str, Work] = {"one process": partial(gunwale.knn, x, y, 10)}
+    peers = {"Gunwale in one process": Peer(partial(gunwale.knn, x, y, 10), read=None)}
+    check = partial(knn_error, x=torch.from_numpy(x), y=torch.from_numpy(y))
     work = "knn of C3 on one Dask worker, in 8 blocks"
-    bench.compare("CD1", work, partial(search, *blocks), peers, Target(0), error)
+    return bench.compare(work, lambda: gunwale.Neighbors(*search(*blocks)), peers, check)
 
 
-def overhead(bench: Bench) -> None:
+def overhead(bench: Bench) -> Row:
     tiny = uniform(320, 100, 16)
-    each = bench.milliseconds(partial(search, tiny, tiny)) / 20**2
-    bench.add(Row("CD2", "a pair of tiny blocks", show(each), "", 0, 0))
+    taken, _ = bench.measure(partial(search, tiny, tiny), len)
+    return Row("", "a Dask task on a pair of tiny blocks", taken / 20**2)
 
 
-def merging(bench: Bench) -> None:
+def merging(bench: Bench) -> Row:
     """Each of 8 blocks gives all of its 10 rows to each of 125,000 queries."""
-    taken = bench.milliseconds(partial(search, uniform(125_000, 1, 125_000), uniform(80, 1, 10)))
-    bench.add(Row("CD3", "sorting and merging a million lists of 10", show(taken), "", 0, 0))
+    taken, _ = bench.measure(partial(search, uniform(125_000, 1, 125_000), uniform(80, 1, 10)), len)
+    return Row("", "sorting and merging a million lists of 10 in Dask", taken)
 
 
-def run(bench: Bench) -> None:
-    cases = {"CD1": whole_job, "CD2": overhead, "CD3": merging}
-    if wanted := [case for name, case in cases.items() if bench.wants(name)]:
+def cases(bench: Bench) -> Cases:
+    def on_a_cluster(case: Callable[[Bench], Row]) -> Row:
         with gunwale.dask.local_cluster() as cluster, Client(cluster):
-            for case in wanted:
-                case(bench)
+            return case(bench)
+
+    for name, case in {"CD1": whole_job, "CD2": overhead, "CD3": merging}.items():
+        yield name, partial(on_a_cluster, case)

@@ -60,3 +60,13 @@ def knn(x: Tensor, y: Tensor) -> float:
 def cross_entropy(logits: Tensor) -> float:
     """Each pass reads the logits, and the second writes their gradient."""
     return 3 * logits.nbytes / bytes_a_millisecond(logits.device.type)
+
+
+def linear_cross_entropy(hidden: Tensor, head: Tensor) -> float:
+    """Its three matrix products, timed alone."""
+
+    def products() -> object:
+        logits = hidden @ head.T
+        return logits @ head, logits.T @ hidden
+
+    return best_milliseconds(hidden.device.type, products)

@@ -1,138 +1,134 @@
-"""Times calls, checks their results and prints one table."""
+"""Times a call beside its peers, and checks every result."""
 
-import fnmatch
+import math
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
+from checks import WrongNeighbours
+from results import Row, rounded
 
-Work = Callable[[], object]
-MIB = 2**20
-
-
-class Target(NamedTuple):
-    """`needed` is a ratio to the first peer, and `goal` a higher aim against any one of them."""
-
-    needed: float
-    goal: float | None = None
-    goal_peer: str | None = None
+Work = Callable[[], Any]
+Check = Callable[[Any], float]
+"""The error of a result."""
+Cases = Iterator[tuple[str, Callable[[], Row]]]
+"""Ids, each with the function that measures its row."""
 
 
-@dataclass
-class Row:
-    """A figure of ours beside its reference. `ratio` is larger when we do better."""
-
-    name: str
-    work: str
-    ours: str
-    reference: str
-    ratio: float
-    needed: float
-    error: float | None = None
-    bound: float = 1e-5
-    times: dict[str, float] = field(default_factory=dict)
-    """In milliseconds: ours first, then each peer's."""
-    floor: float | None = None
-    goal: float | None = None
-    """The time that reaches the goal."""
-
-    @property
-    def right(self) -> bool:
-        return self.error is None or self.error <= self.bound
-
-    @property
-    def passes(self) -> bool:
-        return self.right and self.ratio >= self.needed
-
-    def line(self) -> str:
-        error = "" if self.error is None else f"{self.error:.1e}"
-        verdict = "ok" if self.passes else ("short" if self.right else "WRONG")
-        floor = "" if self.floor is None else show(self.floor)
-        goal = "" if self.goal is None else show(self.goal)
-        if self.goal is not None and self.passes and self.times["Gunwale"] <= self.goal:
-            verdict = "goal"
-        cells = [self.name, self.work, self.ours, floor, self.reference, f"{self.ratio:.3g}"]
-        return "| " + " | ".join([*cells, f"{self.needed:.3g}", goal, error, verdict]) + " |"
-
-
-HEADER = (
-    "| id | work | Gunwale | floor | against | ratio | target | goal | worst error | |\n"
-    + "|---" * 10
-    + "|"
-)
+class Peer(NamedTuple):
+    call: Work
+    flaw: str = ""
+    """What its method gives up, even where its result passes the check."""
+    read: Callable[[Any], Any] | None = lambda result: result
+    """Puts a result in the form of ours, off the clock. None if the call does other work."""
 
 
 @dataclass
 class Bench:
-    """Collects the rows of one device."""
-
-    patterns: list[str]
     device: str
-    with_rivals: bool
-    rows: list[Row] = field(default_factory=list)
+    seconds: float = 1
+    alone: bool = False
+    """Time Gunwale only, with no peers, floors or checks."""
+    compiles: bool = True
+    embeddings: Sequence[str] = ()
+    build: str = ""
+    """The folder of the other build, when that is the one being timed."""
+    clock: Callable[[], float] = time.perf_counter
 
     def wait(self) -> None:
         if self.device == "cuda":
             torch.cuda.synchronize()
 
-    def wants(self, name: str) -> bool:
-        return any(fnmatch.fnmatch(name, pattern) for pattern in self.patterns)
+    def once(self, work: Work) -> tuple[float, Any]:
+        self.wait()
+        start = self.clock()
+        result = work()
+        self.wait()
+        return self.clock() - start, result
 
-    def milliseconds(self, work: Work) -> float:
-        """The median wall time after a warm-up: 3 to 25 runs, for about a second."""
+    def enough(self, times: list[float]) -> bool:
+        """Three runs unless they are long, then up to 25 within `seconds`, or more within 20 ms."""
+        if len(times) < 3:
+            return sum(times) >= max(4 * self.seconds, 0.5)
+        return sum(times) >= (self.seconds if len(times) < 25 else 0.02)
+
+    def measure(self, work: Work, inspect: Callable[[Any], Any]) -> tuple[float, Any]:
+        """The median time in milliseconds, and what `inspect` says of the warm-up."""
+        first, result = self.once(work)
+        found = inspect(result)
+        del result
+        times = []
         if self.device == "cpu":
             # The last library's threads spin for a while, on the cores that this one needs.
-            time.sleep(0.5)
-        times: list[float] = []
-        while len(times) < 4 or (len(times) < 26 and sum(times[1:]) < 1):
-            self.wait()
-            start = time.perf_counter()
-            work()
-            self.wait()
-            times.append(time.perf_counter() - start)
-            # A peer that takes many seconds gains nothing from a warm-up.
-            if times[0] > 4:
-                return 1000 * times[0]
-        return 1000 * statistics.median(times[1:])
-
-    def add(self, row: Row) -> None:
-        self.rows.append(row)
-        print(row.line(), flush=True)
-
-    def add_peak(self, name: str, work: str, measured: int, planned: int) -> None:
-        """The measured peak must reach nine tenths of the plan's, and never pass it."""
-        ours, reference = f"{measured / MIB:,.1f} MiB", f"planned {planned / MIB:,.1f} MiB"
-        excess = max(0, measured / planned - 1)
-        self.add(Row(name, f"peak of {work}", ours, reference, measured / planned, 0.9, excess, 0))
+            time.sleep(self.seconds / 2)
+            # Nothing compiles here, and a call of many seconds gains nothing from a warm-up.
+            times = [first] if first > 4 else []
+        while not self.enough(times):
+            # The result is dropped at once, so that freeing it is timed too.
+            times.append(self.once(lambda: work() is None)[0])
+        return rounded(1000 * statistics.median(times)), found
 
     def compare(
         self,
-        name: str,
         work: str,
         ours: Work,
-        peers: dict[str, Work],
-        target: Target,
-        error: float,
+        peers: Mapping[str, Peer],
+        check: Check,
         bound: float = 1e-5,
-        floor: float | None = None,
-    ) -> float:
-        """Adds a row whose ratio is to the first of `peers`, and returns our time."""
-        mine = self.milliseconds(ours)
-        times = {peer: self.milliseconds(call) for peer, call in peers.items()}
-        first = next(iter(times))
-        reference = "; ".join(f"{peer} {show(taken)}" for peer, taken in times.items())
-        row = Row(
-            name, work, show(mine), reference, times[first] / mine, target.needed, error, bound
-        )
-        row.times, row.floor = {"Gunwale": mine, **times}, floor
-        if target.goal is not None:
-            row.goal = times[target.goal_peer or first] / target.goal
-        self.add(row)
-        return mine
+        floor: Callable[[], float] | None = None,
+    ) -> Row:
+        """Our result must be within `bound`. A peer's is marked if it is not."""
+        mine, error = self.measure(ours, (lambda _: None) if self.alone else check)
+        if self.alone:
+            return Row("", work, mine)
+        times, inexact = {}, {}
+        for name, peer in peers.items():
+            try:
+                times[name], flaw = self.measure(peer.call, inspector(peer, check, bound))
+            except Exception as reason:
+                print(f"{name} is left out: {type(reason).__name__}: {str(reason)[:200]}")
+                continue
+            if flaw:
+                inexact[name] = flaw
+        row = Row("", work, mine, times, inexact=inexact, error=rounded(error))
+        row.floor = (round(floor(), 3) or None) if floor else None
+        row.failure = "" if error <= bound else f"an error of {error:.1e} is above {bound:.1e}"
+        return row
+
+    def with_peak(self, row: Row, work: Work) -> Row:
+        if self.device == "cuda" and not self.alone:
+            row.peak = peak_bytes(work)
+        return row
 
 
-def show(milliseconds: float) -> str:
-    return f"{milliseconds:.3g} ms" if milliseconds < 100 else f"{milliseconds:,.0f} ms"
+def inspector(peer: Peer, check: Check, bound: float) -> Callable[[Any], str]:
+    def flaw(result: Any) -> str:
+        try:
+            error = check(peer.read(result)) if peer.read else 0
+        except WrongNeighbours:
+            return "inexact: wrong neighbours"
+        except Exception as reason:
+            print(f"A peer's result could not be checked: {reason!r}")
+            return peer.flaw or "not checked"
+        if error <= bound:
+            return peer.flaw
+        return f"inexact: error {error:.1e}" if math.isfinite(error) else "inexact"
+
+    return flaw
+
+
+def peak_bytes(work: Work) -> int:
+    """What `work` asks of PyTorch's CUDA allocator, which also serves Gunwale here."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    work()
+    return int(torch.cuda.memory_stats()["requested_bytes.all.peak"] - before)
+
+
+def peak_row(work: str, peak: int, limit: int) -> Row:
+    """To pass a plan or a budget is a wrong result."""
+    failure = "" if peak <= limit else f"{peak:,} bytes are above the limit of {limit:,}"
+    return Row("", work, peak=peak, limit=limit, failure=failure)

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import MIB, Bench, Row, show
+from harness import Bench, Cases, peak_row
 from numpy.typing import NDArray
+from results import Row
 
 import gunwale
 
@@ -38,23 +39,15 @@ def measure_call(op: str, queries: int, base: int, options: dict[str, Any]) -> t
     return resident_bytes("VmHWM") - before, planned
 
 
-def calls(bench: Bench) -> None:
-    cases: dict[str, tuple[str, int, int, dict[str, Any]]] = {
-        "cdist 8,192 x 20,000 x 100": ("cdist", 8192, 20_000, {}),
-        "knn of C3": ("knn", 4096, 200_000, {"k": 10}),
-        "knn 2,048 x 1,000,000 x 100 in 128 MiB": (
-            "knn",
-            2048,
-            10**6,
-            {"k": 10, "memory": 128 * MIB},
-        ),
-    }
-    for work, case in cases.items():
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            bench.add_peak("CM1", work, *fresh.submit(measure_call, *case).result())
+def call(op: str, queries: int, base: int, **options: Any) -> Row:
+    work = f"{op} {queries:,} x {base:,} x 100" + "".join(
+        f", {k} = {v}" for k, v in options.items()
+    )
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return peak_row(work, *fresh.submit(measure_call, op, queries, base, options).result())
 
 
-def command(bench: Bench) -> None:
+def command() -> Row:
     with tempfile.TemporaryDirectory() as folder:
         np.save(f"{folder}/x.npy", rows(100_000))
         np.save(f"{folder}/y.npy", rows(200_000))
@@ -68,22 +61,12 @@ def command(bench: Bench) -> None:
         if process.returncode != 0:
             raise subprocess.CalledProcessError(process.returncode, words)
     work = "`gunwale knn` 100,000 x 200,000 x 100 `--memory 512MiB`, whole process"
-    bench.add(Row("CM2", work, f"{peak / MIB:.0f} MiB", "512 MiB", 512 * MIB / peak, 1))
+    return peak_row(work, peak, 512 * 2**20)
 
 
-def scaling(bench: Bench) -> None:
-    x, y = rows(1024), rows(1_000_000)
-    small, large = (
-        bench.milliseconds(partial(gunwale.knn, x, base, 10, memory=128 * MIB))
-        for base in (y[:100_000], y)
-    )
-    work = "knn 1,024 x 1,000,000 x 100 in 128 MiB"
-    bench.add(
-        Row("CM3", work, show(large), f"a tenth of the base {show(small)}", 11 * small / large, 1)
-    )
-
-
-def run(bench: Bench) -> None:
-    for name, case in (("CM1", calls), ("CM2", command), ("CM3", scaling)):
-        if bench.wants(name):
-            case(bench)
+def cases(bench: Bench) -> Cases:
+    if not bench.alone:
+        yield "CM1-cdist", partial(call, "cdist", 8192, 20_000)
+        yield "CM1-knn", partial(call, "knn", 4096, 200_000, k=10)
+        yield "CM1-tight", partial(call, "knn", 2048, 10**6, k=10, memory="128MiB")
+        yield "CM2", command

@@ -1,62 +1,22 @@
 """Looks for cliffs: shapes, dtypes and data far from the headline rows, against PyTorch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import distances
 import numpy as np
 import torch
-from checks import cdist_error, knn_error
-from harness import Bench, Target, Work
+from harness import Bench, Cases
+from results import Row
 from torch import Tensor
-
-import gunwale
 
 Draw = Callable[[], tuple[Tensor, Tensor]]
 """Makes the queries and the base."""
-Case = tuple[str, Draw, int | None]
-"""A label, the rows, and k; None for cdist."""
-
-OTHER_DTYPES = (torch.float16, torch.bfloat16, torch.float64)
 
 
-def bound_of(dtype: torch.dtype) -> float:
-    return 1e-12 if dtype == torch.float64 else 1e-5 + torch.finfo(dtype).eps / 2
-
-
-def best_torch(x: Tensor, y: Tensor) -> tuple[str, Callable[[Tensor], Tensor]]:
-    """PyTorch's fastest way to distances from `y` that keeps our bound on a sample of `x`."""
-
-    def distances(mode: str, rows: Tensor) -> Tensor:
-        if y.itemsize > 2:
-            return torch.cdist(rows, y, compute_mode=mode)
-        return torch.cdist(rows.float(), y.float(), compute_mode=mode).to(y.dtype)
-
-    fast = partial(distances, "use_mm_for_euclid_dist")
-    if cdist_error(fast(x[:64]), x[:64], y) <= bound_of(x.dtype):
-        return "torch", fast
-    return "torch's exact mode", partial(distances, "donot_use_mm_for_euclid_dist")
-
-
-def compare(bench: Bench, name: str, x: Tensor, y: Tensor, k: int | None) -> None:
-    peer, distances = best_torch(x, y)
-    work = f"{len(x):,} x {len(y):,} x {x.shape[1]:,}, {str(x.dtype).removeprefix('torch.')}"
-    if k is None:
-        ours: Work = partial(gunwale.cdist, x, y)
-        theirs: Work = partial(distances, x)
-        error = cdist_error(gunwale.cdist(x, y), x, y)
-    else:
-        chunks = torch.split(x, (10**9 if x.is_cuda else 10**8) // len(y))
-        ours, work = partial(gunwale.knn, x, y, k), f"{work}, k = {k:,}"
-        error = knn_error(gunwale.knn(x, y, k), x, y)
-
-        def theirs() -> object:
-            return [distances(chunk).topk(k, largest=False) for chunk in chunks]
-
-    bench.compare(name, work, ours, {peer: theirs}, Target(1), error, bound_of(x.dtype))
-
-
-def cases(device: str, embeddings: Sequence[Path]) -> Iterator[Case]:
+def shapes(device: str, embeddings: Iterator[Path]) -> Iterator[tuple[str, Draw, int | None]]:
+    """A label, the rows, and k, which is None for cdist."""
     side, queries, base = (8192, 4096, 100_000) if device == "cuda" else (2048, 512, 20_000)
 
     def uniform(rows: int, others: int, features: int, dtype: torch.dtype = torch.float32) -> Draw:
@@ -92,7 +52,7 @@ def cases(device: str, embeddings: Sequence[Path]) -> Iterator[Case]:
         yield f"knn-k-{k}", uniform(queries, base, 100), k
     yield "cdist-odd", uniform(side - 1, side + 1, 101), None
     yield "knn-odd", uniform(queries - 1, base + 1, 101), 7
-    for dtype in OTHER_DTYPES:
+    for dtype in (torch.float16, torch.bfloat16, torch.float64):
         name = str(dtype).removeprefix("torch.")
         for features in (100, 768):
             yield f"cdist-{name}-{features}", uniform(side, side, features, dtype), None
@@ -104,8 +64,11 @@ def cases(device: str, embeddings: Sequence[Path]) -> Iterator[Case]:
         yield f"knn-{path.stem}", partial(loaded, path, queries), 10
 
 
-def run(bench: Bench, embeddings: Sequence[Path]) -> None:
-    for label, draw, k in cases(bench.device, embeddings):
-        name = f"{'GS' if bench.device == 'cuda' else 'CS'}-{label}"
-        if bench.wants(name):
-            compare(bench, name, *draw(), k)
+def cases(bench: Bench) -> Cases:
+    def row(draw: Draw, k: int | None) -> Row:
+        if k is None:
+            return distances.cdist(bench, *draw(), full=False)
+        return distances.knn(bench, *draw(), k, full=False)
+
+    for label, draw, k in shapes(bench.device, map(Path, bench.embeddings)):
+        yield f"{'GS' if bench.device == 'cuda' else 'CS'}-{label}", partial(row, draw, k)

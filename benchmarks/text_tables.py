@@ -1,14 +1,15 @@
-"""Reading numeric CSV, against pandas."""
+"""Reading numeric CSV, against pyarrow."""
 
-import shutil
 import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from harness import Bench, Target
+from harness import Bench, Cases, Peer
+from peers import member
+from results import Row
 
 # An id, the number format, the separator and the decimal mark.
 STYLES = [
@@ -21,41 +22,44 @@ STYLES = [
 ROWS, FEATURES = 50_000, 100
 
 
-def gunwale(*arguments: str | Path) -> None:
-    command = shutil.which("gunwale")
-    if command is None:
-        raise FileNotFoundError("the gunwale command is not on PATH; use make bench")
-    subprocess.run([command, *arguments, "--device", "cpu"], check=True, stdout=subprocess.DEVNULL)
-
-
-def one_style(bench: Bench, folder: Path, name: str, form: str, separator: str, mark: str) -> None:
-    table, unit, result = folder / "table.csv", folder / "unit.npy", folder / "read.npy"
-    scale = 100 if form == "%d" else 1
-    np.savetxt(
-        table, scale * np.random.default_rng(0).normal(size=(ROWS, FEATURES)), form, separator
-    )
-    exact = np.loadtxt(table, delimiter=separator)
-    table.write_bytes(table.read_bytes().replace(b".", mark.encode()))
-
-    # The products with the unit vectors are the values that were read.
-    np.save(unit, np.eye(FEATURES))
-    gunwale("cdist", table, unit, "--metric", "inner_product", "-o", result)
-    error = float(np.max(np.abs(np.load(result) - exact)))
-
-    # `plan` parses the whole table and computes nothing. Our time includes starting the process.
-    bench.compare(
-        name,
-        f"read {ROWS:,} x {FEATURES} as `{form}{separator}`, {table.stat().st_size / 1e6:.0f} MB",
-        partial(gunwale, "plan", "pdist", table),
-        {"pandas": partial(pd.read_csv, table, sep=separator, decimal=mark, header=None)},
-        Target(1),
-        error,
-        0,
+def by_pyarrow(table: Path, separator: str, mark: str) -> Any:
+    csv = partial(member, "pyarrow.csv")
+    return csv("read_csv")(
+        table,
+        csv("ReadOptions")(autogenerate_column_names=True),
+        csv("ParseOptions")(delimiter=separator),
+        csv("ConvertOptions")(decimal_point=mark),
     )
 
 
-def run(bench: Bench) -> None:
+def one_style(bench: Bench, form: str, separator: str, mark: str) -> Row:
+    command = Path(bench.build, "bin", "gunwale") if bench.build else "gunwale"
+
+    def gunwale(*words: str | Path) -> None:
+        subprocess.run([command, *words, "--device", "cpu"], check=True, stdout=subprocess.DEVNULL)
+
     with tempfile.TemporaryDirectory() as folder:
-        for style in STYLES:
-            if bench.wants("C-csv") or bench.wants(style[0]):
-                one_style(bench, Path(folder), *style)
+        table, unit, result = (Path(folder, name) for name in ("table.csv", "unit.npy", "read.npy"))
+        values = np.random.default_rng(0).normal(size=(ROWS, FEATURES))
+        np.savetxt(table, values * (100 if form == "%d" else 1), form, separator)
+        exact = np.loadtxt(table, delimiter=separator)
+        table.write_bytes(table.read_bytes().replace(b".", mark.encode()))
+
+        def check(read: Any) -> float:
+            if read is None:
+                # The products with the unit vectors are the values that the command read.
+                np.save(unit, np.eye(FEATURES))
+                gunwale("cdist", table, unit, "--metric", "inner_product", "-o", result)
+                read = np.load(result)
+            return float(np.max(np.abs(read - exact)))
+
+        call = partial(by_pyarrow, table, separator, mark)
+        peers = {"pyarrow": Peer(call, read=lambda found: np.column_stack(found.columns))}
+        work = f"{ROWS:,} x {FEATURES} as `{form}{separator}`, {table.stat().st_size / 1e6:.0f} MB"
+        # `plan` parses the whole table and computes nothing. The process's start is timed too.
+        return bench.compare(work, partial(gunwale, "plan", "pdist", table), peers, check, 0)
+
+
+def cases(bench: Bench) -> Cases:
+    for name, *style in STYLES:
+        yield name, partial(one_style, bench, *style)

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 from checks import cdist_error, uniform
-from harness import Bench, Target
+from harness import Bench, Cases, Peer
 from losses import cross_entropy_error
+from results import Row
 from torch import Tensor
 
 import gunwale
@@ -16,11 +17,11 @@ def copied_to(device: str, tensor: Tensor) -> gunwale.Tensor:
     return gunwale.Tensor(tensor.cpu()).to(device)
 
 
-def on_cuda(tensor: gunwale.Tensor) -> Tensor:
-    return torch.from_numpy(tensor.numpy()).cuda()
+def on_cuda(result: Any) -> Tensor:
+    return result if isinstance(result, Tensor) else torch.from_numpy(result.numpy()).cuda()
 
 
-def distances(bench: Bench, device: str) -> None:
+def distances(bench: Bench, device: str) -> Row:
     x, y = uniform(8192, 100, device="cuda"), uniform(8192, 100, device="cuda")
     held = copied_to(device, x), copied_to(device, y)
 
@@ -29,13 +30,12 @@ def distances(bench: Bench, device: str) -> None:
         gunwale.synchronize(device)
         return result
 
-    error = cdist_error(on_cuda(ours()), x, y, 1)
-    peer = partial(gunwale.cdist, x, y, "cityblock")
+    peers = {"Gunwale on CUDA": Peer(partial(gunwale.cdist, x, y, "cityblock"))}
     work = "Vulkan cdist 8,192 x 8,192 x 100, p = 1"
-    bench.compare("G14", work, ours, {"Gunwale on CUDA": peer}, Target(1 / 3, 2 / 3), error)
+    return bench.compare(work, ours, peers, lambda result: cdist_error(on_cuda(result), x, y, 1))
 
 
-def loss(bench: Bench, device: str) -> None:
+def loss(bench: Bench, device: str) -> Row:
     logits = torch.randn(8192, 128_256, dtype=torch.float16, device="cuda")
     target = torch.randint(128_256, (8192,), device="cuda")
     one = torch.ones((), dtype=torch.float16, device="cuda")
@@ -46,23 +46,20 @@ def loss(bench: Bench, device: str) -> None:
         gunwale.synchronize(where)
         return value, gradient
 
+    def check(results: tuple[Any, Any]) -> float:
+        return cross_entropy_error(tuple(map(on_cuda, results)), logits, target)
+
     ours = partial(both_passes, device, *(copied_to(device, x) for x in (one, logits, target)))
-    peer = partial(both_passes, "cuda", one, logits, target)
-    error = cross_entropy_error(tuple(map(on_cuda, ours())), logits, target)
-    bound = torch.finfo(logits.dtype).eps
-    bench.compare(
-        "G14", "Vulkan on G10", ours, {"Gunwale on CUDA": peer}, Target(0.5), error, bound
-    )
+    peers = {"Gunwale on CUDA": Peer(partial(both_passes, "cuda", one, logits, target))}
+    work = "Vulkan on G10, without autograd"
+    return bench.compare(work, ours, peers, check, torch.finfo(logits.dtype).eps)
 
 
-def run(bench: Bench) -> None:
-    if not bench.wants("G14"):
-        return
+def cases(bench: Bench) -> Cases:
     cuda, *others = gunwale.devices()[1:]
     same_gpu = [d.device for d in others if d.device.startswith("vulkan") and d.name == cuda.name]
     if not same_gpu:
         print(f"G14 is skipped: Vulkan does not list {cuda.name}.")
         return
-    distances(bench, same_gpu[0])
-    loss(bench, same_gpu[0])
-    gunwale.release_cached_memory(same_gpu[0])
+    yield "G14-cdist", partial(distances, bench, same_gpu[0])
+    yield "G14-loss", partial(loss, bench, same_gpu[0])
