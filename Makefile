@@ -36,6 +36,7 @@ test-package: build
 test-python: install-python $(VENV)/cli-tests.installed
 	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest tests/cli
 	$(VENV)/bin/python -m pytest tests/python
+	GUNWALE_CLI=$(abspath $(BUILD))/bin/gunwale $(VENV)/bin/python -m pytest tests/docs
 
 # With no --device, parity runs on the CPU and on every GPU.
 test-parity: install-python
