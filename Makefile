@@ -1,4 +1,4 @@
-# Entry points. Each installs what it lacks; docs/development.md describes them.
+# Entry points. Each installs what it lacks; docs/internals/development.md describes them.
 
 PRESET ?= release
 PYTHON ?= python3

@@ -8,6 +8,7 @@ add_executable(gunwale_cli
   main.cpp
   parity.cpp
   plan.cpp
+  plan_report.cpp
   progress.cpp
   report.cpp
   signals.cpp)

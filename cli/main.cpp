@@ -15,16 +15,11 @@ constexpr int kWrongUsage = 2;
 
 void run(const Arguments& arguments) {
   switch (arguments.action) {
-    case Action::print:
-      return print(arguments.text);
-    case Action::compute:
-      return run_compute(arguments);
-    case Action::plan:
-      return run_plan(arguments);
-    case Action::devices:
-      return run_devices(arguments);
-    case Action::parity:
-      return run_parity(arguments);
+    case Action::print: return print(arguments.text);
+    case Action::compute: return run_compute(arguments);
+    case Action::plan: return run_plan(arguments);
+    case Action::devices: return run_devices(arguments);
+    case Action::parity: return run_parity(arguments);
   }
 }
 

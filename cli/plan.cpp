@@ -10,7 +10,7 @@
 #include "commands.hpp"
 #include "gunwale/loss.hpp"
 #include "inputs.hpp"
-#include "report.hpp"
+#include "plan_report.hpp"
 
 namespace gunwale::cli {
 namespace {
@@ -92,76 +92,9 @@ std::optional<Plan> plan_one_array(std::string_view op, const PlanRequest& reque
   }
 }
 
-struct Report {
-  Plan streamed;
-  /// For the call that returns one array.
-  Plan whole;
-  std::int64_t array_peak_bytes = kUnlimited;
-};
-
-JsonObject as_json(const Arguments& arguments, const Report& report) {
-  const Plan& run = report.streamed;
-  return {{"op", arguments.op},
-          {"device", to_string(*arguments.options.device)},
-          {"output_bytes", run.output_bytes},
-          {"scratch_bytes", run.scratch_bytes},
-          {"peak_bytes", run.peak_bytes},
-          {"host_scratch_bytes", run.host_scratch_bytes},
-          {"tiles", run.tiles},
-          {"tile_rows", run.tile_rows},
-          {"tile_columns", run.tile_columns},
-          {"max_rows", limit_value(report.whole.max_rows)},
-          {"binding_limit", to_string(report.whole.binding_limit)},
-          {"fits", report.whole.fits},
-          {"array_peak_bytes", limit_value(report.array_peak_bytes)}};
-}
-
-std::string describe(const Operand& operand) {
-  return fmt::format("{} x {} {}", with_separators(operand.shape[0]),
-                     with_separators(operand.shape[1]), to_string(operand.dtype));
-}
-
-std::string describe_size(std::int64_t bytes) {
-  if (bytes == kUnlimited) return "over " + format_bytes(bytes);
-  return fmt::format("{} ({} bytes)", format_bytes(bytes), with_separators(bytes));
-}
-
-std::string as_text(const Arguments& arguments, const PlanRequest& request, const Report& report) {
-  const Plan& run = report.streamed;
-  const Plan& whole = report.whole;
-  const bool loss = arguments.is_loss();
-  std::string text = fmt::format("{} of {}{}{}, on {}\n", arguments.op, describe(request.x),
-                                 request.y ? " by " + describe(*request.y) : "",
-                                 loss ? "" : ", " + to_string(arguments.options.metric),
-                                 to_string(*arguments.options.device));
-  const auto add = [&](std::string_view name, const std::string& value) {
-    text += fmt::format("  {:<15}{}\n", name, value);
-  };
-  const bool has_pairs = arguments.op == "radius";
-  add("output", has_pairs ? "depends on the data" : describe_size(run.output_bytes));
-  if (loss) {
-    add("scratch", format_bytes(run.scratch_bytes));
-  } else {
-    text += "This command, streaming to a file\n";
-    add("peak memory", format_bytes(run.peak_bytes));
-  }
-  if (run.host_scratch_bytes > 0) add("host memory", format_bytes(run.host_scratch_bytes));
-  add("tiles", fmt::format("{} of up to {} x {}", with_separators(run.tiles),
-                           with_separators(run.tile_rows), with_separators(run.tile_columns)));
-  if (has_pairs) return text;
-  if (!loss) text += "A library call that returns one array\n";
-  add("fits", whole.fits ? "yes" : "no");
-  if (report.array_peak_bytes != kUnlimited)
-    add("peak memory", format_bytes(report.array_peak_bytes));
-  add("max rows",
-      whole.max_rows == kUnlimited ? "no limit" : with_separators(whole.max_rows) + " rows");
-  add("binding limit", to_string(whole.binding_limit));
-  return text;
-}
-
-Report distance_report(const Arguments& arguments, const PlanRequest& request) {
+PlanReport distance_report(const Arguments& arguments, const PlanRequest& request) {
   const std::string op = arguments.library_op();
-  Report report;
+  PlanReport report;
   report.streamed = report.whole = plan_command(op, request, arguments.options);
   if (const std::optional<Plan> whole = plan_one_array(op, request, arguments.options)) {
     report.whole = *whole;
@@ -172,7 +105,7 @@ Report distance_report(const Arguments& arguments, const PlanRequest& request) {
   return report;
 }
 
-Report loss_report(const Arguments& arguments, const PlanRequest& request) {
+PlanReport loss_report(const Arguments& arguments, const PlanRequest& request) {
   const DistanceOptions& options = arguments.options;
   const Plan cost = plan_loss(arguments.op, on_arrays(request, *options.device),
                               {.memory = options.memory, .context = options.context});
@@ -183,18 +116,13 @@ Report loss_report(const Arguments& arguments, const PlanRequest& request) {
 
 void run_plan(const Arguments& given) {
   const PlanRequest request = describe_inputs(given);
-  std::optional<Report> made;
+  std::optional<PlanReport> made;
   const auto report_on = [&](const Arguments& tried) {
     made = (tried.is_loss() ? loss_report : distance_report)(tried, request);
   };
   const Arguments arguments = with_able_device(given, report_on);
   if (!made) report_on(arguments);
-  const Report& report = *made;
-  if (arguments.json) {
-    print_json(as_json(arguments, report));
-  } else {
-    print(as_text(arguments, request, report));
-  }
+  print_plan(arguments, request, *made);
 }
 
 }  // namespace gunwale::cli

@@ -1,6 +1,9 @@
-// The back ends of this build.
+// The one place that lists the back ends and the families of ops.
 #include "backends/cpu/runtime/backend.hpp"
+#include "backends/shared/supports.hpp"
+#include "backends/vulkan/runtime/supports.hpp"
 #include "core/backend.hpp"
+#include "op_table/rows.hpp"
 #ifdef GUNWALE_HAS_CUDA
 #include "backends/cuda/runtime/backend.hpp"
 #endif
@@ -19,6 +22,27 @@ Backend* find_backend(DeviceType type) {
   if (type == DeviceType::vulkan) return &vulkan::backend();
 #endif
   return nullptr;
+}
+
+bool supports(DeviceType device, const Need& need, Dtype dtype) {
+  const auto ask = [&](const auto& kernel) {
+    switch (device) {
+      case DeviceType::cpu:
+      case DeviceType::cuda: return shared::supports(kernel, dtype);
+      case DeviceType::vulkan: return vulkan::supports(kernel, dtype);
+    }
+    return false;
+  };
+  return std::visit(ask, need);
+}
+
+std::vector<OpSupport> declare_all_ops() {
+  std::vector<OpSupport> table;
+  for (const auto declare : {declare_pair_ops, declare_gradients, declare_squareform,
+                             declare_losses, declare_array_ops, declare_modules}) {
+    declare(table);
+  }
+  return table;
 }
 
 }  // namespace gunwale::detail

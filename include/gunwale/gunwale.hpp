@@ -1,6 +1,7 @@
 // All of Gunwale's public interface.
 #pragma once
 
+#include "gunwale/cluster.hpp"
 #include "gunwale/context.hpp"
 #include "gunwale/device.hpp"
 #include "gunwale/distance.hpp"

@@ -1,4 +1,5 @@
-// Array files as inputs and results of any size. docs/files.md has the formats and their limits.
+// Array files as inputs and results of any size. docs/reference/files.md has the formats and their
+// limits.
 //
 // Faults in a file, or in reading or writing it, are IoError. One thread may use a file at a time.
 #pragma once

@@ -1,4 +1,5 @@
-// Cross-entropy and its relatives, with PyTorch's meanings. docs/losses.md has the formulas.
+// Cross-entropy and its relatives, with PyTorch's meanings. docs/reference/losses.md has the
+// formulas.
 //
 // Classes lie along axis 1 of the logits, or axis 0 of a vector; every other axis counts rows. A
 // target is an integer tensor with one class for each row, or a floating one of the logits' shape

@@ -1,4 +1,5 @@
-// The distances between rows. Meanings follow SciPy; docs/metrics.md has formulas and bounds.
+// The distances between rows. Meanings follow SciPy; docs/reference/metrics.md has formulas and
+// bounds.
 #pragma once
 
 #include <cstdint>

@@ -37,6 +37,12 @@ Neighbors knn(const Rows& queries, const Rows& base, std::int64_t k,
 void knn(const Rows& queries, const Rows& base, std::int64_t k, NeighborSink& sink,
          const DistanceOptions& options = {});
 
+/// The k closest of each query's candidates, in knn's order and on the host. The candidates are the
+/// results of searches in parts of a base, side by side, with indices into the whole base. If they
+/// were asked for in float64, this gives the bits of one search for distances of `dtype`.
+Neighbors merge_neighbors(const Neighbors& candidates, std::int64_t k, Metric metric,
+                          Dtype dtype = Dtype::float64);
+
 /// The rows at `radius` or closer. Pairs are counted before the result is allocated.
 RadiusNeighbors radius_neighbors(const Rows& queries, const Rows& base, double radius,
                                  const DistanceOptions& options = {});

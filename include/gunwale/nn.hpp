@@ -1,5 +1,5 @@
-// Modules with PyTorch's arguments and meanings, and an explicit backward pass. docs/modules.md has
-// an example.
+// Modules with PyTorch's arguments and meanings, and an explicit backward pass.
+// docs/reference/modules.md has an example.
 #pragma once
 
 #include <cstdint>

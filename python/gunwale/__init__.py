@@ -52,6 +52,7 @@ from gunwale._loss import (
 from gunwale._neighbors import Neighbors, RadiusNeighbors, Ranks, knn, radius_neighbors, rank
 from gunwale._options import METRICS
 from gunwale._plan import Plan, plan
+from gunwale._silhouette import silhouette
 from gunwale._tensor import Tensor
 
 __version__ = _core.version()
@@ -100,6 +101,7 @@ __all__ = [
     "reset_peak_memory",
     "softmax",
     "softmax_backward",
+    "silhouette",
     "squareform",
     "synchronize",
 ]

@@ -36,11 +36,9 @@ Dtype decode(DLDataType encoded) {
 Device decode(DLDevice device) {
   switch (device.device_type) {
     case kDLCPU:
-    case kDLCUDAHost:
-      return Device::cpu();
+    case kDLCUDAHost: return Device::cpu();
     case kDLCUDA:
-    case kDLCUDAManaged:
-      return Device::cuda(device.device_id);
+    case kDLCUDAManaged: return Device::cuda(device.device_id);
     default:
       throw Unsupported("from_dlpack: unsupported device type " +
                         std::to_string(device.device_type) + "; supported: cpu, cuda");

@@ -1,8 +1,10 @@
-// The searches, on their own and in an Index. Results are tuples in the order of their fields.
+// The searches, on their own and in an Index, and silhouette. Results are tuples in the order of
+// their fields.
 #include "gunwale/neighbors.hpp"
 
 #include "bindings.hpp"
 #include "gil.hpp"
+#include "gunwale/cluster.hpp"
 
 namespace gunwale::python {
 namespace {
@@ -55,6 +57,19 @@ void bind_neighbors(nb::module_& module) {
   bind_search<RadiusNeighbors, double>(module, index, "radius_neighbors", &radius_neighbors,
                                        &Index::radius_neighbors);
   bind_search<Ranks, const Tensor&>(module, index, "rank", &rank, &Index::rank);
+  module.def(
+      "merge_neighbors",
+      [](const Tensor& distances, const Tensor& indices, std::int64_t k, const Options& options) {
+        const Dtype dtype = options.dtype.value_or(Dtype::float64);
+        return fields(merge_neighbors({distances, indices}, k, options.metric, dtype));
+      },
+      WithoutGil());
+  module.def(
+      "silhouette",
+      [](const Tensor& x, const Tensor& labels, const Options& options) {
+        return silhouette(x, labels, options);
+      },
+      WithoutGil());
 }
 
 }  // namespace gunwale::python

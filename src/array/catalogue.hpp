@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gunwale/ops.hpp"
+#include "op_table/need.hpp"
 
 namespace gunwale::detail {
 
@@ -40,6 +41,7 @@ class Bound {
 
 struct ArrayOp {
   std::string_view name;
+  Need need;
   /// "name: kind" or "name: kind = default", separated by commas.
   std::string_view parameters;
   bool (*takes)(Dtype);

@@ -26,7 +26,20 @@ enum class MapOp : std::uint8_t {
   isreal,
 };
 
-constexpr bool is_binary(MapOp op) { return op <= MapOp::div_floor; }
+/// 0 for a number that is no MapOp.
+constexpr int operands_of(MapOp op) {
+  // clang-format off
+  using enum MapOp;
+  switch (op) {
+    case add: case mul: case div: case div_trunc: case div_floor: return 2;
+    case neg: case abs: case sgn: case exp: case log: case sqrt: case finite_or_zero:
+    case isfinite: case isinf: case isreal: return 1;
+  }
+  // clang-format on
+  return 0;
+}
+
+constexpr bool is_binary(MapOp op) { return operands_of(op) == 2; }
 
 /// The dtype in which elements of `dtype` are computed.
 constexpr Dtype work_dtype(Dtype dtype) {

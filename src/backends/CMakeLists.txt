@@ -1,10 +1,9 @@
-target_sources(gunwale PRIVATE device_facts.cpp vulkan/supports.cpp)
 add_subdirectory(cpu)
 foreach(backend cuda vulkan)
   string(TOUPPER GUNWALE_HAS_${backend} is_built)
   if(${is_built})
     add_subdirectory(${backend})
-    set_property(SOURCE ../registry.cpp device_facts.cpp TARGET_DIRECTORY gunwale
+    set_property(SOURCE ../registry.cpp TARGET_DIRECTORY gunwale
                  APPEND PROPERTY COMPILE_DEFINITIONS ${is_built})
   endif()
 endforeach()

@@ -1,6 +1,7 @@
 // What a kind of device supplies: memory, a queue and kernels.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 
@@ -11,13 +12,16 @@ namespace gunwale::detail {
 
 class ArrayKernels;
 class Call;
-class DistanceKernels;
 class GradientKernels;
 class LinalgKernels;
 class LossKernels;
 class MatrixKernels;
+class PairKernels;
 class Workspace;
-struct DistanceProblem;
+struct PairProblem;
+
+/// The GPUs are in the order in which `auto` tries them.
+inline constexpr std::array kDeviceTypes = {DeviceType::cpu, DeviceType::cuda, DeviceType::vulkan};
 
 /// A point in a queue.
 class Event {
@@ -61,7 +65,13 @@ class Backend {
   virtual int device_count(std::string& reason) = 0;
   /// Why a device that is there cannot run this build's kernels; empty if it can.
   virtual std::string_view defect(int /*index*/) { return {}; }
+  /// Whether `auto` should prefer this back end's first working device to the CPU.
+  virtual bool is_accelerator() { return false; }
   virtual DeviceInfo info(int index) = 0;
+  /// The largest buffer and grid, where they are known without opening the device.
+  virtual Limits fixed_limits(int /*index*/) { return {}; }
+  /// False if an allocation that succeeds is sure to have its memory.
+  [[nodiscard]] virtual bool may_overcommit() const { return true; }
   /// Bytes that can be allocated now. Too slow to ask on every small call.
   virtual int64_t available_memory(int index) = 0;
   virtual void release_cached_memory(int index) = 0;
@@ -74,8 +84,8 @@ class Backend {
 
   /// Chooses kernels and takes their call-wide memory. It does not touch the device, so that a
   /// plan can be made without one.
-  virtual std::unique_ptr<DistanceKernels> distance_kernels(const DistanceProblem& problem,
-                                                            Workspace& workspace) = 0;
+  virtual std::unique_ptr<PairKernels> pair_kernels(const PairProblem& problem,
+                                                    Workspace& workspace) = 0;
 
   virtual const GradientKernels& gradient_kernels() = 0;
 
@@ -105,5 +115,7 @@ Backend* find_backend(DeviceType type);
 Backend& built_backend(DeviceType type);
 /// Throws DeviceError, with the reason, unless the device is there and can run kernels.
 Backend& backend_of(Device device);
+/// `limits`, tightened by the device's fixed ones.
+Limits within_device(const Limits& limits, Device device);
 
 }  // namespace gunwale::detail

@@ -1,16 +1,12 @@
 #include "gunwale/device.hpp"
 
-#include <array>
 #include <charconv>
 
 #include "core/backend.hpp"
-#include "core/device_facts.hpp"
 #include "core/fail.hpp"
 
 namespace gunwale {
 namespace {
-
-constexpr std::array kTypes = {DeviceType::cpu, DeviceType::cuda, DeviceType::vulkan};
 
 /// The first `most` devices of a type that work.
 std::vector<Device> working(DeviceType type, std::size_t most = SIZE_MAX) {
@@ -47,9 +43,18 @@ detail::Backend& detail::backend_of(Device device) {
   return backend;
 }
 
+Limits detail::within_device(const Limits& limits, Device device) {
+  Backend* backend = find_backend(device.type);
+  return backend != nullptr ? limits.tightened(backend->fixed_limits(device.index)) : limits;
+}
+
 std::string to_string(DeviceType type) {
-  if (type == DeviceType::cpu) return "cpu";
-  return type == DeviceType::cuda ? "cuda" : "vulkan";
+  switch (type) {
+    case DeviceType::cpu: return "cpu";
+    case DeviceType::cuda: return "cuda";
+    case DeviceType::vulkan: return "vulkan";
+  }
+  detail::fail("device", "{} is not a kind of device", static_cast<int>(type));
 }
 
 std::string to_string(Device device) {
@@ -67,7 +72,7 @@ Device parse_device(std::string_view text) {
     const auto parsed = std::from_chars(text.data() + colon + 1, end, index);
     valid = parsed.ec == std::errc{} && parsed.ptr == end && index >= 0;
   }
-  for (const DeviceType type : kTypes) {
+  for (const DeviceType type : detail::kDeviceTypes) {
     if (valid && text.substr(0, colon) == to_string(type)) return {type, index};
   }
   detail::fail("device", "unknown device '{}'; expected auto, cpu, cuda[:N] or vulkan[:N]", text);
@@ -75,7 +80,7 @@ Device parse_device(std::string_view text) {
 
 std::vector<DeviceInfo> devices() {
   std::vector<DeviceInfo> found;
-  for (const DeviceType type : kTypes) {
+  for (const DeviceType type : detail::kDeviceTypes) {
     for (const Device device : working(type)) found.push_back(device_info(device));
   }
   return found;
@@ -84,8 +89,12 @@ std::vector<DeviceInfo> devices() {
 DeviceInfo device_info(Device device) { return detail::backend_of(device).info(device.index); }
 
 Device best_device() {
-  if (const auto gpus = working(DeviceType::cuda, 1); !gpus.empty()) return gpus.front();
-  return detail::has_vulkan_gpu() ? Device{DeviceType::vulkan, 0} : Device::cpu();
+  for (const DeviceType type : detail::kDeviceTypes) {
+    detail::Backend* backend = detail::find_backend(type);
+    if (backend == nullptr || !backend->is_accelerator()) continue;
+    if (const auto gpus = working(type, 1); !gpus.empty()) return gpus.front();
+  }
+  return Device::cpu();
 }
 
 }  // namespace gunwale

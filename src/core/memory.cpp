@@ -5,7 +5,6 @@
 
 #include "core/allocation.hpp"
 #include "core/backend.hpp"
-#include "core/device_facts.hpp"
 #include "core/fail.hpp"
 
 namespace gunwale {
@@ -48,16 +47,11 @@ class CountedBlock {
 
 std::string describe_limit(Limit limit, int64_t value) {
   switch (limit) {
-    case Limit::memory:
-      return "the memory budget is " + format_bytes(value);
-    case Limit::max_buffer:
-      return "the largest buffer is " + format_bytes(value);
-    case Limit::max_elements:
-      return message("an array holds at most {} elements", value);
-    case Limit::max_pairs:
-      return message("max_pairs is {}", value);
-    default:
-      return format_bytes(value) + " available";
+    case Limit::memory: return "the memory budget is " + format_bytes(value);
+    case Limit::max_buffer: return "the largest buffer is " + format_bytes(value);
+    case Limit::max_elements: return message("an array holds at most {} elements", value);
+    case Limit::max_pairs: return message("max_pairs is {}", value);
+    default: return format_bytes(value) + " available";
   }
 }
 

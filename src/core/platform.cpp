@@ -1,6 +1,5 @@
 #include "core/platform.hpp"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>
 #ifdef __linux__
@@ -136,32 +135,6 @@ int64_t process_id() {
   static int64_t own = getpid();
   static const bool follows_forks = pthread_atfork(nullptr, nullptr, [] { own = getpid(); }) == 0;
   return follows_forks ? own : getpid();
-}
-
-bool may_have_gpu() {
-#ifdef __linux__
-  const auto nodes = {"/dev/dri", "/dev/nvidiactl", "/dev/dxg", "/dev/kgsl-3d0", "/dev/mali0"};
-  return std::ranges::any_of(nodes, [](const char* node) { return access(node, F_OK) == 0; });
-#else
-  return true;
-#endif
-}
-
-void* open_vulkan_loader() {
-#ifdef __APPLE__
-  // Homebrew's folders are not searched by default. MoltenVK can stand in for the loader.
-  const auto names = {"libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
-                      "/usr/local/lib/libvulkan.1.dylib", "libMoltenVK.dylib",
-                      "/opt/homebrew/lib/libMoltenVK.dylib"};
-#else
-  const auto names = {"libvulkan.so.1"};
-#endif
-  for (const char* name : names) {
-    if (void* loader = dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
-      return dlsym(loader, "vkGetInstanceProcAddr");
-    }
-  }
-  return nullptr;
 }
 
 }  // namespace gunwale::detail

@@ -16,9 +16,5 @@ int64_t total_host_memory();
 int64_t available_host_memory();
 /// Changes in the child of a fork.
 int64_t process_id();
-/// False only if the machine surely has no GPU, which is quicker to learn than to load a driver.
-bool may_have_gpu();
-/// The loader's vkGetInstanceProcAddr; null if it is not installed.
-void* open_vulkan_loader();
 
 }  // namespace gunwale::detail

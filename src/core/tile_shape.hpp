@@ -22,6 +22,10 @@ struct TilePreference {
   int64_t max_pairs = kUnlimited;
   /// The scratch to stay within when the caller sets no budget.
   int64_t scratch = kUnlimited;
+  /// For a result that is one array: the widest tile whose rows stay in a cache.
+  int64_t max_columns = kUnlimited;
+  /// For work that is saved after each band of queries: the tallest band that is soon done.
+  int64_t rows_between_checkpoints = kUnlimited;
 };
 
 }  // namespace gunwale::detail

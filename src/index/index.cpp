@@ -2,10 +2,10 @@
 #include <mutex>
 
 #include "core/allocation.hpp"
-#include "core/device_facts.hpp"
 #include "core/fail.hpp"
-#include "gunwale/neighbors.hpp"
-#include "pairs/engine/run.hpp"
+#include "pairs/engine/row_set.hpp"
+#include "pairs/engine/schedule.hpp"
+#include "pairs/reducers/reducers.hpp"
 #include "plan/tiling.hpp"
 
 namespace gunwale {
@@ -13,38 +13,23 @@ namespace gunwale {
 using namespace detail;
 
 struct Index::State {
-  State(const Rows& base, const DistanceOptions& given);
+  State(const Rows& rows, const DistanceOptions& given);
   ~State();
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
-  /// Whether the prepared rows can meet these queries with nothing rounded.
-  [[nodiscard]] bool serves(const Rows& queries, bool splits) const {
-    const MetricRecipe& recipe = prepared.metric.recipe;
-    return precision_of(queries.dtype(), prepared.problem.precision) ==
-               prepared.problem.precision &&
-           splits == recipe.split_integers && (recipe.complex || !is_complex(queries.dtype()));
-  }
-
-  /// Runs `search(job, inputs)`, and notes where its stream will be done with the index's memory.
+  /// Runs `search(inputs, options)`, and notes where its stream will be done with the index's
+  /// memory.
   template <class Search>
-  auto run(Op op, const Rows& queries, int64_t k, const SearchOptions& given, Search search) const {
-    if (!queries.defined()) fail(name_of(op), "the queries are undefined");
+  auto run(const Rows& queries, const SearchOptions& given, Search search) const {
     DistanceOptions all = options;
     if (given.dtype) all.dtype = given.dtype;
     all.exclude = given.exclude;
     all.max_pairs = given.max_pairs;
     all.memory = given.memory;
     all.context = given.context;
-    const bool splits = prepared.metric.recipe.split_integers || needs_splitting(queries, all);
-    const bool is_served = serves(queries, splits);
-    // Described as on the host, so that results are made where the queries are.
-    Job job = describe(op, {Operand::of(queries), Operand{rows.shape(), rows.dtype()}, k}, all,
-                       splits, is_served ? &prepared : nullptr);
-    job.y.device = rows.device();
     try {
-      auto result = search(job, SearchInputs{queries, is_served ? Rows() : rows, given.exclude,
-                                             is_served ? &indexed : nullptr, true});
+      auto result = search(PairInputs{queries, {}, base.get()}, all);
       note_use(given.context);
       return result;
     } catch (...) {
@@ -62,12 +47,9 @@ struct Index::State {
   }
 
   Device device;
-  /// The base as it was given, and its metric, for queries that the prepared rows cannot serve.
-  Tensor rows;
+  /// The metric, for queries that the prepared rows cannot serve.
   DistanceOptions options;
-  PreparedBase prepared;
-  std::unique_ptr<FittedMetric> fitted;
-  IndexedBase indexed;
+  std::unique_ptr<RowSet> base;
   mutable std::mutex mutex;
   mutable std::map<void*, std::shared_ptr<Event>> last_uses;
 };
@@ -107,9 +89,10 @@ Tensor copy_of(Call& call, const Rows& base, Device home) {
   return copy;
 }
 
-/// The rows of a segment: each of its buffers keeps to the array limits, and what carries it to the
+/// The rows of each segment: its buffers keep to the array limits, and what carries it to the
 /// device keeps to the budget. The segments themselves are the result, which must fit as a whole.
-int64_t choose_segment_rows(const Job& job) {
+std::vector<int64_t> choose_segments(const Job& job) {
+  if (job.columns() == 0) return {};
   Workspace fixed(job.device, threads_for(job.context));
   const FittedMetric metric(job, fixed);
   const auto segment = [&](int64_t rows) {
@@ -147,20 +130,23 @@ int64_t choose_segment_rows(const Job& job) {
   }
   limits.available -= held(job.columns()) - least.device_bytes;
   limits.memory = std::min(limits.memory, least.device_bytes + least.host_bytes + 512 * kMiB);
-  const int64_t rows = largest_passing(
+  int64_t rows = largest_passing(
       1, job.columns(), [&](int64_t n) { return limit_passed(scratch(n), limits) == Limit::none; });
   // A cut at the kernels' step wastes no padding.
-  const int64_t step = metric.kernels().preference(Task::nearest).column_step;
-  return rows < job.columns() && rows > step ? rows / step * step : rows;
+  const int64_t step = metric.kernels().preference(epilogue::Keep{}, fixed.threads()).column_step;
+  if (rows < job.columns() && rows > step) rows = rows / step * step;
+  std::vector<int64_t> sizes(job.columns() / rows, rows);
+  if (job.columns() % rows > 0) sizes.push_back(job.columns() % rows);
+  return sizes;
 }
 
 }  // namespace
 
-Index::State::State(const Rows& base, const DistanceOptions& given) {
+Index::State::State(const Rows& rows, const DistanceOptions& given) {
   if (given.exclude.offsets.defined() || given.exclude.indices.defined()) {
     fail(kOp, "exclude belongs to each search, not to the index");
   }
-  Job job = describe(Op::knn, base, {}, 0, Delivery::sink, given);
+  Job job = describe(kKnn, {rows}, Delivery::sink, given);
   device = job.device;
   const auto kept = [&](const Tensor& tensor) {
     if (!tensor.defined()) return tensor;
@@ -176,34 +162,15 @@ Index::State::State(const Rows& base, const DistanceOptions& given) {
              .statistics = kept(given.statistics),
              .dtype = given.dtype,
              .device = device};
-  job.y.device = home_of(job, base);
-  job.y.streamed = job.y.dtype != base.dtype();
+  job.y.device = home_of(job, rows);
+  job.y.streamed = job.y.dtype != rows.dtype();
   job.problem.is_resident = is_resident(job.y, device);
   job.problem.is_indexed = true;
-  prepared = {job.metric, job.problem};
-  prepared.metric.inverse_covariance = {};
 
   Call call(kOp, device, job.context);
   call.run([&] {
-    if (job.columns() > 0) indexed.segment_rows = choose_segment_rows(job);
-    rows = copy_of(call, base, job.y.device);
-    if (job.columns() == 0) return;
-    Workspace workspace(call);
-    fitted = std::make_unique<FittedMetric>(job, workspace);
-    indexed.kernels = &fitted->kernels();
-    RowTransport transport(workspace, job.y, 1, indexed.segment_rows);
-    const RowStack stack(rows);
-    call.expect(job.columns());
-    fitted->set_constants(call, job.metric, {rows});
-    fitted->fit(call, stack);
-    for (int64_t first = 0; first < job.columns(); first += indexed.segment_rows) {
-      const int64_t count = std::min(indexed.segment_rows, job.columns() - first);
-      indexed.segments.push_back(indexed.kernels->make_rows(workspace, Side::base, 1, count));
-      transport.load(call, *indexed.kernels, stack, first, count, *indexed.segments.back());
-      call.finish_tile(count);
-    }
-    // Searches may come on any stream.
-    call.queue().synchronize();
+    const std::vector<int64_t> sizes = choose_segments(job);
+    base = std::make_unique<RowSet>(call, job, copy_of(call, rows, job.y.device), sizes);
     call.finish();
   });
 }
@@ -219,35 +186,34 @@ Index::State::~State() {
 Index::Index(const Rows& base, const DistanceOptions& options)
     : state_(std::make_shared<State>(base, options)) {}
 
-std::int64_t Index::size() const { return state_->rows.size(0); }
-std::int64_t Index::features() const { return state_->rows.size(1); }
+std::int64_t Index::size() const { return state_->base->rows().size(0); }
+std::int64_t Index::features() const { return state_->base->rows().size(1); }
 Metric Index::metric() const { return state_->options.metric; }
 Device Index::device() const { return state_->device; }
 
 Tensor Index::rows() const {
-  Tensor copy = Tensor::empty(state_->rows.shape(), state_->rows.dtype());
-  copy.copy_from(state_->rows);
+  Tensor copy = Tensor::empty(state_->base->rows().shape(), state_->base->rows().dtype());
+  copy.copy_from(state_->base->rows());
   return copy;
 }
 
 Neighbors Index::knn(const Rows& queries, std::int64_t k, const SearchOptions& options) const {
-  return state_->run(Op::knn, queries, k, options, [&](const Job& job, const SearchInputs& inputs) {
-    return run_knn(job, inputs, nullptr);
+  return state_->run(queries, options, [&](const auto& inputs, const auto& all) {
+    return find_nearest(inputs, k, all);
   });
 }
 
 RadiusNeighbors Index::radius_neighbors(const Rows& queries, double radius,
                                         const SearchOptions& options) const {
-  return state_->run(Op::radius_neighbors, queries, 0, options,
-                     [&](const Job& job, const SearchInputs& inputs) {
-                       return run_radius(job, inputs, radius, nullptr);
-                     });
+  return state_->run(queries, options, [&](const auto& inputs, const auto& all) {
+    return find_within(inputs, radius, all);
+  });
 }
 
 Ranks Index::rank(const Rows& queries, const Tensor& targets, const SearchOptions& options) const {
-  return state_->run(
-      Op::rank, queries, targets_per_query(targets), options,
-      [&](const Job& job, const SearchInputs& inputs) { return run_rank(job, inputs, targets); });
+  return state_->run(queries, options, [&](const auto& inputs, const auto& all) {
+    return find_ranks(inputs, targets, all);
+  });
 }
 
 }  // namespace gunwale

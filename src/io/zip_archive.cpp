@@ -48,8 +48,7 @@ class ZipArchive::Handle {
 
   zip_int64_t answer(void* data, zip_uint64_t length, zip_source_cmd_t command) {
     switch (command) {
-      case ZIP_SOURCE_SUPPORTS:
-        return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+      case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
       case ZIP_SOURCE_STAT:
         static_cast<zip_stat_t*>(data)->size = bytes_->size();
         static_cast<zip_stat_t*>(data)->valid |= ZIP_STAT_SIZE;
@@ -66,12 +65,9 @@ class ZipArchive::Handle {
         offset_ = offset;
         return 0;
       }
-      case ZIP_SOURCE_TELL:
-        return offset_;
-      case ZIP_SOURCE_ERROR:
-        return zip_error_to_data(&error_, data, length);
-      default:
-        return 0;
+      case ZIP_SOURCE_TELL: return offset_;
+      case ZIP_SOURCE_ERROR: return zip_error_to_data(&error_, data, length);
+      default: return 0;
     }
   }
 

@@ -4,9 +4,9 @@
 
 #include "core/fail.hpp"
 #include "core/layout.hpp"
-#include "core/op_rows.hpp"
 #include "gunwale/op_table.hpp"
 #include "loss/row_walk.hpp"
+#include "op_table/rows.hpp"
 
 namespace gunwale {
 
@@ -224,7 +224,7 @@ void declare_losses(std::vector<OpSupport>& table) {
        {"cross_entropy", "cross_entropy_backward", "nll_loss", "nll_loss_backward", "softmax",
         "softmax_backward", "log_softmax", "log_softmax_backward", "linear_cross_entropy",
         "linear_cross_entropy_backward", "linear_cross_entropy_with_gradients"}) {
-    add_rows(table, op, "", is_floating);
+    add_rows(table, op, "", is_floating, {Family::losses, Family::products});
   }
 }
 

@@ -1,7 +1,6 @@
 #include "loss/schedule.hpp"
 
 #include "core/allocation.hpp"
-#include "core/device_facts.hpp"
 #include "core/fail.hpp"
 #include "pairs/engine/schedule.hpp"
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <map>
 
+#include "core/backend.hpp"
 #include "core/fail.hpp"
-#include "core/op_rows.hpp"
 #include "gunwale/nn.hpp"
 #include "gunwale/op_table.hpp"
 #include "gunwale/ops/elementwise.hpp"
 #include "nn/precision.hpp"
+#include "op_table/rows.hpp"
 
 namespace gunwale::nn {
 namespace {
@@ -218,7 +219,7 @@ void declare_modules(std::vector<OpSupport>& table) {
        is_floating,
        {"cross_entropy", "cross_entropy_backward"}}};
   for (const Needs& needs : modules) {
-    for (const DeviceType device : {DeviceType::cpu, DeviceType::cuda, DeviceType::vulkan}) {
+    for (const DeviceType device : kDeviceTypes) {
       OpSupport train{std::string(needs.module), "train", device, {}};
       OpSupport eval{train.op, "eval", device, {}};
       for (const Dtype dtype : all_dtypes()) {

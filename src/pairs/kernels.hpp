@@ -1,4 +1,4 @@
-// The seam between the distance ops and a back end. The ops validate, plan and move rows; a back
+// The seam between the engine and a back end. The engine validates, plans and moves rows; a back
 // end sees one tile at a time, with every tensor already on its device.
 #pragma once
 
@@ -6,17 +6,17 @@
 
 #include "core/tile_shape.hpp"
 #include "core/workspace.hpp"
+#include "pairs/epilogue.hpp"
 #include "pairs/metric/recipe.hpp"
 
 namespace gunwale::detail {
 
-enum class Task : std::uint8_t { distances, nearest, within, ranks };
 enum class Side : std::uint8_t { queries, base };
 
 /// All that the choice of kernels may depend on. No limit is among it, so none changes a result.
-struct DistanceProblem {
+struct PairProblem {
   MetricRecipe recipe;
-  /// False for cdist and pdist.
+  /// The tiles are screened, so their distances need only be bounded.
   bool search = false;
   /// float32 or float64: whose error bound holds.
   Dtype precision = Dtype::float32;
@@ -58,64 +58,29 @@ struct PreparedRows {
   int64_t first = -1;
 };
 
-struct OutputTile {
-  /// batch x rows x columns with any strides, or pdist's whole vector if `condensed_rows` is set.
-  Tensor values;
-  /// Only pairs whose column comes after their row are wanted.
-  bool upper_only = false;
-  int64_t condensed_rows = 0;
-};
-
-enum class SelfRule : std::uint8_t { none, skip_same, skip_up_to_same };
-
-/// The pairs that a search leaves out, by position in the whole inputs.
-struct SkippedPairs {
-  SelfRule self = SelfRule::none;
-  /// int64 compressed rows, each sorted and without repeats or the query itself; or undefined.
-  Tensor offsets;
-  Tensor indices;
-};
-
-/// The rows of one tile of a search.
-struct SearchTile {
+struct PairTile {
   const PreparedRows& queries;
   const PreparedRows& base;
-  const SkippedPairs& skipped;
+  const RowFilter& filter;
+  /// Among the tiles of the base that these queries meet, which come by rising position.
+  bool is_first = true;
+  bool is_last = true;
 };
 
-/// Runs tiles of one Task, and owns the scratch for that. Tensors with an entry for each query are
-/// contiguous and cover the tile's queries; counts and indices are int64.
-class TileWorker {
+/// A main loop with the scratch for one kind of epilogue.
+class PairWorker {
  public:
-  virtual ~TileWorker() = default;
-
-  virtual void distances(Call& call, const PreparedRows& x, const PreparedRows& y,
-                         const OutputTile& out) = 0;
-
-  /// Keeps each query's k nearest so far. Base rows from 0 on start a new search.
-  virtual void offer_nearest(Call& call, const SearchTile& tile) = 0;
-  virtual void finish_nearest(Call& call, const Tensor& distances, const Tensor& indices) = 0;
-
-  /// Adds to each query's cursor the number of its neighbours. If `indices` is defined, they are
-  /// first written there and to `distances`, from the cursor on and by rising index.
-  virtual void collect_within(Call& call, const SearchTile& tile, double radius,
-                              const Tensor& cursors, const Tensor& indices,
-                              const Tensor& distances) = 0;
-
-  /// Measures the distance to each query's target, where that is among the tile's base rows.
-  virtual void measure_targets(Call& call, const SearchTile& tile, const Tensor& targets) = 0;
-  /// Once every target is measured, adds the rows that are closer and those that tie.
-  virtual void count_ranks(Call& call, const SearchTile& tile, const Tensor& targets,
-                           const Tensor& closer, const Tensor& ties) = 0;
+  virtual ~PairWorker() = default;
+  virtual void run(Call& call, const PairTile& tile, const Epilogue& chosen) = 0;
 };
 
 /// The kernels chosen for one problem, with its call-wide statistics. After `fit`, any number of
 /// threads may share them.
-class DistanceKernels {
+class PairKernels {
  public:
-  virtual ~DistanceKernels() = default;
+  virtual ~PairKernels() = default;
 
-  [[nodiscard]] virtual TilePreference preference(Task task) const = 0;
+  [[nodiscard]] virtual TilePreference preference(const Epilogue& like, int threads) const = 0;
   /// True if a tile may hold several batch elements, and one `fit` serves them all.
   [[nodiscard]] virtual bool takes_batches() const = 0;
   /// How many evenly spaced base rows `fit` needs; perhaps none.
@@ -131,9 +96,11 @@ class DistanceKernels {
   /// `rows` is batch x count x features, with any dtype, strides and flags.
   virtual void load(Call& call, PreparedRows& prepared, const Tensor& rows) const = 0;
 
-  [[nodiscard]] virtual std::unique_ptr<TileWorker> make_worker(Workspace& workspace, Task task,
+  /// For epilogues of the kind and sizes of `like`, whose tensors are not read. One that is made to
+  /// Count can also Measure.
+  [[nodiscard]] virtual std::unique_ptr<PairWorker> make_worker(Workspace& workspace,
                                                                 TileShape tile,
-                                                                int64_t k) const = 0;
+                                                                const Epilogue& like) const = 0;
 };
 
 }  // namespace gunwale::detail

@@ -1,28 +1,43 @@
+// What is known of the ops over pairs before they run: their cells and their cost.
 #include "gunwale/plan.hpp"
 
+#include <algorithm>
+
 #include "core/fail.hpp"
+#include "op_table/rows.hpp"
 #include "pairs/engine/schedule.hpp"
+#include "pairs/reducers/reducers.hpp"
 #include "plan/tiling.hpp"
 
 namespace gunwale {
-namespace {
 
 using namespace detail;
 
-Op parse_op(std::string_view name) {
-  for (const Op op : {Op::cdist, Op::pdist, Op::knn, Op::radius_neighbors, Op::rank}) {
-    if (name == name_of(op)) return op;
+void detail::declare_pair_ops(std::vector<OpSupport>& table) {
+  for (const PairOp* op : kPairOps) {
+    for (const Metric metric : all_metrics()) {
+      const MetricRow row = row_of(metric);
+      if (row.recipe.sign() < 0 && !op->takes.similarities) continue;
+      const auto takes = row.takes_complex ? +[](Dtype) { return true; }
+                                           : +[](Dtype dtype) { return !is_complex(dtype); };
+      add_rows(table, op->name, row.name, takes, {op->epilogue, row.recipe});
+    }
   }
-  fail("plan", "unknown op '{}'; expected cdist, pdist, knn, radius_neighbors or rank", name);
 }
 
-}  // namespace
-
 Plan plan(std::string_view op, const PlanRequest& request, const DistanceOptions& options) {
-  const Job job = describe(parse_op(op), request, options);
+  const auto* const found = std::ranges::find(kPairOps, op, &PairOp::name);
+  if (found == kPairOps.end()) {
+    std::string names;
+    for (const PairOp* known : kPairOps)
+      names += message("{}{}", names.empty() ? "" : ", ", known->name);
+    fail("plan", "unknown op '{}'; expected one of {}", op, names);
+  }
+  const auto reducer = (*found)->for_plan(describe(**found, request, options), request.k, options);
+  const Job& job = reducer->job;
   const Schedule schedule =
-      make_schedule(job, request.hypothetical ? FreeMemory::ignored : FreeMemory::counted);
-  const ResultCost cost = result_cost(job);
+      make_schedule(*reducer, request.hypothetical ? FreeMemory::ignored : FreeMemory::counted);
+  const ResultCost& cost = reducer->outline.cost;
   const ResultFit fit = fit_result(cost, schedule.result_limits);
 
   Plan result;
@@ -34,8 +49,10 @@ Plan plan(std::string_view op, const PlanRequest& request, const DistanceOptions
   result.max_rows = fit.max_rows;
   result.binding_limit = fit.limit;
   result.fits = job.rows() <= fit.max_rows && result.output_bytes < kUnlimited;
-  if (!job.has_no_pairs()) {
-    result.tiles = count_tiles(job.problem.whole, schedule.tile, job.op == Op::pdist);
+  if (!reducer->has_no_pairs()) {
+    const auto* store = std::get_if<epilogue::Store>(&reducer->outline.epilogue);
+    result.tiles =
+        count_tiles(job.problem.whole, schedule.tile, store != nullptr && store->upper_only);
     result.tile_rows = schedule.tile.rows;
     result.tile_columns = schedule.tile.columns;
   }

@@ -3,8 +3,8 @@
 #include "core/allocation.hpp"
 #include "core/call.hpp"
 #include "core/fail.hpp"
-#include "core/op_rows.hpp"
 #include "gunwale/distance.hpp"
+#include "op_table/rows.hpp"
 #include "plan/result_fit.hpp"
 
 namespace gunwale {
@@ -71,7 +71,7 @@ Tensor squareform(const Tensor& distances, const SquareformOptions& options) {
 }
 
 void detail::declare_squareform(std::vector<OpSupport>& table) {
-  add_rows(table, kOp, "", [](Dtype dtype) { return !is_complex(dtype); });
+  add_rows(table, kOp, "", [](Dtype dtype) { return !is_complex(dtype); }, {Family::squareform});
 }
 
 }  // namespace gunwale

@@ -12,24 +12,15 @@ template <class Visit>
 auto with_stored_type(Dtype dtype, Visit visit) {
   switch (dtype) {
     case Dtype::boolean:
-    case Dtype::uint8:
-      return visit(std::uint8_t{});
-    case Dtype::int8:
-      return visit(std::int8_t{});
-    case Dtype::int16:
-      return visit(std::int16_t{});
-    case Dtype::int32:
-      return visit(std::int32_t{});
-    case Dtype::int64:
-      return visit(std::int64_t{});
-    case Dtype::float16:
-      return visit(Float16{});
-    case Dtype::bfloat16:
-      return visit(BFloat16{});
-    case Dtype::float32:
-      return visit(float{});
-    default:
-      return visit(double{});
+    case Dtype::uint8: return visit(std::uint8_t{});
+    case Dtype::int8: return visit(std::int8_t{});
+    case Dtype::int16: return visit(std::int16_t{});
+    case Dtype::int32: return visit(std::int32_t{});
+    case Dtype::int64: return visit(std::int64_t{});
+    case Dtype::float16: return visit(Float16{});
+    case Dtype::bfloat16: return visit(BFloat16{});
+    case Dtype::float32: return visit(float{});
+    default: return visit(double{});
   }
 }
 

@@ -1,4 +1,4 @@
-// Known failures of drivers and other libraries. docs/parity.md describes the file.
+// Known failures of drivers and other libraries. docs/reference/parity.md describes the file.
 #pragma once
 
 #include <optional>

@@ -31,7 +31,7 @@ Real last_place(Real value, Dtype dtype) {
   return std::ldexp(Real{1}, std::max(exponent, format.least_exponent) + 1 - format.digits);
 }
 
-/// The bounds of docs/losses.md, for inputs of one dtype.
+/// The bounds of docs/reference/losses.md, for inputs of one dtype.
 struct Precision {
   explicit Precision(Dtype dtype)
       : roundoff(dtype == Dtype::float64 ? 0x1p-53L : 0x1p-24L),

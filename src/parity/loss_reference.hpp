@@ -7,7 +7,7 @@
 
 namespace gunwale::parity {
 
-/// Row-major values, and how far from each a result may be (docs/losses.md).
+/// Row-major values, and how far from each a result may be (docs/reference/losses.md).
 struct Bounded {
   std::vector<double> values;
   std::vector<double> errors;

@@ -1,5 +1,5 @@
 // The modules as plain loops in long double. Each gives the output, the gradients by the input and
-// by each parameter, and then the buffers, with the bounds of docs/modules.md.
+// by each parameter, and then the buffers, with the bounds of docs/reference/modules.md.
 #pragma once
 
 #include <vector>

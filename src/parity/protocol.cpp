@@ -75,21 +75,15 @@ Json encode_argument(const Argument& argument) {
   Json& value = json["value"] = Json::array();
   switch (argument.kind) {
     case Kind::flag:
-    case Kind::integer:
-      value = static_cast<int64_t>(argument.number.real());
-      break;
+    case Kind::integer: value = static_cast<int64_t>(argument.number.real()); break;
     case Kind::real:
     case Kind::complex:
       value.push_back(encode_real(argument.number.real()));
       value.push_back(encode_real(argument.number.imag()));
       break;
     case Kind::text:
-    case Kind::dtype:
-      value = argument.text;
-      break;
-    case Kind::integers:
-      value = argument.integers;
-      break;
+    case Kind::dtype: value = argument.text; break;
+    case Kind::integers: value = argument.integers; break;
     case Kind::array:
     case Kind::arrays:
       for (const Array& array : argument.arrays) value.push_back(encode_array(array));

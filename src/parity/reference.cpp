@@ -209,21 +209,14 @@ Real Reference::measure(std::span<const T> u, std::span<const T> v) const {
 
   switch (metric_) {
     case Metric::euclidean:
-    case Metric::seuclidean:
-      return std::sqrt(total(squared_difference));
-    case Metric::sqeuclidean:
-      return total(squared_difference);
-    case Metric::cityblock:
-      return total(difference);
-    case Metric::chebyshev:
-      return chebyshev(u, v, w);
-    case Metric::minkowski:
-      return minkowski(u, v, w, p_);
+    case Metric::seuclidean: return std::sqrt(total(squared_difference));
+    case Metric::sqeuclidean: return total(squared_difference);
+    case Metric::cityblock: return total(difference);
+    case Metric::chebyshev: return chebyshev(u, v, w);
+    case Metric::minkowski: return minkowski(u, v, w, p_);
     case Metric::cosine:
-    case Metric::correlation:
-      return total(squared_difference) / 2;  // 1 - u.v for unit vectors
-    case Metric::inner_product:
-      return total([](T a, T b) { return product(a, b); });
+    case Metric::correlation: return total(squared_difference) / 2;  // 1 - u.v for unit vectors
+    case Metric::inner_product: return total([](T a, T b) { return product(a, b); });
     case Metric::hamming:
       return total([](T a, T b) { return a != b; }) / total([](T, T) { return 1; });
     case Metric::jaccard: {
@@ -242,8 +235,7 @@ Real Reference::measure(std::span<const T> u, std::span<const T> v) const {
         const Real q = std::real(b);
         return std::max<Real>(relative_entropy(p, q) + relative_entropy(q, p), 0) / 2;
       }));
-    case Metric::mahalanobis:
-      return std::sqrt(quadratic_form(u, v, inverse_covariance_));
+    case Metric::mahalanobis: return std::sqrt(quadratic_form(u, v, inverse_covariance_));
   }
   return kNaN;
 }
@@ -265,21 +257,16 @@ Real Reference::error_bound(std::int64_t row, std::int64_t column, Real distance
   const bool wide = precision == Dtype::float64;
   const Real relative = wide ? 1e-12L : 1e-5L;
   switch (metric_) {
-    case Metric::minkowski:
-      return relative * distance / (p_ > 0 && p_ < 1 ? p_ : 1);
+    case Metric::minkowski: return relative * distance / (p_ > 0 && p_ < 1 ? p_ : 1);
     case Metric::cosine:
-    case Metric::correlation:
-      return wide ? 1e-12L : 1e-6L;
-    case Metric::inner_product:
-      return relative * magnitudes_[row] * magnitudes_[rows_ + column];
-    case Metric::jensenshannon:
-      return relative * distance + (wide ? 1e-15L : 3e-7L);
+    case Metric::correlation: return wide ? 1e-12L : 1e-6L;
+    case Metric::inner_product: return relative * magnitudes_[row] * magnitudes_[rows_ + column];
+    case Metric::jensenshannon: return relative * distance + (wide ? 1e-15L : 3e-7L);
     case Metric::mahalanobis: {
       const Real spread = magnitudes_[row] + magnitudes_[rows_ + column];
       return relative * (distance + (wide && std::isfinite(spread) ? spread : 0));
     }
-    default:
-      return relative * distance;
+    default: return relative * distance;
   }
 }
 

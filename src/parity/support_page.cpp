@@ -19,7 +19,7 @@ This page is made from the op table by `make docs`; do not edit it.
 A mark is a declaration. `make test` proves the CPU's marks on every run: `gunwale parity` checks each
 marked cell against a reference, and checks that each empty cell raises `Unsupported`. **A CUDA mark is
 declared, and is proven only by running `gunwale parity --device cuda`** on a machine with a GPU.
-Vulkan's marks have been proven on an H100 and on a software driver. [Parity](parity.md) describes
+Vulkan's marks have been proven on an H100 and on a software driver. [Parity](reference/parity.md) describes
 the checks.
 
 | mark | declared on |

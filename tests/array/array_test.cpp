@@ -32,13 +32,13 @@ TEST_P(ArrayOps, CasesThatBreakOtherLibraries) {
   const Tensor sum = ops::add(tensor<std::complex<float>>({{1, 2}}), 1);
   EXPECT_EQ(sum.dtype(), Dtype::complex64);
   EXPECT_EQ(only(sum), Complex(2, 2));
-  const Tensor view = ops::t(tensor({1, 2, 3, 4, 5, 6}, {2, 3}));
+  const Tensor view = ops::t(tensor<float>({1, 2, 3, 4, 5, 6}, {2, 3}));
   EXPECT_EQ(values_of(ops::add_(view, 1)), (Values{2, 5, 3, 6, 4, 7}));
   const Tensor ten = ops::ones({10}, in(Dtype::float32));
   EXPECT_ERROR(InvalidArgument, "got 5 and 10", ops::dot(ten.slice(0, 0, 5), ten));
   EXPECT_ERROR(InvalidArgument, "two vectors", ops::dot(ten, ten.view({10, 1})));
   EXPECT_EQ(only(ops::mean(ops::full({100000}, 8, in(Dtype::float16)))), Complex(8));
-  EXPECT_EQ(only(ops::to(tensor<Complex>({{0, 1}}), Dtype::boolean)), Complex(1));
+  EXPECT_EQ(only(ops::to(tensor<std::complex<float>>({{0, 1}}), Dtype::boolean)), Complex(1));
 }
 
 TEST_P(ArrayOps, InPlaceOperandsAreReadAsTheyWere) {
@@ -47,7 +47,7 @@ TEST_P(ArrayOps, InPlaceOperandsAreReadAsTheyWere) {
   EXPECT_EQ(values_of(x), Values(10000, 9999));
   ops::div_(x, x.select(0, 0));
   EXPECT_EQ(values_of(x), Values(10000, 1));
-  const Tensor z = tensor<Complex>({{3, 4}});
+  const Tensor z = tensor<std::complex<float>>({{3, 4}});
   EXPECT_EQ(only(ops::mul_(z, z.conj())), Complex(25));
   EXPECT_EQ(only(ops::zero_(z.expand({5}).slice(0, 0, 3)).select(0, 2)), Complex(0));
   EXPECT_ERROR(InvalidArgument, "share memory", ops::add_(z.expand({2}), 1));
@@ -58,6 +58,7 @@ TEST_P(ArrayOps, ComplexFunctionsOverflowOnlyWithTheAnswer) {
                                         {Dtype::complex64, -140},
                                         {Dtype::complex128, 1020},
                                         {Dtype::complex128, -1060}}) {
+    if (!takes("abs", dtype)) continue;
     const double scale = std::ldexp(1, exponent);
     const auto at = [&, type = dtype](Complex z) { return ops::full({1}, z * scale, in(type)); };
     const Tensor z = at({-9, 12});
@@ -67,8 +68,10 @@ TEST_P(ArrayOps, ComplexFunctionsOverflowOnlyWithTheAnswer) {
     EXPECT_NEAR(only(ops::log(z)).real(), std::log(15) + exponent * std::log(2), 1e-5);
     EXPECT_NEAR(only(ops::sgn(at({15, 15}))).imag(), std::sqrt(0.5), 1e-7);
   }
-  const Complex large = only(ops::exp(tensor<Complex>({{709.9, 0.8}})));
-  EXPECT_NEAR(large.real() / std::exp(709.0), std::exp(709.9 - 709) * std::cos(0.8), 1e-14);
+  if (takes("exp", Dtype::complex128)) {
+    const Complex large = only(ops::exp(tensor<Complex>({{709.9, 0.8}})));
+    EXPECT_NEAR(large.real() / std::exp(709.0), std::exp(709.9 - 709) * std::cos(0.8), 1e-14);
+  }
   const Tensor huge = ops::full({999}, 0x1p127, in(Dtype::bfloat16));
   EXPECT_EQ(only(ops::mean(huge)).real(), 0x1p127);
   const double most = std::numeric_limits<float>::max();
@@ -78,6 +81,7 @@ TEST_P(ArrayOps, ComplexFunctionsOverflowOnlyWithTheAnswer) {
 TEST_P(ArrayOps, ExpAndLogAreAccurateOverTheirRange) {
   for (const auto& [dtype, reach, bound] :
        {std::tuple{Dtype::float32, 87.0, 0x1p-21}, {Dtype::float64, 708.0, 0x1p-50}}) {
+    if (!takes("exp", dtype)) continue;
     const Tensor x = ops::linspace(-reach, reach + 1.5, 2003, in(dtype));
     const Values arguments = values_of(x);
     const Values powers = values_of(ops::exp(x));
@@ -100,7 +104,8 @@ TEST_P(ArrayOps, IntegersWrapAndDoNotTrap) {
                ops::div(least, tensor<int64_t>({1, 0}), ops::Rounding::floor));
 }
 
-TEST_P(ArrayOps, SumsAreAccurateAndIgnoreTheThreads) {
+TEST_P(ArrayOps, Float64SumsAreAccurateAndIgnoreTheThreads) {
+  SKIP_UNLESS_TAKEN("sum", Dtype::float64);
   const Tensor x = noise({1200, 1000}, Dtype::float64);
   for (const Shape& dim : {Shape{}, Shape{0}, Shape{1}}) {
     EXPECT_EQ(values_of(ops::sum(x, dim, false, {}, {.threads = 1})), values_of(ops::sum(x, dim)));
@@ -119,7 +124,8 @@ TEST_P(ArrayOps, AHalfSumMayOverflowFloat32OnTheWay) {
   for (const int64_t dim : {0, 1}) EXPECT_EQ(values_of(ops::sum(x, {dim})), Values(64, 0));
 }
 
-TEST_P(ArrayOps, RandomStreamsAreFixed) {
+TEST_P(ArrayOps, Float64RandomStreamsAreFixed) {
+  SKIP_UNLESS_TAKEN("rand", Dtype::float64);
   // Philox4x32-10's published answer for a zero key and counter is 6627e8d5 e169c58d bc57ac4c
   // 9b00dbd8.
   EXPECT_EQ(values_of(ops::rand({2}, 0, in(Dtype::float64))),
@@ -140,6 +146,7 @@ TEST_P(ArrayOps, RandomStreamsAreFixed) {
 }
 
 TEST_P(ArrayOps, WorkIsTiledToTheBudget) {
+  SKIP_UNLESS_TAKEN("linalg.inv", Dtype::complex128);
   const Context tight{.limits = {.memory = 16 << 10}};
   const Tensor a = noise({40, 12, 12}, Dtype::complex128);
   const int64_t before = memory_stats(device()).current_bytes;
@@ -164,6 +171,7 @@ TEST_P(ArrayOps, WorkIsTiledToTheBudget) {
 }
 
 TEST_P(ArrayOps, LinalgNamesTheMatrixThatFails) {
+  SKIP_UNLESS_TAKEN("linalg.inv", Dtype::float64);
   const Tensor pair = tensor({2, 1, 1, 2, 1, 2, 2, 4}, {2, 2, 2});
   EXPECT_ERROR(InvalidArgument, "matrix 1 of the batch is singular", ops::linalg::inv(pair));
   EXPECT_ERROR(InvalidArgument, "the matrix is singular",

@@ -1,5 +1,7 @@
 #include <thread>
 
+#include "pairs/engine/row_set.hpp"
+#include "pairs/reducers/reducers.hpp"
 #include "support/fixture.hpp"
 #include "support/streaming.hpp"
 
@@ -20,7 +22,8 @@ TEST_P(Indexes, AnswersEverySearchInEveryMetric) {
   for (const Measure measure : all_measures()) {
     for (const Dtype dtype : {Dtype::bfloat16, Dtype::float32, Dtype::float64}) {
       Problem p = problem({measure, 5, 270, 10, dtype, Data::typical, 1,
-                           dtype == Dtype::float64 && takes_weights(measure.metric)});
+                           dtype != Dtype::bfloat16 && takes_weights(measure.metric)});
+      if (!p.is_supported) continue;
       const Index index(p.y, p.options);
       p.options.exclude = random_exclusions(p, 50);
       const SearchOptions search{.exclude = p.options.exclude};
@@ -51,6 +54,7 @@ TEST_P(Indexes, EstimatesComeFromTheBaseAlone) {
   const Tensor queries = random_rows(20, 4, Dtype::float32, Data::typical, 10);
   const Tensor base = random_rows(50, 4);
   for (const Metric metric : {Metric::seuclidean, Metric::mahalanobis}) {
+    if (!takes(metric)) continue;
     const Problem p = make_problem(queries, base, options({metric}), parity::Sample::second_input);
     EXPECT_TRUE(is_knn(Index(put(base), p.options).knn(put(queries), 5), p, 5));
   }
@@ -77,6 +81,7 @@ TEST_P(Indexes, ReadsSourcesAndAnswersWhereTheQueriesAre) {
 }
 
 TEST_P(Indexes, Float64RaisesThePrecision) {
+  SKIP_UNLESS_TAKEN(Metric::cosine, Dtype::float64);
   Problem p = problem({{Metric::cosine}, 6, 200, 16, Dtype::float32, Data::clusters});
   p.options.dtype = Dtype::float64;
   EXPECT_TRUE(is_knn(Index(p.y, p.options).knn(p.x, 4, {.dtype = Dtype::float64}), p, 4));
@@ -93,6 +98,25 @@ TEST_P(Indexes, ASearchKeepsToItsBudget) {
   EXPECT_LE(memory_stats(device()).peak_bytes - before,
             budget + result.indices.nbytes() + result.distances.nbytes());
   EXPECT_TRUE(same_bits(result, expected));
+}
+
+TEST_P(Indexes, SegmentsMayHaveAnySizes) {
+  for (const Measure measure : sample_measures()) {
+    Problem p = problem({measure, 20, 1000, 16, Dtype::float32, Data::duplicates});
+    const Tensor rows = p.y.to(device());
+    detail::Job job = describe(detail::kKnn, {rows}, Delivery::sink, p.options);
+    job.problem.is_indexed = true;
+    detail::Call call("Index", device(), {});
+    const detail::RowSet set(call, job, rows, {1, 300, 2, 640, 57});
+    const detail::PairInputs inputs{p.x, {}, &set};
+    p.options.device = device();
+    p.options.exclude = random_exclusions(p, 50);
+    const double radius = radius_holding(0.1, p);
+    const Tensor targets = random_targets(p, 2);
+    EXPECT_TRUE(same_bits(find_nearest(inputs, 30, p.options), knn(p.x, p.y, 30, p.options)));
+    EXPECT_TRUE(is_radius(find_within(inputs, radius, p.options), p, radius));
+    EXPECT_TRUE(is_rank(find_ranks(inputs, targets, p.options), p, targets));
+  }
 }
 
 TEST_P(Indexes, ManyThreadsSearchAtOnce) {

@@ -141,8 +141,6 @@ TEST_P(Accuracy, NarrowAndComplexInputs) {
 TEST_P(Accuracy, NanAndInfinityStayInTheirRows) {
   for (const Measure measure : all_measures()) {
     for (const Dtype dtype : {Dtype::float16, Dtype::bfloat16, Dtype::float32, Dtype::float64}) {
-      const bool is_wide = dtype == Dtype::float64 || measure.metric == Metric::mahalanobis;
-      if (is_wide && device() == kVulkan) continue;
       const Problem clean = draw_problem({measure, 7, 20, 11, dtype, Data::uniform});
       Tensor x = with_value(clean.x, 0, 10, kNaN);
       Tensor y = with_value(clean.y, 19, 0, kNaN);
@@ -177,7 +175,8 @@ TEST_P(Accuracy, SearchesWithManyQueries) {
   for (const Data data : {Data::typical, Data::grid, Data::offset, Data::outliers, Data::sorted,
                           Data::magnitudes, Data::clusters}) {
     const Metric metric = data == Data::offset ? Metric::cosine : Metric::euclidean;
-    const Dtype dtype = data == Data::typical ? Dtype::float64 : Dtype::float32;
+    const bool is_wide = data == Data::typical && takes(metric, Dtype::float64);
+    const Dtype dtype = is_wide ? Dtype::float64 : Dtype::float32;
     const Problem p = problem({{metric}, 97, 1031, 25, dtype, data});
     const double radius = radius_holding(0.05, p);
     const Tensor targets = random_targets(p, 1);
@@ -215,6 +214,7 @@ TEST_P(MatrixProduct, ShapesAroundTileWidths) {
 }
 
 TEST_P(MatrixProduct, Float64) {
+  SKIP_UNLESS_TAKEN(Metric::euclidean, Dtype::float64);
   for (const Metric metric : {Metric::euclidean, Metric::sqeuclidean, Metric::cosine}) {
     for (const Data data : kHardData) {
       EXPECT_TRUE(cdist_is_right(problem({{metric}, 131, 163, 37, Dtype::float64, data})));

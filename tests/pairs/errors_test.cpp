@@ -72,17 +72,21 @@ TEST_P(Errors, Weights) {
     EXPECT_ERROR(InvalidArgument, "cdist: ", distances({.weights = put(weights)}));
   }
   for (const Metric metric : all_metrics()) {
-    if (takes_weights(metric)) continue;
+    if (takes_weights(metric) || !takes(metric)) continue;
     EXPECT_ERROR(InvalidArgument, "weights",
                  distances({.metric = metric, .weights = filled(1, {20})}));
   }
 }
 
-TEST_P(Errors, VariancesAndCovariance) {
+TEST_P(Errors, Variances) {
   for (const Tensor& variances : {filled(1, {19}), filled(-1, {20})}) {
     EXPECT_ERROR(InvalidArgument,
                  "cdist: ", distances({.metric = Metric::seuclidean, .variances = variances}));
   }
+}
+
+TEST_P(Errors, Covariance) {
+  SKIP_UNLESS_TAKEN(Metric::mahalanobis);
   EXPECT_ERROR(
       InvalidArgument, "cdist: ",
       distances({.metric = Metric::mahalanobis, .inverse_covariance = filled(1, {20, 3})}));

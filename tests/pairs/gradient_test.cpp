@@ -20,6 +20,13 @@ Tensor drawn(const Shape& shape, Dtype dtype = Dtype::float64) {
   return random_rows(1, count, dtype, Data::uniform).view(shape);
 }
 
+/// Multiples of 2^-8 subtract exactly, so every type sees the same ties for the largest gap.
+Tensor on_a_grid(std::int64_t rows, std::int64_t features) {
+  std::vector<double> values = drawn({rows, features}).to_vector<double>();
+  for (double& value : values) value = std::floor(value * 256) / 256;
+  return tensor(values, {rows, features}, Dtype::float64);
+}
+
 /// Real and imaginary parts in turn.
 std::vector<double> parts_of(const Tensor& values) {
   if (!is_complex(values.dtype())) return values.to_vector<double>();
@@ -30,16 +37,77 @@ std::vector<double> parts_of(const Tensor& values) {
   return parts;
 }
 
-/// Each element within `tolerance` of the largest.
-void expect_close(const std::vector<double>& got, const std::vector<double>& want,
-                  double tolerance) {
+/// Each element within `relative` of its own value, and `absolute` more.
+void expect_close(const std::vector<double>& got, const std::vector<double>& want, double relative,
+                  double absolute = 0) {
   ASSERT_EQ(got.size(), want.size());
-  double largest = 0;
-  for (const double value : want) largest = std::max(largest, std::abs(value));
   for (std::size_t i = 0; i < got.size(); ++i) {
-    ASSERT_NEAR(got[i], want[i], tolerance * largest) << "element " << i;
+    ASSERT_NEAR(got[i], want[i], relative * std::abs(want[i]) + absolute) << "element " << i;
   }
 }
+
+/// How a pair's distance moves with one feature of its first row, as a difference of two parts.
+struct Slope {
+  double part;
+  double less = 0;
+};
+
+Slope slope_of(Measure measure, double a, double b, double distance, double a_length,
+               double b_length) {
+  const double sign = a > b ? 1 : a < b ? -1 : 0;
+  const double gap = std::abs(a - b);
+  switch (measure.metric) {
+    case Metric::inner_product: return {b};
+    case Metric::cosine: return {(1 - distance) * a / a_length / a_length, b / b_length / a_length};
+    case Metric::sqeuclidean: return {2 * (a - b)};
+    case Metric::cityblock: return {sign};
+    case Metric::chebyshev: return {gap == distance ? sign : 0};
+    default: break;
+  }
+  if (gap == 0 || measure.p == 0) return {0};
+  return {measure.p == 2 ? (a - b) / distance : sign * std::pow(gap / distance, measure.p - 1)};
+}
+
+/// Each element of the gradient by x is within `share` of the summed magnitudes of its own terms.
+void expect_slopes(const Tensor& got, const Tensor& upstream, const Tensor& x, const Tensor& y,
+                   Measure measure = {}, double share = 1e-5) {
+  const std::int64_t features = x.size(1);
+  const std::int64_t columns = y.size(0);
+  const auto measured = [](const Tensor& first, const Tensor& second, Measure by) {
+    return cdist(first, second, {.metric = by.metric, .p = by.p, .dtype = Dtype::float64})
+        .to_vector<double>();
+  };
+  const std::vector<double> a = x.to_vector<double>();
+  const std::vector<double> b = y.to_vector<double>();
+  const std::vector<double> a_lengths = measured(x, filled(0, {1, features}), {});
+  const std::vector<double> b_lengths = measured(y, filled(0, {1, features}), {});
+  const std::vector<double> distances = measured(x, y, measure);
+  const std::vector<double> weights = upstream.to_vector<double>();
+  const std::vector<double> gradient = got.to_vector<double>();
+  // A sample, with the last row, keeps the plain loops short.
+  for (std::int64_t i = x.size(0) - 1; i >= 0; i -= 1 + i / 8) {
+    const double* its_weights = &weights[i * columns];
+    const double* its_distances = &distances[i * columns];
+    const double* lengths = b_lengths.data();
+    for (std::int64_t k = 0; k < features; ++k) {
+      const double own = a[i * features + k];
+      const double* others = &b[k];
+      double sum = 0;
+      double size = 0;
+      for (std::int64_t j = 0; j < columns; ++j) {
+        const Slope slope = slope_of(measure, own, others[j * features], its_distances[j],
+                                     a_lengths[i], lengths[j]);
+        sum += its_weights[j] * (slope.part - slope.less);
+        size += std::abs(its_weights[j]) * (std::abs(slope.part) + std::abs(slope.less));
+      }
+      ASSERT_NEAR(gradient[i * features + k], sum, share * size)
+          << "row " << i << ", feature " << k;
+    }
+  }
+}
+
+/// A sum of about a hundred rounds by 1e-14, which a finite difference divides by its step.
+constexpr double kStepNoise = 1e-6;
 
 /// Of sum(upstream * forward()) by each part of `input`, a float64 or complex128 host tensor.
 std::vector<double> finite_differences(const Tensor& input, const Tensor& upstream,
@@ -76,16 +144,15 @@ TEST_P(Gradient, APairThatNothingUsesAddsNothing) {
     for (const double odd : {0.0, kNaN, kInf}) {
       const DistanceOptions how{.metric = measure.metric, .p = measure.p};
       begin_case(to_string(measure) + " beside a row of " + std::to_string(odd));
-      const Tensor x = drawn({rows, 16}, Dtype::float32);
-      const Tensor y = drawn({rows + 1, 16}, Dtype::float32);
+      const Tensor x = on_a_grid(rows, 16).to(Dtype::float32);
+      const Tensor y = on_a_grid(rows + 1, 16).to(Dtype::float32);
       const Tensor upstream = drawn({rows, rows + 1}, Dtype::float32);
       x.select(0, 0).copy_from(filled(odd, {16}));
       upstream.select(0, 0).copy_from(filled(0, {rows + 1}));
       const auto got = gradients_on(device(), upstream, x, y, how);
-      const auto want =
-          gradients_on(device(), upstream.slice(0, 1, rows), x.slice(0, 1, rows), y, how);
-      expect_close(parts_of(got.y), parts_of(want.y), 2e-5);
-      expect_close(parts_of(got.x.slice(0, 1, rows)), parts_of(want.x), 2e-5);
+      const Tensor used = upstream.slice(0, 1, rows);
+      expect_slopes(got.x.slice(0, 1, rows), used, x.slice(0, 1, rows), y, measure);
+      expect_slopes(got.y, used.transpose(0, 1), y, x.slice(0, 1, rows), measure);
       EXPECT_TRUE(holds(got.x.select(0, 0), std::vector<double>(16)));
     }
   }
@@ -99,8 +166,8 @@ TEST_P(Gradient, BroadcastBatchesAreRepairedWhole) {
   const auto want = gradients_on(device(), upstream, x, y, {});
   y.select(0, 1).select(0, 1).select(1, 2).copy_from(filled(kNaN, {1, 4}));
   const auto got = gradients_on(device(), upstream, x, y, {});
-  expect_close(parts_of(got.x), parts_of(want.x), 1e-6);
-  expect_close(parts_of(got.y), parts_of(want.y), 1e-6);
+  expect_close(parts_of(got.x), parts_of(want.x), 1e-6, 1e-6);
+  expect_close(parts_of(got.y), parts_of(want.y), 1e-6, 1e-6);
 }
 
 TEST_P(Gradient, NoIntermediateLeavesTheRangeBeforeTheSlope) {
@@ -133,6 +200,7 @@ TEST_P(Gradient, NoIntermediateLeavesTheRangeBeforeTheSlope) {
 }
 
 TEST_P(Gradient, MatchesFiniteDifferencesWithBroadcastBatches) {
+  SKIP_UNLESS_TAKEN("cdist_backward", Dtype::float64, "euclidean");
   for (const Measure measure : kMeasures) {
     for (const Dtype dtype : {Dtype::float64, Dtype::complex128}) {
       SCOPED_TRACE(to_string(measure) + " " + to_string(dtype));
@@ -144,8 +212,8 @@ TEST_P(Gradient, MatchesFiniteDifferencesWithBroadcastBatches) {
       const auto forward = [&] { return cdist(x, y, on_host); };
       EXPECT_EQ(got.x.shape(), x.shape());
       EXPECT_EQ(got.y.dtype(), dtype);
-      expect_close(parts_of(got.x), finite_differences(x, upstream, forward), 1e-5);
-      expect_close(parts_of(got.y), finite_differences(y, upstream, forward), 1e-5);
+      expect_close(parts_of(got.x), finite_differences(x, upstream, forward), 1e-5, kStepNoise);
+      expect_close(parts_of(got.y), finite_differences(y, upstream, forward), 1e-5, kStepNoise);
 
       const Tensor rows = drawn({7, 3}, dtype);
       const Tensor weights = drawn({21});
@@ -153,63 +221,26 @@ TEST_P(Gradient, MatchesFiniteDifferencesWithBroadcastBatches) {
       const Tensor pulled = pdist_backward(weights.to(device()), moved,
                                            pdist(moved, options(measure)), options(measure));
       expect_close(parts_of(pulled),
-                   finite_differences(rows, weights, [&] { return pdist(rows, on_host); }), 1e-5);
+                   finite_differences(rows, weights, [&] { return pdist(rows, on_host); }), 1e-5,
+                   kStepNoise);
     }
   }
 }
 
-TEST_P(Gradient, NarrowTypesMatchFloat64OnTheCpuAcrossTiles) {
+TEST_P(Gradient, NarrowTypesKeepTheirBoundAcrossTiles) {
   for (const Measure measure : kMeasures) {
     for (const auto& [dtype, tolerance] :
          {std::pair{Dtype::float32, 1e-5}, {Dtype::bfloat16, 0x1p-8}}) {
       SCOPED_TRACE(to_string(measure) + " " + to_string(dtype));
-      // Multiples of 2^-8 subtract exactly, so both types see the same ties for the largest gap.
       // Rows of whole packs are read in place, and long ones take several tiles.
       const std::int64_t features = dtype == Dtype::float32 && below(2) == 0 ? 136 : 37;
-      const auto rows = [features](std::int64_t count) {
-        std::vector<double> values = drawn({count, features}).to_vector<double>();
-        for (double& value : values) value = std::floor(value * 256) / 256;
-        return tensor(values, {count, features}, Dtype::float64);
-      };
-      const Tensor x = rows(131);
-      const Tensor y = rows(261);
+      const Tensor x = on_a_grid(131, features);
+      const Tensor y = on_a_grid(261, features);
       const Tensor upstream = drawn({261, 131}, dtype).transpose(0, 1);
-      const CdistGradients want =
-          gradients_on(Device::cpu(), upstream, x, y, {.metric = measure.metric, .p = measure.p});
       const CdistGradients got =
           gradients_on(device(), upstream, x.to(dtype), y.to(dtype), options(measure));
-      expect_close(parts_of(got.x), parts_of(want.x), tolerance);
-      expect_close(parts_of(got.y), parts_of(want.y), tolerance);
-    }
-  }
-}
-
-/// Each element of the Euclidean gradient by x is within 1e-5 of the summed magnitudes of its
-/// terms.
-void expect_pulls(const Tensor& got, const Tensor& upstream, const Tensor& x, const Tensor& y) {
-  const std::int64_t features = x.size(1);
-  const std::vector<double> a = x.to_vector<double>();
-  const std::vector<double> b = y.to_vector<double>();
-  const std::vector<double> weights = upstream.to_vector<double>();
-  const std::vector<double> distances = cdist(x, y, {.dtype = Dtype::float64}).to_vector<double>();
-  const std::vector<double> pulls = got.to_vector<double>();
-  const std::int64_t columns = y.size(0);
-  // A sample, with the last row, keeps the plain loops short.
-  for (std::int64_t i = x.size(0) - 1; i >= 0; i -= 1 + i / 8) {
-    const double* its_weights = &weights[i * columns];
-    const double* its_distances = &distances[i * columns];
-    for (std::int64_t k = 0; k < features; ++k) {
-      const double own = a[i * features + k];
-      const double* others = &b[k];
-      double sum = 0;
-      double size = 0;
-      for (std::int64_t j = 0; j < columns; ++j) {
-        if (its_distances[j] == 0) continue;
-        const double term = its_weights[j] * (own - others[j * features]) / its_distances[j];
-        sum += term;
-        size += term < 0 ? -term : term;
-      }
-      ASSERT_NEAR(pulls[i * features + k], sum, 1e-5 * size) << "row " << i << ", feature " << k;
+      expect_slopes(got.x, upstream, x, y, measure, tolerance);
+      expect_slopes(got.y, upstream.transpose(0, 1), y, x, measure, tolerance);
     }
   }
 }
@@ -233,8 +264,8 @@ TEST_P(Gradient, EuclideanPullsKeepTheirBoundOnHardData) {
         const Tensor x = all.slice(0, 0, rows);
         const Tensor y = all.slice(0, rows, rows + columns);
         const CdistGradients got = gradients_on(device(), upstream, x, y, options());
-        expect_pulls(got.x, upstream, x, y);
-        expect_pulls(got.y, upstream.transpose(0, 1), y, x);
+        expect_slopes(got.x, upstream, x, y);
+        expect_slopes(got.y, upstream.transpose(0, 1), y, x);
       }
     }
   }
@@ -272,8 +303,8 @@ TEST_P(Gradient, EveryPairOfABatchCounts) {
 }
 
 TEST_P(Gradient, RefusesWhatItCannotDifferentiate) {
-  const Tensor x = drawn({3, 2}).to(device());
-  const Tensor pairs = drawn({3, 3}).to(device());
+  const Tensor x = drawn({3, 2}, Dtype::float32).to(device());
+  const Tensor pairs = drawn({3, 3}, Dtype::float32).to(device());
   EXPECT_FALSE(cdist_backward(pairs, x, x, pairs, {.y = false}, options()).y.defined());
   EXPECT_ERROR(InvalidArgument, "3 x 3", cdist_backward(x, x, x, pairs, {}, options()));
   EXPECT_ERROR(Unsupported, "hamming",

@@ -59,12 +59,7 @@ TEST_P(Knn, ShapesAroundTileWidths) {
 TEST_P(Knn, EveryMetricAndDtype) {
   for (const Measure measure : all_measures()) {
     for (const Dtype dtype : all_dtypes()) {
-      const Problem p = problem({measure, 3, 90, 10, dtype});
-      if (is_complex(dtype) && !takes_complex(measure.metric)) {
-        EXPECT_ERROR(Unsupported, "knn", knn(p.x, p.y, 7, p.options));
-      } else {
-        EXPECT_TRUE(knn_is_right(p, 7));
-      }
+      EXPECT_TRUE(knn_is_right(problem({measure, 3, 90, 10, dtype}), 7));
     }
   }
 }
@@ -151,6 +146,7 @@ TEST_P(Knn, ABaseOfEqualRowsComesInIndexOrder) {
 }
 
 TEST_P(Knn, SquaresThatLeaveFloat64TieInIndexOrder) {
+  SKIP_UNLESS_TAKEN(Metric::sqeuclidean, Dtype::float64);
   for (const double scale : {1e200, 1e-200}) {
     const Tensor y = random_rows(700, 20, Dtype::float64, Data::uniform);
     for (double& value : std::span(y.data<double>(), y.numel())) value *= scale;
@@ -213,6 +209,22 @@ TEST_P(Knn, RepeatedExclusionsCountOnce) {
   chosen.exclude = {indices({0, 4, 4, 4, 4}), indices({1, 0, 1, 1})};
   EXPECT_TRUE(holds(knn(rows, {}, 2, chosen).indices, {2, 3, 0, 2, 1, 0, 2, 1}));
   EXPECT_ERROR(InvalidArgument, "knn", knn(rows, {}, 3, chosen));
+}
+
+TEST_P(Knn, MergedSearchesOfPartsGiveTheBitsOfOne) {
+  for (const Metric metric : {Metric::euclidean, Metric::inner_product}) {
+    SKIP_UNLESS_TAKEN(metric, Dtype::float64);
+    const Problem p = problem({{metric}, 9, 200, 10, Dtype::float16, Data::grid});
+    DistanceOptions wide = p.options;
+    wide.dtype = Dtype::float64;
+    const Neighbors late = knn(p.x, p.y.slice(0, 70, 200), 12, wide);
+    const Neighbors early = knn(p.x, p.y.slice(0, 0, 70), 12, wide);
+    const Neighbors both{ops::cat({late.distances, early.distances}, 1),
+                         ops::cat({ops::add(late.indices, 70), early.indices}, 1)};
+    EXPECT_TRUE(
+        same_bits(merge_neighbors(both, 12, metric, Dtype::float16), knn(p.x, p.y, 12, p.options)));
+    EXPECT_ERROR(InvalidArgument, "k = 25", merge_neighbors(both, 25, metric));
+  }
 }
 
 TEST_P(Knn, NoQueriesGiveAnEmptyResult) { EXPECT_TRUE(knn_is_right(problem({{}, 0, 9, 4}), 3)); }

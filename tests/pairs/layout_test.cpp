@@ -32,6 +32,7 @@ TEST_P(Layouts, StridedInputsGiveTheSameBits) {
     for (const Dtype dtype :
          {Dtype::int8, Dtype::float16, Dtype::float32, Dtype::float64, Dtype::complex64}) {
       const Problem p = problem({measure, 13, 37, 18, dtype});
+      if (!p.is_supported) continue;
       const Tensor expected = cdist(p.x, p.y, p.options);
       const Neighbors nearest = knn(p.x, p.y, 3, p.options);
       EXPECT_TRUE(is_cdist(expected, p));
@@ -59,6 +60,7 @@ TEST_P(Layouts, InputsOnTheHostGiveTheSameBits) {
       const bool is_slow = measure.metric == Metric::mahalanobis;
       Problem p =
           problem({measure, rows, columns, is_slow ? 9 : features, dtype, data, 1, weighted});
+      if (!p.is_supported) continue;
       p.options.device = device();
       const Tensor expected = cdist(p.x, p.y, p.options);
       EXPECT_TRUE(is_cdist(expected, p));
@@ -92,8 +94,8 @@ TEST_P(Layouts, ZeroStridesRepeatRowsAndFeatures) {
 TEST_P(Layouts, LazyFlagsAreApplied) {
   for (const Measure measure : all_measures()) {
     for (const Dtype dtype : {Dtype::float32, Dtype::complex32, Dtype::complex128}) {
-      if (is_complex(dtype) && !takes_complex(measure.metric)) continue;
       const Problem p = problem({measure, 6, 19, 7, dtype});
+      if (!p.is_supported) continue;
       const Tensor negated = with_layout(p.x, Layout::negated);
       const Tensor conjugated = with_layout(p.y, Layout::conjugated);
       EXPECT_TRUE(is_cdist(cdist(negated, p.y, p.options), p));
@@ -179,6 +181,7 @@ TEST_P(Layouts, BatchOfOnesAgainstZerosInCityblock) {
 TEST_P(Layouts, OutIsFilledAndReturnedAndSetsTheDtype) {
   for (const Device where : {Device::cpu(), device()}) {
     for (const Dtype dtype : {Dtype::float16, Dtype::float32, Dtype::float64}) {
+      if (!takes(Metric::euclidean, dtype)) continue;
       Problem p = problem({{}, 21, 45, 10});
       for (const Layout layout : kStridedLayouts) {
         begin_variant(to_string(layout) + ' ' + to_string(dtype) + " on " + to_string(where));
@@ -210,6 +213,7 @@ TEST_P(Layouts, NothingAroundOutIsTouched) {
 TEST_P(Layouts, InputsAreLeftAsTheyWere) {
   for (const Measure measure : all_measures()) {
     const Problem p = problem({measure, 9, 33, 16});
+    if (!p.is_supported) continue;
     const Tensor x = copy_of(p.x);
     const Tensor y = copy_of(p.y);
     cdist(p.x, p.y, p.options);

@@ -26,7 +26,7 @@ TEST_P(Pdist, EveryMetricAndDtype) {
   for (const Measure measure : all_measures()) {
     for (const Dtype dtype : all_dtypes()) {
       const Problem p = problem({measure, 19, kSelf, 5, dtype});
-      if (is_complex(dtype) && !takes_complex(measure.metric)) {
+      if (!p.is_supported) {
         EXPECT_ERROR(Unsupported, "pdist", pdist(p.x, p.options));
       } else {
         EXPECT_TRUE(is_pdist(pdist(p.x, p.options), p));
@@ -48,6 +48,7 @@ TEST_P(Pdist, EstimatesCountEachRowOnce) {
   for (const Metric metric : {Metric::seuclidean, Metric::mahalanobis}) {
     const Problem p = problem(
         {.measure = {metric}, .rows = 30, .columns = kSelf, .features = 4, .estimated = true});
+    if (!p.is_supported) continue;
     EXPECT_TRUE(is_pdist(pdist(p.x, p.options), p));
   }
 }

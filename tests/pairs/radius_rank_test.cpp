@@ -6,12 +6,14 @@ namespace {
 
 Verdict radius_is_right(const Problem& p, double share) {
   const double radius = radius_holding(share, p);
-  return is_radius(radius_neighbors(p.x, p.y, radius, p.options), p, radius);
+  const auto search = [&] { return radius_neighbors(p.x, p.y, radius, p.options); };
+  return p.is_supported ? is_radius(search(), p, radius) : throws<Unsupported>(search, "radius");
 }
 
 Verdict rank_is_right(const Problem& p, std::int64_t count) {
   const Tensor targets = random_targets(p, count);
-  return is_rank(rank(p.x, p.y, targets, p.options), p, targets);
+  const auto search = [&] { return rank(p.x, p.y, targets, p.options); };
+  return p.is_supported ? is_rank(search(), p, targets) : throws<Unsupported>(search, "rank");
 }
 
 SUITE_ON_EVERY_DEVICE(Radius);

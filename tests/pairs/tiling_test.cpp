@@ -228,8 +228,9 @@ TEST_P(Tiling, EveryMetricAndWidthOfResult) {
     Recipe recipe = tiled(measure, 139, 150);
     recipe.features = 9;
     recipe.data = Data::typical;
-    recipe.dtype = one_of(kDtypes);
+    recipe.dtype = kDtypes[below(takes(measure.metric, Dtype::float64) ? 3 : 2)];
     const Problem p = problem(recipe);
+    if (!p.is_supported) continue;
     const Streamed s(p, device());
     expect_same_under_budgets("cdist", s.request(Delivery::array), s.options,
                               cdist(p.x, p.y, p.options),
@@ -270,6 +271,7 @@ TEST_P(Tiling, CallsKeepToTheirPlans) {
   for (const Measure measure : {Measure{}, Measure{Metric::cosine}, Measure{Metric::canberra},
                                 Measure{Metric::mahalanobis}}) {
     const Problem p = problem(tiled(measure, 500, 600));
+    if (!p.is_supported) continue;
     const Tensor targets = random_targets(p, 4);
     const auto check = [&](const std::string& op, PlanRequest request, const auto& call) {
       if (op == "pdist") request.y.reset();

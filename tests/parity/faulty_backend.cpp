@@ -67,9 +67,9 @@ class FaultyBackend final : public Backend {
   std::shared_ptr<DeviceQueue> wrap_queue(int index, void* /*native_handle*/) override {
     return new_queue(index);
   }
-  std::unique_ptr<DistanceKernels> distance_kernels(const DistanceProblem& problem,
-                                                    Workspace& workspace) override {
-    return host_.distance_kernels(problem, workspace);
+  std::unique_ptr<PairKernels> pair_kernels(const PairProblem& problem,
+                                            Workspace& workspace) override {
+    return host_.pair_kernels(problem, workspace);
   }
   const GradientKernels& gradient_kernels() override { return host_.gradient_kernels(); }
   const ArrayKernels& array_kernels() override { return host_.array_kernels(); }
@@ -86,23 +86,12 @@ class FaultyBackend final : public Backend {
     host_.expand_condensed(call, matrix, condensed);
     if (condensed.numel() == 0) return;
     switch (matrix.dtype()) {
-      case Dtype::float32:
-        matrix.data<float>()[matrix.numel() - 1] = 1e-6F;
-        break;
-      case Dtype::float64:
-        matrix.data<double>()[matrix.numel()] = 0;
-        break;
-      case Dtype::float16:
-        unwritten.copy(last, unwritten.size());
-        break;
-      case Dtype::bfloat16:
-        address_of<char>(condensed)[0] ^= 1;
-        break;
-      case Dtype::int64:
-        throw DeviceError("the kernel could not be launched");
-      case Dtype::int32:
-        std::raise(SIGSEGV);
-        break;
+      case Dtype::float32: matrix.data<float>()[matrix.numel() - 1] = 1e-6F; break;
+      case Dtype::float64: matrix.data<double>()[matrix.numel()] = 0; break;
+      case Dtype::float16: unwritten.copy(last, unwritten.size()); break;
+      case Dtype::bfloat16: address_of<char>(condensed)[0] ^= 1; break;
+      case Dtype::int64: throw DeviceError("the kernel could not be launched");
+      case Dtype::int32: std::raise(SIGSEGV); break;
       case Dtype::int16:
         while (true) ::pause();
       case Dtype::int8:
@@ -110,8 +99,7 @@ class FaultyBackend final : public Backend {
           throw DeviceError("a queued kernel failed");
         });
         break;
-      default:
-        break;
+      default: break;
     }
   }
 
@@ -137,7 +125,10 @@ std::span<const OpSupport> wrong_table() {
   return table;
 }
 
-Backend* find_backend(DeviceType type) {
+Backend* faulty_registry(DeviceType type) asm(
+    "__wrap__ZN7gunwale6detail12find_backendENS_10DeviceTypeE");
+
+Backend* faulty_registry(DeviceType type) {
   static FaultyBackend faulty;
   if (type == DeviceType::cpu) return &cpu::backend();
   return type == DeviceType::cuda ? &faulty : nullptr;

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from scipy.spatial import distance
 from sklearn import neighbors
+from sklearn.metrics import silhouette_samples
 from torch.nn import functional
 
 import gunwale
@@ -81,6 +82,15 @@ def within(radius=0.7, each_pair_once=False, base=Y, **options):
     return np.r_[0, near.sum(1).cumsum()], near.nonzero()[1], found[near]
 
 
+CLUSTERS = np.arange(len(Y)) % 3
+
+
+def silhouettes(**options):
+    return silhouette_samples(table(Y, Y, **options), CLUSTERS, metric="precomputed").astype(
+        options.get("dtype")
+    )
+
+
 def ranks(**options):
     found = table(**options)
     return (found < found[:, 5:6]).sum(1), np.zeros(6, int)
@@ -128,6 +138,7 @@ CASES |= {
     gunwale.rank: Case(
         partial(gunwale.rank, X, Y, TARGETS), ranks, without(SEARCH, "dtype"), PLACE | NO_TYPE
     ),
+    gunwale.silhouette: Case(partial(gunwale.silhouette, Y, CLUSTERS), silhouettes, METRIC, PLACE),
     gunwale.Index: Case(lambda **how: gunwale.Index(Y, **how).knn(X, 4), nearest, METRIC, PLACE),
     gunwale.Index.knn: Case(partial(INDEX.knn, X, 4), nearest, NO_TYPE | {"exclude": EXCLUDE}, RUN),
     gunwale.Index.radius_neighbors: Case(

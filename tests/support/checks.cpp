@@ -45,6 +45,9 @@ Verdict check_pairs(const Tensor& result, const Problem& problem, FirstColumn fi
 }
 
 bool same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+bool identical(double a, double b) {
+  return same(a, b) && (a != 0 || std::signbit(a) == std::signbit(b));
+}
 
 }  // namespace
 
@@ -100,6 +103,8 @@ Verdict is_pdist(const Tensor& result, const Problem& problem) {
 
 Verdict cdist_is_right(const Problem& problem) {
   const Tensor& y = problem.is_self() ? problem.x : problem.y;
+  if (!problem.is_supported)
+    return throws<Unsupported>([&] { cdist(problem.x, y, problem.options); }, "cdist");
   const Tensor result = cdist(problem.x, y, problem.options);
   if (result.device() != problem.x.device()) {
     return Verdict(false) << "the result is on " << to_string(result.device());
@@ -114,7 +119,7 @@ Verdict same_bits(const Tensor& got, const Tensor& expected) {
   for (std::size_t i = 0; i < got_values.size(); ++i) {
     const std::complex<double> a = got_values[i];
     const std::complex<double> b = expected_values[i];
-    if (!same(a.real(), b.real()) || !same(a.imag(), b.imag())) {
+    if (!identical(a.real(), b.real()) || !identical(a.imag(), b.imag())) {
       return Verdict(false) << "element " << i << " of " << to_string(got.shape()) << ' '
                             << to_string(got.dtype()) << " is " << a << ", not " << b;
     }

@@ -27,7 +27,7 @@ Verdict has_form(const Tensor& result, const Shape& shape, Dtype dtype);
 /// Every distance of a matrix, or of pdist's vector, meets its bound.
 Verdict is_cdist(const Tensor& result, const Problem& problem);
 Verdict is_pdist(const Tensor& result, const Problem& problem);
-/// Runs cdist and judges its result.
+/// Runs cdist, and judges its result or its refusal. So do the other checks named like it.
 Verdict cdist_is_right(const Problem& problem);
 
 /// The searches leave out `problem.options.exclude`, and a query's own row in a self search.
@@ -43,7 +43,7 @@ Exclusions random_exclusions(const Problem& problem, std::int64_t most);
 /// [queries, count] rows of the base, never the query's own.
 Tensor random_targets(const Problem& problem, std::int64_t count);
 
-/// The same shape, dtype and values; all NaNs count as equal.
+/// The same shape, dtype and values, down to the sign of a zero; all NaNs count as equal.
 Verdict same_bits(const Tensor& got, const Tensor& expected);
 Verdict same_bits(const Neighbors& got, const Neighbors& expected);
 Verdict same_bits(const RadiusNeighbors& got, const RadiusNeighbors& expected);

@@ -10,14 +10,10 @@ namespace {
 
 double epsilon(Dtype dtype) {
   switch (real_dtype(dtype)) {
-    case Dtype::float16:
-      return 0x1p-10;
-    case Dtype::bfloat16:
-      return 0x1p-7;
-    case Dtype::float64:
-      return 0x1p-52;
-    default:
-      return 0x1p-23;
+    case Dtype::float16: return 0x1p-10;
+    case Dtype::bfloat16: return 0x1p-7;
+    case Dtype::float64: return 0x1p-52;
+    default: return 0x1p-23;
   }
 }
 
@@ -35,28 +31,20 @@ std::vector<double> draw(std::int64_t rows, std::int64_t width, Dtype dtype, Dat
     const bool is_outlier = below(40) == 0;
     const auto value = [&](std::int64_t k) -> double {
       switch (data) {
-        case Data::typical:
-          return below(2) == 0 ? std::round(normal()) : normal();
-        case Data::uniform:
-          return uniform();
-        case Data::grid:
-          return static_cast<double>(below(4));
-        case Data::offset:
-          return 1e-3 / unit + uniform();
-        case Data::clusters:
-          return 100 * prototype[k] + 0.01 * normal();
-        case Data::duplicates:
-          return prototype[k];
-        case Data::near_ties:
-          return prototype[k] * (1 + unit * static_cast<double>(below(3)));
+        case Data::typical: return below(2) == 0 ? std::round(normal()) : normal();
+        case Data::uniform: return uniform();
+        case Data::grid: return static_cast<double>(below(4));
+        case Data::offset: return 1e-3 / unit + uniform();
+        case Data::clusters: return 100 * prototype[k] + 0.01 * normal();
+        case Data::duplicates: return prototype[k];
+        case Data::near_ties: return prototype[k] * (1 + unit * static_cast<double>(below(3)));
         case Data::outliers:
           return normal() * (is_outlier ? 1e6 : 1) * (below(2000) == 0 ? 1e8 : 1);
         case Data::sorted:
           // The first 17 rows lie at one end of the line; the others approach them from the far
           // end.
           return prototypes[k] * static_cast<double>((rows + 16 - i) % rows) + 0.01 * uniform();
-        case Data::magnitudes:
-          return magnitude * normal();
+        case Data::magnitudes: return magnitude * normal();
       }
       return kNaN;
     };
@@ -147,20 +135,14 @@ Tensor with_layout(const Tensor& source, Layout layout) {
   };
   const int row_axis = source.rank() > 1 ? -2 : -1;
   switch (layout) {
-    case Layout::transposed:
-      return copy_of(source.transpose(0, -1), device).transpose(0, -1);
+    case Layout::transposed: return copy_of(source.transpose(0, -1), device).transpose(0, -1);
     case Layout::reversed_rows:
       return reversed(copy_of(reversed(source, row_axis), device), row_axis);
-    case Layout::reversed_columns:
-      return reversed(copy_of(reversed(source, -1), device), -1);
-    case Layout::padded_rows:
-      return spaced(1, 3);
-    case Layout::stepped:
-      return spaced(3, 1);
-    case Layout::negated:
-      return copy_of(source.neg_view(), device).neg_view();
-    case Layout::conjugated:
-      return copy_of(source.conj(), device).conj();
+    case Layout::reversed_columns: return reversed(copy_of(reversed(source, -1), device), -1);
+    case Layout::padded_rows: return spaced(1, 3);
+    case Layout::stepped: return spaced(3, 1);
+    case Layout::negated: return copy_of(source.neg_view(), device).neg_view();
+    case Layout::conjugated: return copy_of(source.conj(), device).conj();
   }
   return source;
 }

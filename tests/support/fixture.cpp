@@ -6,51 +6,6 @@
 #include <cstdlib>
 
 namespace gunwale::test {
-namespace {
-
-/// Tests that name float64, mahalanobis or linalg, which Vulkan refuses.
-constexpr std::string_view kBeyondVulkan[] = {
-    "ArrayOps.CasesThatBreakOtherLibraries",
-    "ArrayOps.ComplexFunctionsOverflowOnlyWithTheAnswer",
-    "ArrayOps.ExpAndLogAreAccurateOverTheirRange",
-    "ArrayOps.InPlaceOperandsAreReadAsTheyWere",
-    "ArrayOps.LinalgNamesTheMatrixThatFails",
-    "ArrayOps.RandomStreamsAreFixed",
-    "ArrayOps.SumsAreAccurateAndIgnoreTheThreads",
-    "ArrayOps.WorkIsTiledToTheBudget",
-    "Cdist.EveryDtypeOfTheOpTableWorksAndNoOther",
-    "Cdist.IntegersNeitherWrapNorLoseDigits",
-    "Cdist.TheResultTakesAnyFloatingDtype",
-    "Errors.VariancesAndCovariance",
-    "Errors.Weights",
-    "Gradient.MatchesFiniteDifferencesWithBroadcastBatches",
-    "Gradient.RefusesWhatItCannotDifferentiate",
-    "Indexes.EstimatesComeFromTheBaseAlone",
-    "Indexes.Float64RaisesThePrecision",
-    "Knn.SquaresThatLeaveFloat64TieInIndexOrder",
-    "Layouts.OutIsFilledAndReturnedAndSetsTheDtype",
-};
-
-/// "Knn.EveryMetric", without its placement.
-std::string current_test() {
-  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
-  const std::string name = test.name();
-  return test.test_suite_name() + ('.' + name.substr(0, name.find('/')));
-}
-
-/// The nearest recipe that is computed in float32, so that a sweep runs to its end on Vulkan.
-Recipe without_float64(Recipe recipe) {
-  if (recipe.measure.metric == Metric::mahalanobis && !is_complex(recipe.dtype)) {
-    recipe.measure.metric = Metric::seuclidean;
-  }
-  if (recipe.dtype == Dtype::int32 || recipe.dtype == Dtype::int64) recipe.dtype = Dtype::int16;
-  if (real_dtype(recipe.dtype) != Dtype::float64) return recipe;
-  recipe.dtype = is_complex(recipe.dtype) ? Dtype::complex64 : Dtype::float32;
-  recipe.scale = std::clamp(recipe.scale, 1e-33, 1e33);
-  return recipe;
-}
-
-}  // namespace
 
 void PrintTo(const Placement& placement, std::ostream* out) { *out << placement.name; }
 
@@ -89,9 +44,6 @@ void DeviceTest::SetUp() {
     ASSERT_EQ(std::getenv("GUNWALE_REQUIRE_VULKAN"), nullptr) << "a Vulkan device is required";
     GTEST_SKIP() << "no Vulkan device to test";
   }
-  if (device() == kVulkan && std::ranges::count(kBeyondVulkan, current_test()) > 0) {
-    GTEST_SKIP() << "Vulkan lacks what this test needs";
-  }
   if (device() == Device::cuda() && !has_cuda()) {
     ASSERT_EQ(std::getenv("GUNWALE_REQUIRE_CUDA"), nullptr) << "a GPU is required";
     GTEST_SKIP() << "no CUDA device to test";
@@ -111,13 +63,24 @@ DistanceOptions DeviceTest::options(Measure measure) {
   return result;
 }
 
-Problem DeviceTest::problem(const Recipe& wanted) {
-  Recipe recipe = device() == kVulkan ? without_float64(wanted) : wanted;
+bool DeviceTest::takes(std::string_view op, Dtype dtype, std::string_view variant) {
+  return std::ranges::any_of(op_table(), [&](const OpSupport& row) {
+    return row.op == op && row.variant == variant && row.device == device().type &&
+           std::ranges::count(row.dtypes, dtype) > 0;
+  });
+}
+
+bool DeviceTest::takes(Metric metric, Dtype dtype) {
+  return takes("cdist", dtype, to_string(metric));
+}
+
+Problem DeviceTest::problem(Recipe recipe) {
   // On Apple silicon the reference is itself a float64, which cannot hold higher powers.
   if (!parity::kRealIsExtended) recipe.scale = std::clamp(recipe.scale, 1e-60, 1e60);
   begin_case(to_string(recipe));
   Problem result = draw_problem(recipe);
   result.options.device = options().device;
+  result.is_supported = takes(recipe.measure.metric, recipe.dtype);
   for (Tensor* tensor : {&result.x, &result.y, &result.options.weights, &result.options.variances,
                          &result.options.inverse_covariance}) {
     if (tensor->defined()) *tensor = put(*tensor);
@@ -129,6 +92,7 @@ Problem DeviceTest::problem(const Tensor& x, const Tensor& y, const DistanceOpti
   begin_case(to_string(Measure{options.metric, options.p}) + " of " + to_string(x.shape()) + ' ' +
              to_string(x.dtype()));
   Problem result = make_problem(x, y, options);
+  result.is_supported = takes(options.metric, x.dtype());
   result.x = put(x);
   if (y.defined()) result.y = put(y);
   return result;

@@ -48,13 +48,20 @@ class DeviceTest : public testing::TestWithParam<Placement> {
   static Tensor put(const Tensor& host) { return host.to(home()); }
   static DistanceOptions options(Measure measure = {});
 
-  /// Draws the inputs and begins a case. Vulkan gets the nearest recipe that needs no float64.
-  static Problem problem(const Recipe& wanted);
+  /// Whether the op table has this cell for the device.
+  static bool takes(std::string_view op, Dtype dtype, std::string_view variant = "");
+  static bool takes(Metric metric, Dtype dtype = Dtype::float32);
+
+  /// Draws the inputs and begins a case.
+  static Problem problem(Recipe recipe);
   /// The same for given host inputs; with no `y`, for x against itself.
   static Problem problem(const Tensor& x, const Tensor& y, const DistanceOptions& options);
 };
 
 }  // namespace gunwale::test
+
+#define SKIP_UNLESS_TAKEN(...) \
+  if (!takes(__VA_ARGS__)) GTEST_SKIP() << "the op table has no cell for " #__VA_ARGS__
 
 // NOLINTBEGIN(bugprone-macro-parentheses): Suite names a type
 #define GUNWALE_INSTANTIATE(Suite, placements)                       \

@@ -37,18 +37,15 @@ bool ties_are_exact(const Recipe& recipe) {
   if (recipe.weighted) return false;
   switch (recipe.measure.metric) {
     case Metric::hamming:
-    case Metric::jaccard:
-      return true;
-    case Metric::minkowski:
-      return recipe.measure.p == 0;
+    case Metric::jaccard: return true;
+    case Metric::minkowski: return recipe.measure.p == 0;
     case Metric::euclidean:
     case Metric::sqeuclidean:
     case Metric::cityblock:
     case Metric::chebyshev:
     case Metric::inner_product:
       return recipe.data == Data::grid && recipe.scale == 1 && is_floating(recipe.dtype);
-    default:
-      return false;
+    default: return false;
   }
 }
 

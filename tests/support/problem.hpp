@@ -56,6 +56,8 @@ struct Problem {
   Dtype natural_dtype = Dtype::float32;
   /// Whether float64 arithmetic gives equal distances wherever the true ones are equal.
   bool ties_are_exact = false;
+  /// Whether the op table has its metric and dtype on its device. If not, a call must refuse it.
+  bool is_supported = true;
 
   [[nodiscard]] bool is_self() const { return !y.defined(); }
   [[nodiscard]] Dtype result_dtype() const { return options.dtype.value_or(natural_dtype); }

@@ -175,7 +175,9 @@ Verdict is_knn(const Neighbors& result, const Problem& problem, std::int64_t k) 
 }
 
 Verdict knn_is_right(const Problem& problem, std::int64_t k) {
-  const Neighbors result = knn(problem.x, problem.y, k, problem.options);
+  const auto search = [&] { return knn(problem.x, problem.y, k, problem.options); };
+  if (!problem.is_supported) return throws<Unsupported>(search, "knn");
+  const Neighbors result = search();
   if (result.indices.device() != problem.x.device() ||
       result.distances.device() != problem.x.device()) {
     return Verdict(false) << "the result is not where the queries are";

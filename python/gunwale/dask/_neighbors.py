@@ -75,10 +75,9 @@ def knn(
         token="gunwale-search",
         meta=meta,
     )
-    merge = partial(_merge, largest_first=job.metric == "inner_product")
-    best = fold_blocks(candidates, merge, split_every)
+    best = fold_blocks(candidates, partial(_merged, metric=job.metric), split_every)
     return Neighbors(
-        best.map_blocks(_rounded, job.dtype, meta=np.empty((0, 0), job.dtype)),
+        best.map_blocks(_distances, job.metric, job.dtype, meta=np.empty((0, 0), job.dtype)),
         best.map_blocks(_indices, meta=np.empty((0, 0), np.int64)),
     )
 
@@ -104,9 +103,7 @@ def _search_block(
     # An index ranks in the precision of its rows, and gives the values in any type.
     building = Call("knn", metric, on_this_worker(options))
     _statistics.give(building, statistics)
-    is_mixed = queries.dtype.kind == "c" and base.dtype.kind != "c"
-    rows = base.astype(np.result_type(base, queries)) if is_mixed else base
-    index = building.run(_core.Index, building.rows("base", rows))
+    index = building.run(_core.Index, building.rows("base", base))
     limits = {name: options.get(name) for name in ("memory", "limits", "threads")}
     call = Call("knn", None, {"dtype": np.float64, **limits})
     if skips_self and first_query[0] == first_row[0]:
@@ -120,17 +117,20 @@ def _search_block(
     return candidates
 
 
-def _merge(candidates: NDArray, width: int, *, largest_first: bool) -> NDArray:
-    """NumPy sorts NaN last and the two zeros as equal, as the kernels do."""
-    keys = -candidates["distance"] if largest_first else candidates["distance"]
-    order = np.lexsort((candidates["index"], keys), axis=1)
-    return np.take_along_axis(candidates, order[:, :width], axis=1)
+def _closest(candidates: NDArray, k: int, metric: str, dtype: Any) -> list[NDArray]:
+    call = Call("knn", metric, {"dtype": dtype})
+    fields = [call.array(name, candidates[name]) for name in ("distance", "index")]
+    return [call.export(field) for field in call.run(_core.merge_neighbors, *fields, k)]
 
 
-def _rounded(best: NDArray, dtype: np.dtype[Any]) -> NDArray:
-    """Half results are the float32 result rounded once."""
-    with np.errstate(over="ignore"):
-        return best["distance"].astype(dtype if dtype.itemsize == 8 else np.float32).astype(dtype)
+def _merged(candidates: NDArray, width: int, *, metric: str) -> NDArray:
+    best = np.empty((len(candidates), width), _CANDIDATE)
+    best["distance"], best["index"] = _closest(candidates, width, metric, np.float64)
+    return best
+
+
+def _distances(best: NDArray, metric: str, dtype: np.dtype[Any]) -> NDArray:
+    return _closest(best, best.shape[1], metric, dtype)[0]
 
 
 def _indices(best: NDArray) -> NDArray:

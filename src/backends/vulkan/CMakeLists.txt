@@ -1,3 +1,13 @@
+set(enums ${PROJECT_BINARY_DIR}/shaders/enums.glsl)
+set(translate ${PROJECT_SOURCE_DIR}/cmake/TranslateEnums.cmake)
+set(headers include/gunwale/dtype.hpp src/array/terms.hpp src/pairs/epilogue.hpp
+            src/pairs/metric/recipe.hpp)
+list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/)
+add_custom_command(OUTPUT ${enums}
+  COMMAND ${CMAKE_COMMAND} "-DHEADERS=${headers}" -DOUTPUT=${enums} -P ${translate}
+  DEPENDS ${headers} ${translate}
+  VERBATIM)
+
 file(GLOB_RECURSE shaders CONFIGURE_DEPENDS *.comp)
 foreach(source IN LISTS shaders)
   cmake_path(GET source STEM name)
@@ -5,7 +15,7 @@ foreach(source IN LISTS shaders)
   add_custom_command(OUTPUT ${module}
     COMMAND ${GUNWALE_GLSLC} --target-env=vulkan1.2 -Werror -I ${PROJECT_SOURCE_DIR}/src
             -I ${PROJECT_BINARY_DIR} -MD -MF ${module}.d -o ${module} ${source}
-    DEPENDS ${source}
+    DEPENDS ${source} ${enums}
     DEPFILE ${module}.d
     VERBATIM)
   list(APPEND modules ${module})

@@ -1,4 +1,4 @@
-// The cells, records and layout of a text table. docs/files.md states the rules.
+// The cells, records and layout of a text table. docs/reference/files.md states the rules.
 #pragma once
 
 #include "gunwale/io.hpp"

@@ -1,16 +1,13 @@
 #include "pairs/engine/job.hpp"
 
-#include <array>
-
 #include "core/fail.hpp"
 #include "core/layout.hpp"
 #include "gunwale/op_table.hpp"
+#include "pairs/engine/row_set.hpp"
 #include "pairs/metric/wide_integers.hpp"
 
 namespace gunwale::detail {
 namespace {
-
-bool is_search(Op op) { return op != Op::cdist && op != Op::pdist; }
 
 /// The floating type that distances between rows of `dtype` have by default.
 Dtype distance_dtype(Dtype dtype) {
@@ -18,11 +15,38 @@ Dtype distance_dtype(Dtype dtype) {
   return item_size(dtype) <= 2 ? Dtype::float32 : Dtype::float64;
 }
 
+/// The type in which rows of these two types are compared: float32 or float64.
+Dtype precision_of(Dtype a, Dtype b) {
+  const bool is_wide = distance_dtype(a) == Dtype::float64 || distance_dtype(b) == Dtype::float64;
+  return is_wide ? Dtype::float64 : Dtype::float32;
+}
+
+void refuse_unused(const PairOp& op, Delivery delivery, const DistanceOptions& options) {
+  const Takes& takes = op.takes;
+  if (delivery != Delivery::array && !(delivery == Delivery::tiles ? takes.tiles : takes.sinks)) {
+    fail(op.name, "its result cannot be delivered that way");
+  }
+  if (options.out.defined() && (!takes.out || delivery != Delivery::array)) {
+    fail(op.name, "it takes no out{}", takes.out ? " unless it returns an array" : "");
+  }
+  const Exclusions& exclude = options.exclude;
+  if ((exclude.offsets.defined() || exclude.indices.defined()) && op.epilogue != Family::screen) {
+    fail(op.name, "it takes no exclude, which is for searches");
+  }
+  if ((options.max_pairs || options.each_pair_once) && !takes.pair_options) {
+    fail(op.name, "it takes no max_pairs or each_pair_once, which are for lists of pairs");
+  }
+  if (row_of(options.metric).recipe.sign() < 0 && !takes.similarities) {
+    fail<Unsupported>(op.name, "it needs a distance, and {} is a similarity",
+                      to_string(options.metric));
+  }
+}
+
 void settle_shapes(Job& job) {
   const std::string_view op = job.name();
-  const char* x_name = is_search(job.op) ? "the queries" : "x";
-  const char* y_name = is_search(job.op) ? "the base" : "y";
-  const bool batches = job.op == Op::cdist && job.delivery == Delivery::array;
+  const char* x_name = job.problem.search ? "the queries" : "x";
+  const char* y_name = job.problem.search ? "the base" : "y";
+  const bool batches = job.op->takes.batches && job.delivery == Delivery::array;
   for (const auto& [name, operand] : {std::pair{x_name, &job.x}, std::pair{y_name, &job.y}}) {
     require_valid_shape(op, operand->shape);
     if (operand->shape.size() < 2 || (operand->shape.size() > 2 && !batches)) {
@@ -33,7 +57,7 @@ void settle_shapes(Job& job) {
   const Shape& x = job.x.shape;
   const Shape& y = job.y.shape;
   if (x.back() != y.back()) {
-    fail(op, "{} {} {} features but {} has {}", x_name, is_search(job.op) ? "have" : "has",
+    fail(op, "{} {} {} features but {} has {}", x_name, job.problem.search ? "have" : "has",
          x.back(), y_name, y.back());
   }
   const Shape x_batch(x.begin(), x.end() - 2);
@@ -93,122 +117,48 @@ void settle_dtypes(Job& job, const DistanceOptions& options) {
   require_support(job.name(), to_string(options.metric), job.problem.precision, job.device);
 }
 
-void check_out(const Job& job, const Tensor& out) {
-  if (is_search(job.op) || job.delivery != Delivery::array) {
-    fail(job.name(), "out is only for a cdist or pdist that returns an array");
+void settle_filter(Job& job, const DistanceOptions& options) {
+  const Exclusions& exclude = job.exclude = options.exclude;
+  if ((exclude.offsets.defined() || exclude.indices.defined()) &&
+      (exclude.offsets.shape() != Shape{add_sizes(job.rows(), 1)} || exclude.indices.rank() != 1)) {
+    fail(job.name(),
+         "exclude needs {} offsets for {} queries and one axis of indices, got {} and {}",
+         add_sizes(job.rows(), 1), job.rows(), to_string(exclude.offsets.shape()),
+         to_string(exclude.indices.shape()));
   }
-  if (out.shape() != job.result_shape() || out.dtype() != job.result_dtype) {
-    fail(job.name(), "out must be {} of {}, got {} of {}", to_string(job.result_shape()),
-         to_string(job.result_dtype), to_string(out.shape()), to_string(out.dtype()));
+  if (options.each_pair_once && !job.self) {
+    fail(job.name(), "each_pair_once is for a search with no base");
   }
-  if (out.is_neg()) fail(job.name(), "out cannot be a negated view");
-  if (may_overlap_itself(out)) {
-    fail(job.name(), "elements of out share memory (strides {})", to_string(out.strides()));
-  }
-}
-
-void settle_search(Job& job, const DistanceOptions& options) {
-  const std::string_view op = job.name();
-  const Exclusions& exclude = options.exclude;
-  if (exclude.offsets.defined() || exclude.indices.defined()) {
-    if (!is_search(job.op)) fail(op, "exclude is only for knn, radius_neighbors and rank");
-    if (exclude.offsets.shape() != Shape{add_sizes(job.rows(), 1)} || exclude.indices.rank() != 1) {
-      fail(op, "exclude needs {} offsets for {} queries and one axis of indices, got {} and {}",
-           add_sizes(job.rows(), 1), job.rows(), to_string(exclude.offsets.shape()),
-           to_string(exclude.indices.shape()));
-    }
-    job.excluded = exclude.indices.numel();
-  }
-  if ((options.max_pairs || options.each_pair_once) && job.op != Op::radius_neighbors) {
-    fail(op, "max_pairs and each_pair_once are only for radius_neighbors");
-  }
-  job.max_pairs = options.max_pairs;
-  if (const int64_t most = job.max_pairs.value_or(0); most < 0) {
-    fail(op, "max_pairs cannot be negative, got {}", most);
-  }
-  if (options.each_pair_once && !job.self) fail(op, "each_pair_once is for a search with no base");
-  if (job.self && is_search(job.op)) {
+  if (job.self && job.problem.search) {
     job.self_rule = options.each_pair_once ? SelfRule::skip_up_to_same : SelfRule::skip_same;
   }
-  if (job.k < 0) fail(op, "k cannot be negative, got {}", job.k);
-  if (job.op != Op::knn) return;
-  if (job.self && job.rows() > 0 && job.k >= job.rows()) {
-    fail(op, "k is {} but each query has only {} other rows", job.k, job.rows() - 1);
+}
+
+/// With `splits`, int64 rows pass through the host, and reach the kernels in two parts.
+void settle_metric(Job& job, const DistanceOptions& options, bool splits, const RowSet* held) {
+  const bool has_complex = is_complex(job.x.dtype) || is_complex(job.y.dtype);
+  if (splits && has_complex) {
+    fail<Unsupported>(job.name(), "complex rows cannot be compared with integers beyond 2^53");
   }
-  if (!job.self && job.k > job.columns()) {
-    fail(op, "k is {} but the base has only {} rows", job.k, job.columns());
+  if (held != nullptr) {
+    const PairProblem& fitted = held->problem();
+    const bool serves = precision_of(job.x.dtype, fitted.precision) == fitted.precision &&
+                        splits == fitted.recipe.split_integers &&
+                        (fitted.recipe.complex || !has_complex);
+    if (serves) job.prepared = held;
   }
-}
-
-}  // namespace
-
-Dtype precision_of(Dtype a, Dtype b) {
-  const bool is_wide = distance_dtype(a) == Dtype::float64 || distance_dtype(b) == Dtype::float64;
-  return is_wide ? Dtype::float64 : Dtype::float32;
-}
-
-std::string_view name_of(Op op) {
-  static constexpr std::array kNames = {"cdist", "pdist", "knn", "radius_neighbors", "rank"};
-  return kNames[static_cast<std::size_t>(op)];
-}
-
-Task Job::task() const {
-  if (!is_search(op)) return Task::distances;
-  if (op == Op::knn) return Task::nearest;
-  return op == Op::rank ? Task::ranks : Task::within;
-}
-
-bool Job::has_no_pairs() const {
-  return problem.whole.pairs() == 0 || product_of(result_shape()) == 0;
-}
-
-Shape Job::result_shape() const {
-  if (op == Op::pdist) return {pair_count(rows())};
-  if (op == Op::radius_neighbors) return {add_sizes(rows(), 1)};
-  Shape shape = batch;
-  shape.insert(shape.end(), {rows(), op == Op::cdist ? columns() : k});
-  return shape;
-}
-
-Job describe(Op op, const PlanRequest& request, const DistanceOptions& options,
-             bool splits_integers, const PreparedBase* prepared) {
-  Job job;
-  job.op = op;
-  if (op == Op::cdist && !request.y) fail(job.name(), "y is missing; for one input use pdist");
-  if (op == Op::pdist && request.y) fail(job.name(), "it takes one input; for two use cdist");
-  if ((request.delivery == Delivery::tiles && op != Op::cdist) ||
-      (request.delivery != Delivery::array && op == Op::rank)) {
-    fail(job.name(), "its result cannot be delivered that way");
-  }
-  job.self = !request.y;
-  job.x = request.x;
-  job.y = request.y.value_or(request.x);
-  job.k = op == Op::knn || op == Op::rank ? request.k : 0;
-  job.delivery = request.delivery;
-  job.problem.search = is_search(op);
-  settle_shapes(job);
-  settle_devices(job, options);
-  settle_dtypes(job, options);
-  if (job.has_out) check_out(job, options.out);
-  settle_search(job, options);
-
-  Numbers numbers = Numbers::real;
-  if (is_complex(job.x.dtype) || is_complex(job.y.dtype)) numbers = Numbers::complex;
-  if (splits_integers) {
-    if (numbers == Numbers::complex) {
-      fail<Unsupported>(job.name(), "complex rows cannot be compared with integers beyond 2^53");
-    }
-    numbers = Numbers::split_integers;
-    for (Operand* operand : {&job.x, &job.y}) {
-      if (operand->dtype == Dtype::int64)
-        *operand = {operand->shape, Dtype::complex128, operand->device, true};
+  for (Operand* operand : {&job.x, &job.y}) {
+    if (splits && operand->dtype == Dtype::int64) {
+      *operand = {operand->shape, Dtype::complex128, operand->device, true};
     }
   }
-  if (prepared != nullptr) {
-    job.metric = prepared->metric;
-    job.problem.precision = prepared->problem.precision;
+  if (job.prepared != nullptr) {
+    job.problem.precision = held->problem().precision;
+    job.metric.recipe = held->problem().recipe;
   } else {
-    job.metric = specify_metric(job.name(), options, job.features, numbers);
+    const Numbers numbers = has_complex ? Numbers::complex : Numbers::real;
+    job.metric = specify_metric(job.name(), options, job.features,
+                                splits ? Numbers::split_integers : numbers);
   }
   job.problem.is_resident = is_resident(job.x, job.device) && is_resident(job.y, job.device);
   job.problem.recipe = job.metric.recipe;
@@ -219,24 +169,51 @@ Job describe(Op op, const PlanRequest& request, const DistanceOptions& options,
     fail(job.name(), "rows and features are limited to 2^48 each, got {} and {}",
          to_string(job.x.shape), to_string(job.y.shape));
   }
+}
+
+Job without_metric(const PairOp& op, const PlanRequest& request, const DistanceOptions& options) {
+  refuse_unused(op, request.delivery, options);
+  Job job;
+  job.op = &op;
+  job.self = !request.y;
+  job.x = request.x;
+  job.y = request.y.value_or(request.x);
+  job.delivery = request.delivery;
+  job.problem.search = op.epilogue == Family::screen;
+  settle_shapes(job);
+  settle_devices(job, options);
+  settle_dtypes(job, options);
+  settle_filter(job, options);
   return job;
 }
 
-bool needs_splitting(const Rows& rows, const DistanceOptions& options) {
-  return needs_every_digit(options.metric) && has_wide_integers(rows, options.context);
+}  // namespace
+
+Job describe(const PairOp& op, const PlanRequest& request, const DistanceOptions& options) {
+  Job job = without_metric(op, request, options);
+  settle_metric(job, options, false, nullptr);
+  return job;
 }
 
-Job describe(Op op, const Rows& x, const Rows& y, int64_t k, Delivery delivery,
+Job describe(const PairOp& op, const PairInputs& inputs, Delivery delivery,
              const DistanceOptions& options) {
-  if (!x.defined()) fail(name_of(op), "the first input is undefined");
-  PlanRequest request{Operand::of(x), std::nullopt, k, delivery};
+  const auto& [x, y, held] = inputs;
+  if (!x.defined()) fail(op.name, "the first input is undefined");
+  PlanRequest request{Operand::of(x), std::nullopt, 0, delivery};
   if (y.defined()) request.y = Operand::of(y);
-  Job job = describe(op, request, options);
-  if (needs_splitting(x, options) || needs_splitting(y, options)) {
-    job = describe(op, request, options, true);
-  }
-  if (may_overlap(options.out, x.tensor()) || may_overlap(options.out, y.tensor())) {
-    fail(job.name(), "out shares memory with an input");
+  // A held base counts as on the host, so that results are made where the queries are.
+  if (held != nullptr) request.y = Operand{held->rows().shape(), held->rows().dtype()};
+  Job job = without_metric(op, request, options);
+  const auto loses_digits = [&](const Rows& rows) {
+    return needs_every_digit(options.metric) && has_wide_integers(rows, options.context);
+  };
+  const bool base_splits =
+      held != nullptr ? held->problem().recipe.split_integers : loses_digits(y);
+  settle_metric(job, options, base_splits || loses_digits(x), held);
+  job.inputs = inputs;
+  if (held != nullptr) {
+    job.inputs.y = held->rows();
+    job.y.device = held->rows().device();
   }
   return job;
 }

@@ -1,37 +1,75 @@
-// A distance or neighbour call, validated. `plan` and the ops share it, so they reject alike.
+// A call over pairs of rows, validated. `plan` and the ops share it, so they reject alike.
 #pragma once
 
 #include <optional>
 #include <string_view>
 
 #include "gunwale/plan.hpp"
+#include "op_table/need.hpp"
 #include "pairs/kernels.hpp"
 #include "pairs/metric/table.hpp"
 
 namespace gunwale::detail {
+
+class Reducer;
+class RowSet;
+struct Job;
 
 /// True if kernels on `device` can read the operand where it is.
 inline bool is_resident(const Operand& operand, Device device) {
   return !operand.streamed && operand.device == device;
 }
 
-enum class Op : std::uint8_t { cdist, pdist, knn, radius_neighbors, rank };
+/// The arguments that an op has a use for. The others are refused.
+struct Takes {
+  /// Metrics under which larger means closer.
+  bool similarities = false;
+  bool batches = false;
+  bool out = false;
+  /// max_pairs and each_pair_once.
+  bool pair_options = false;
+  bool sinks = false;
+  bool tiles = false;
+};
 
-std::string_view name_of(Op op);
+/// All that the engine knows of an op, besides its Reducer.
+struct PairOp {
+  std::string_view name;
+  /// An op that screens also takes `exclude`, and with one input no row meets itself.
+  Family epilogue;
+  Takes takes;
+  /// What to do about a result that cannot fit.
+  std::string_view advice;
+  /// A reducer to be planned and not run.
+  std::unique_ptr<Reducer> (*for_plan)(Job job, int64_t k, const DistanceOptions& options);
+};
+
+struct PairInputs {
+  Rows x{};
+  /// Undefined if x meets itself, or the rows of `held`.
+  Rows y{};
+  /// A base that was fitted and prepared beforehand, without the queries.
+  const RowSet* held = nullptr;
+};
 
 struct Job {
-  Op op = Op::cdist;
+  const PairOp* op = nullptr;
+  /// Undefined in a plan.
+  PairInputs inputs;
+  Exclusions exclude;
+  /// The held base, if its prepared rows can meet these queries with nothing rounded.
+  const RowSet* prepared = nullptr;
+
   Operand x;
   /// x again if `self` is set.
   Operand y;
   bool self = false;
+  SelfRule self_rule = SelfRule::none;
   /// The broadcast leading axes.
   Shape batch;
   int64_t features = 0;
-  /// Neighbours or targets for each query.
-  int64_t k = 0;
   MetricSpec metric;
-  DistanceProblem problem;
+  PairProblem problem;
 
   Device device;
   Device result_device;
@@ -39,45 +77,22 @@ struct Job {
   Delivery delivery = Delivery::array;
   /// The result is the caller's own array.
   bool has_out = false;
-
-  SelfRule self_rule = SelfRule::none;
-  /// Entries of the exclusion lists, if there are lists.
-  std::optional<int64_t> excluded;
-  std::optional<int64_t> max_pairs;
   /// With `memory` folded into its limits.
   Context context;
 
-  [[nodiscard]] std::string_view name() const { return name_of(op); }
-  [[nodiscard]] Task task() const;
+  [[nodiscard]] std::string_view name() const { return op->name; }
   [[nodiscard]] int64_t rows() const { return problem.whole.rows; }
   [[nodiscard]] int64_t columns() const { return problem.whole.columns; }
-  [[nodiscard]] bool has_no_pairs() const;
+  [[nodiscard]] bool allocates_result() const { return delivery == Delivery::array && !has_out; }
   /// Kernels write the result where it stays.
   [[nodiscard]] bool writes_in_place() const {
     return delivery == Delivery::array && result_device == device;
   }
-  /// Of one of the result's arrays; for radius_neighbors, of the offsets.
-  [[nodiscard]] Shape result_shape() const;
 };
 
-/// An Index fixes what its searches would otherwise derive from their options.
-struct PreparedBase {
-  MetricSpec metric;
-  DistanceProblem problem;
-};
-
-/// The type in which rows of these two types are compared: float32 or float64.
-Dtype precision_of(Dtype a, Dtype b);
-
-/// Whether rounding these rows to float64 could lose a difference that the metric must see.
-bool needs_splitting(const Rows& rows, const DistanceOptions& options);
-
-/// With `splits_integers`, int64 rows pass through the host, and reach the kernels in two parts.
-Job describe(Op op, const PlanRequest& request, const DistanceOptions& options,
-             bool splits_integers = false, const PreparedBase* prepared = nullptr);
-
-/// From the inputs themselves. `y` may be undefined where the op allows that.
-Job describe(Op op, const Rows& x, const Rows& y, int64_t k, Delivery delivery,
+/// From shapes and types alone.
+Job describe(const PairOp& op, const PlanRequest& request, const DistanceOptions& options);
+Job describe(const PairOp& op, const PairInputs& inputs, Delivery delivery,
              const DistanceOptions& options);
 
 }  // namespace gunwale::detail

@@ -58,8 +58,8 @@ RowTransport::RowTransport(Workspace& workspace, const Operand& operand, int64_t
   }
 }
 
-void RowTransport::load(Call& call, const DistanceKernels& kernels, const RowStack& rows,
-                        int64_t first, int64_t count, PreparedRows& prepared) {
+void RowTransport::load(Call& call, const PairKernels& kernels, const RowStack& rows, int64_t first,
+                        int64_t count, PreparedRows& prepared) {
   prepared.first = first;
   if (resident_) {
     kernels.load(call, prepared, rows.tensor().slice(1, first, first + count));

@@ -53,7 +53,7 @@ class RowTransport {
   RowTransport(Workspace& workspace, const Operand& operand, int64_t batch, int64_t count);
 
   /// Rows [first, first + count) of every element, loaded into `prepared`.
-  void load(Call& call, const DistanceKernels& kernels, const RowStack& rows, int64_t first,
+  void load(Call& call, const PairKernels& kernels, const RowStack& rows, int64_t first,
             int64_t count, PreparedRows& prepared);
 
  private:
@@ -74,7 +74,7 @@ class RowTransport {
 /// One side's prepared rows, loaded again only when other rows are asked for.
 class RowFeed {
  public:
-  RowFeed(Workspace& workspace, const DistanceKernels& kernels, const Operand& operand, Side side,
+  RowFeed(Workspace& workspace, const PairKernels& kernels, const Operand& operand, Side side,
           int64_t batch, int64_t count)
       : kernels_(kernels),
         prepared_(kernels.make_rows(workspace, side, batch, count)),
@@ -85,7 +85,7 @@ class RowFeed {
   void forget() { held_.reset(); }
 
  private:
-  const DistanceKernels& kernels_;
+  const PairKernels& kernels_;
   std::unique_ptr<PreparedRows> prepared_;
   RowTransport transport_;
   std::optional<RowStack> held_;

@@ -13,15 +13,20 @@ void require_integers(std::string_view op, std::string_view name, const Tensor& 
   }
 }
 
-ExclusionLists::ExclusionLists(const Job& job, Workspace& workspace) {
-  if (!job.excluded) return;
+FilterLists::FilterLists(const Job& job, Workspace& workspace) {
+  if (!job.exclude.offsets.defined()) return;
   offsets_ = Mirror(workspace, Dtype::int64, {job.rows() + 1});
-  indices_ = Mirror(workspace, Dtype::int64, {*job.excluded});
+  indices_ = Mirror(workspace, Dtype::int64, {job.exclude.indices.numel()});
 }
 
-SkippedPairs ExclusionLists::load(const Call& call, const Job& job,
-                                  const Exclusions& exclude) const {
-  if (!job.excluded) return {job.self_rule, {}, {}};
+int64_t FilterLists::listed(int64_t query) const {
+  const auto* offsets = address_of<int64_t>(offsets_.host());
+  return offsets != nullptr ? offsets[query + 1] - offsets[query] : 0;
+}
+
+RowFilter FilterLists::load(const Call& call, const Job& job) const {
+  const Exclusions& exclude = job.exclude;
+  if (!exclude.offsets.defined()) return {job.self_rule};
   const std::string_view op = job.name();
   require_integers(op, "the offsets of exclude", exclude.offsets);
   require_integers(op, "the indices of exclude", exclude.indices);
@@ -29,10 +34,10 @@ SkippedPairs ExclusionLists::load(const Call& call, const Job& job,
   indices_.host().copy_from(exclude.indices, call.context());
   auto* offsets = offsets_.host().data<int64_t>();
   auto* indices = indices_.host().data<int64_t>();
-  if (offsets[0] != 0 || offsets[job.rows()] != *job.excluded ||
+  if (offsets[0] != 0 || offsets[job.rows()] != exclude.indices.numel() ||
       !std::is_sorted(offsets, offsets + job.rows() + 1)) {
     fail(op, "the offsets of exclude must rise from 0 to {}, the number of its indices",
-         *job.excluded);
+         exclude.indices.numel());
   }
 
   // Each list is sorted and freed of repeats in place, moving up as earlier ones shrink.
@@ -48,10 +53,6 @@ SkippedPairs ExclusionLists::load(const Call& call, const Job& job,
       }
       const bool repeated = kept > offsets[query] && indices[kept - 1] == row;
       if (!repeated && !(job.self && row == query)) indices[kept++] = row;
-    }
-    const int64_t left = job.columns() - (job.self ? 1 : 0) - (kept - offsets[query]);
-    if (job.op == Op::knn && job.k > left) {
-      fail(op, "k is {} but query {} has only {} rows that are not excluded", job.k, query, left);
     }
     offsets[query + 1] = kept;
     begin = end;

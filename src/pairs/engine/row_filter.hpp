@@ -1,4 +1,4 @@
-// The caller's lists of row numbers, checked and put on the device.
+// Makes a job's RowFilter: checks the caller's lists of rows, and puts them on the device.
 #pragma once
 
 #include "pairs/engine/job.hpp"
@@ -9,12 +9,13 @@ namespace gunwale::detail {
 /// Throws InvalidArgument unless `tensor` is empty or holds integers.
 void require_integers(std::string_view op, std::string_view name, const Tensor& tensor);
 
-class ExclusionLists {
+class FilterLists {
  public:
-  ExclusionLists(const Job& job, Workspace& workspace);
+  FilterLists(const Job& job, Workspace& workspace);
 
-  /// Checks the lists, and for knn that each query keeps k rows.
-  SkippedPairs load(const Call& call, const Job& job, const Exclusions& exclude) const;
+  [[nodiscard]] RowFilter load(const Call& call, const Job& job) const;
+  /// Once they are loaded: the base rows that a query's list leaves out.
+  [[nodiscard]] int64_t listed(int64_t query) const;
 
  private:
   Mirror offsets_;

@@ -1,100 +1,121 @@
 #include "pairs/engine/run.hpp"
 
+#include "pairs/engine/row_set.hpp"
+
 namespace gunwale::detail {
 
-SearchBuffers::SearchBuffers(const Job& job, const DistanceKernels& kernels, Workspace& workspace,
-                             TileShape tile, const IndexedBase* indexed)
-    : exclusions(job, workspace),
-      queries(workspace, kernels, job.x, Side::queries, 1, tile.rows),
-      worker(kernels.make_worker(workspace, job.task(), tile, job.k)) {
-  if (indexed == nullptr) base.emplace(workspace, kernels, job.y, Side::base, 1, tile.columns);
-  if (job.op == Op::rank) {
-    tallies = Mirror(workspace, Dtype::int64, {3, tile.rows});
-    return;
-  }
-  int64_t neighbours = multiply_sizes(tile.rows, job.k);
-  if (job.op == Op::radius_neighbors) {
-    tallies = Mirror(workspace, Dtype::int64, {tile.rows + 1});
-    // A result on the host holds its own offsets, and a sink needs those of one tile at a time.
-    if (job.delivery != Delivery::array || !job.result_device.is_cpu()) {
-      offsets = workspace.take_host(
-          Dtype::int64, {(job.delivery == Delivery::array ? job.rows() : tile.rows) + 1});
+void reduce_pairs(Reducer& reducer) {
+  Call call(reducer.job.name(), reducer.job.device, reducer.job.context);
+  call.run([&] {
+    PairRun run(call, reducer);
+    reducer.reduce(run);
+    call.finish();
+  });
+}
+
+PairRun::Scratch::Scratch(const Call& call, Reducer& reducer, TileShape tile)
+    : workspace(call),
+      metric(reducer.job.prepared == nullptr
+                 ? std::make_unique<FittedMetric>(reducer.job, workspace)
+                 : nullptr),
+      buffers(reducer, metric ? metric->kernels() : reducer.job.prepared->kernels(), workspace,
+              tile) {}
+
+PairRun::PairRun(Call& call, Reducer& reducer) : call_(call), reducer_(reducer), job_(reducer.job) {
+  start(job_.allocates_result());
+}
+
+void PairRun::start(bool with_result) {
+  allocate_scheduled(reducer_, [&](TileShape tile) {
+    try {
+      tile_ = tile;
+      if (!reducer_.has_no_pairs()) scratch_ = std::make_unique<Scratch>(call_, reducer_, tile);
+      if (with_result) reducer_.allocate_result(call_);
+    } catch (const OutOfMemory&) {
+      release();
+      throw;
     }
-    // One query against one tile of the base always fits.
-    const int64_t typical = std::min(multiply_sizes(tile.rows, 64), int64_t{1} << 22);
-    neighbours = std::clamp(typical, tile.columns, tile.pairs());
-  }
-  if (job.writes_in_place()) return;
-  distances = Mirror(workspace, job.result_dtype, {neighbours});
-  indices = Mirror(workspace, Dtype::int64, {neighbours});
-}
-
-SearchRun::SearchRun(Call& call, const Job& job, TileShape tile, const SearchInputs& inputs)
-    : call_(call),
-      job_(job),
-      tile_(tile),
-      inputs_(inputs),
-      queries_(inputs.queries),
-      base_(job.self ? inputs.queries : inputs.base),
-      workspace_(call),
-      metric_(inputs.indexed == nullptr ? std::make_unique<FittedMetric>(job, workspace_)
-                                        : nullptr),
-      buffers_(job, kernels(), workspace_, tile, inputs.indexed) {}
-
-void SearchRun::start(int64_t passes) {
-  skipped_ = buffers_.exclusions.load(call_, job_, inputs_.exclude);
-  passes_ = passes;
-  call_.expect(multiply_sizes(job_.problem.whole.pairs(), passes));
+  });
+  if (!scratch_) return;
+  scratch_->filter = lists().load(call_, job_);
+  call_.expect(reducer_.outline.pairs);
   call_.poll();
-  if (!metric_) return;
+  if (!scratch_->metric) return;
   std::vector<Rows> all;
-  if (!inputs_.fits_base_alone) all.push_back(inputs_.queries);
-  if (!job_.self) all.push_back(inputs_.base);
-  metric_->set_constants(call_, job_.metric, all);
-  metric_->fit(call_, base_);
+  if (job_.inputs.held == nullptr) all.push_back(job_.inputs.x);
+  if (!job_.self) all.push_back(job_.inputs.y);
+  scratch_->metric->set_constants(call_, job_.metric, all);
 }
 
-void SearchRun::for_each_queries(const std::function<void(int64_t, int64_t)>& visit,
-                                 Sink* sink) const {
+void PairRun::release() {
+  scratch_.reset();
+  Workspace measuring(call_.device(), call_.threads());
+  reducer_.take_buffers(measuring, tile_);
+}
+
+void PairRun::make_room(const std::function<void()>& allocate) {
+  release();
+  allocate();
+  start(false);
+}
+
+void PairRun::for_each_band(const std::function<void(Band)>& visit, Sink* sink) const {
+  if (!scratch_) return;
   int64_t first = 0;
   if (sink != nullptr) {
     const Checkpoint finished = sink->resumes_from();
     require_inside(job_, finished, job_.rows(), 1);
     first = finished.rows;
-    call_.expect(product_of(Shape{job_.rows() - first, job_.columns(), passes_}));
+    call_.expect(reducer_.outline.pairs / job_.rows() * (job_.rows() - first));
   }
   while (first < job_.rows()) {
     const int64_t count = std::min(tile_.rows, job_.rows() - first);
-    visit(first, count);
+    visit({first, count});
     first += count;
     if (sink != nullptr && first < job_.rows()) sink->reached({first, 0, 0});
   }
 }
 
-void SearchRun::for_each_base(int64_t first, int64_t count,
-                              const std::function<void(const SearchTile&)>& visit,
-                              bool counts_as_pass) {
-  for (int64_t column = 0; column < job_.columns(); column += tile_.columns) {
-    const int64_t columns = std::min(tile_.columns, job_.columns() - column);
-    if (skipped_.self != SelfRule::skip_up_to_same || column + columns > first + 1) {
-      const PreparedRows& base = buffers_.base ? buffers_.base->get(call_, base_, column, columns)
-                                               : *inputs_.indexed->segments[column / tile_.columns];
-      visit({buffers_.queries.get(call_, queries_, first, count), base, skipped_});
-    }
-    if (counts_as_pass) call_.finish_tile(count * columns);
+/// Fits the metric first, if these are not rows that it serves.
+const PreparedRows& PairRun::base_rows(const RowStack& y, int64_t first, int64_t count) {
+  auto& [workspace, metric, buffers, filter, fitted_to] = *scratch_;
+  if (!fitted_to || (!metric->kernels().takes_batches() && !fitted_to->same_as(y))) {
+    metric->fit(call_, y);
+    fitted_to = y;
+    buffers.queries.forget();
+    buffers.base->forget();
   }
+  return buffers.base->get(call_, y, first, count);
 }
 
-std::unique_ptr<SearchRun> allocate_search(Call& call, const Job& job, const SearchInputs& inputs,
-                                           const std::function<void()>& allocate_result) {
-  std::unique_ptr<SearchRun> run;
-  allocate_scheduled(job, inputs.indexed, [&](const Schedule& schedule) {
-    std::unique_ptr<SearchRun> made;
-    if (!job.has_no_pairs()) made = std::make_unique<SearchRun>(call, job, schedule.tile, inputs);
-    if (job.delivery == Delivery::array) allocate_result();
-    run = std::move(made);
-  });
-  return run;
+void PairRun::visit(const RowStack& x, const RowStack& y, const TilePlace& place,
+                    const Epilogue& chosen) {
+  const PreparedRows& base = base_rows(y, place.column, place.size.columns);
+  const PreparedRows& queries = scratch_->buffers.queries.get(call_, x, place.row, place.size.rows);
+  scratch_->buffers.worker->run(call_, {queries, base, scratch_->filter}, chosen);
+}
+
+void PairRun::sweep(Band band, const Epilogue& chosen, const std::function<void()>& after_each) {
+  const RowStack x(job_.inputs.x);
+  const RowStack y(job_.self ? job_.inputs.x : job_.inputs.y);
+  TileBuffers& buffers = scratch_->buffers;
+  bool is_first = true;
+  for (int64_t column = 0, segment = 0; column < job_.columns(); ++segment) {
+    const PreparedRows* base =
+        job_.prepared != nullptr ? job_.prepared->segments()[segment].get() : nullptr;
+    const int64_t count =
+        base != nullptr ? base->count : std::min(tile_.columns, job_.columns() - column);
+    const int64_t end = column + count;
+    if (job_.self_rule != SelfRule::skip_up_to_same || end > band.first + 1) {
+      if (base == nullptr) base = &base_rows(y, column, count);
+      const PairTile tile{buffers.queries.get(call_, x, band.first, band.count), *base,
+                          scratch_->filter, std::exchange(is_first, false), end == job_.columns()};
+      buffers.worker->run(call_, tile, chosen);
+      if (after_each) after_each();
+    }
+    if (visitor_of<epilogue::Measure>(chosen) == nullptr) call_.finish_tile(band.count * count);
+    column = end;
+  }
 }
 
 }  // namespace gunwale::detail

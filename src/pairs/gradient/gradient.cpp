@@ -1,13 +1,12 @@
 #include "gunwale/gradient.hpp"
 
-#include <array>
-
 #include "core/fail.hpp"
-#include "core/op_rows.hpp"
 #include "gunwale/distance.hpp"
+#include "op_table/rows.hpp"
 #include "pairs/engine/batch_layout.hpp"
 #include "pairs/engine/schedule.hpp"
 #include "pairs/gradient/kernels.hpp"
+#include "pairs/reducers/reducers.hpp"
 #include "plan/tiling.hpp"
 
 namespace gunwale {
@@ -15,21 +14,14 @@ namespace {
 
 using namespace detail;
 
-constexpr std::array kDifferentiable = {
-    Metric::euclidean, Metric::sqeuclidean, Metric::cityblock,    Metric::chebyshev,
-    Metric::minkowski, Metric::cosine,      Metric::inner_product};
-
-/// Cosine is half the squared distance of unit rows. A count of mismatches has no slope.
-GradientPass pass_for(const MetricRecipe& recipe) {
+/// Cosine is half the squared distance of unit rows.
+GradientPass pass_for(const MetricSpec& metric) {
+  const MetricRecipe& recipe = metric.recipe;
   GradientPass pass;
+  pass.slope = metric.slope.value_or(Slope::squares);
   pass.p = recipe.p;
   pass.pairs = recipe.takes_pairs();
-  pass.slope = recipe.root ? Slope::euclidean : Slope::squares;
-  if (recipe.is_euclidean() && !recipe.root) pass.factor = 2 / recipe.divisor;
-  if (recipe.formula == Formula::products) pass.slope = Slope::products;
-  if (recipe.formula == Formula::absolute) pass.slope = Slope::absolute;
-  if (recipe.formula == Formula::largest) pass.slope = Slope::largest;
-  if (recipe.formula == Formula::powers) pass.slope = Slope::powers;
+  if (pass.slope == Slope::squares) pass.factor = 2 / recipe.divisor;
   return pass;
 }
 
@@ -123,14 +115,13 @@ struct Buffers {
 /// Calls `run` with the pass of each run of batch elements. Its pairs are `own` against `other`.
 void for_each_pass(Call& call, const Job& job, const GradientPass& whole, const Input& own,
                    const Input& other, const std::function<void(const GradientPass&)>& run) {
-  const bool condensed = job.op == Op::pdist;
   const BatchLayout batch(job.batch, {own.rows(), other.rows(), whole.upstream, whole.distances});
   for (int64_t element = 0; element < job.problem.whole.batch; element += batch.run()) {
     GradientPass pass = whole;
     pass.rows = batch.elements(0, own.rows(), element, batch.run());
     pass.sums = batch.elements(0, own.sums(), element, batch.run());
     pass.others = batch.elements(1, other.rows(), element, batch.run());
-    if (!condensed) {
+    if (!job.self) {
       pass.upstream = batch.elements(2, whole.upstream, element, batch.run());
       pass.distances = batch.elements(3, whole.distances, element, batch.run());
     }
@@ -146,12 +137,12 @@ Job describe_backward(std::string_view op, const Tensor& upstream, const Tensor&
   }
   if (options.weights.defined() || options.out.defined())
     fail(op, "it takes no weights and no out");
-  Job job = describe(y.defined() ? Op::cdist : Op::pdist, x, y, 0, Delivery::array, options);
+  Job job = describe(y.defined() ? kCdist : kPdist, {x, y}, Delivery::array, options);
   for (const auto& [name, values] :
        {std::pair{"the upstream gradient", &upstream}, std::pair{"the distances", &distances}}) {
-    if (values->shape() != job.result_shape() || !is_floating(values->dtype())) {
-      fail(op, "{} must be {} of a floating type, got {} of {}", name,
-           to_string(job.result_shape()), to_string(values->shape()), to_string(values->dtype()));
+    if (values->shape() != matrix_shape(job) || !is_floating(values->dtype())) {
+      fail(op, "{} must be {} of a floating type, got {} of {}", name, to_string(matrix_shape(job)),
+           to_string(values->shape()), to_string(values->dtype()));
     }
   }
   for (const Device device : {upstream.device(), distances.device(), job.x.device, job.y.device}) {
@@ -170,7 +161,7 @@ CdistGradients backward(std::string_view op, const Tensor& upstream, const Tenso
   const Job job = describe_backward(op, upstream, x, y, distances, options);
   Call call(op, job.device, job.context);
   const GradientKernels& kernels = backend_of(job.device).gradient_kernels();
-  GradientPass pass = pass_for(job.metric.recipe);
+  GradientPass pass = pass_for(job.metric);
   const Dtype working = job.problem.working_dtype();
   const bool measures_again = reads_distances(pass.slope) && distances.dtype() != working;
   Workspace measuring(job.device, call.threads());
@@ -199,7 +190,8 @@ CdistGradients backward(std::string_view op, const Tensor& upstream, const Tenso
     Buffers buffers(workspace, job, kernels, x, y, needs);
     buffers.x.load(call, kernels);
     if (buffers.y) buffers.y->load(call, kernels);
-    const bool has_slope = !job.has_no_pairs() && job.metric.recipe.formula != Formula::mismatches;
+    // With p = 0, minkowski counts mismatches and has no slope.
+    const bool has_slope = upstream.numel() > 0 && job.metric.slope;
     const auto gradient = [&](Input& own, const Input& other) {
       own.start_sums(call);
       if (!has_slope) return own.gradient(call, kernels);
@@ -239,9 +231,10 @@ Tensor pdist_backward(const Tensor& upstream, const Tensor& x, const Tensor& dis
 
 void detail::declare_gradients(std::vector<OpSupport>& table) {
   for (const char* op : {"cdist_backward", "pdist_backward"}) {
-    for (const Metric metric : kDifferentiable) {
-      add_rows(table, op, to_string(metric),
-               [](Dtype dtype) { return is_floating(real_dtype(dtype)); });
+    for (const Metric metric : all_metrics()) {
+      const MetricRow row = row_of(metric);
+      const auto takes = [](Dtype dtype) { return is_floating(real_dtype(dtype)); };
+      if (row.slope) add_rows(table, op, row.name, takes, {row.recipe, *row.slope});
     }
   }
 }

@@ -2,12 +2,9 @@
 #pragma once
 
 #include "core/call.hpp"
+#include "pairs/metric/recipe.hpp"
 
 namespace gunwale::detail {
-
-/// How a pair's distance moves with a feature of its first row; one for each case in slopes.inc.
-/// Those from `absolute` on measure a complex feature by its modulus.
-enum class Slope : std::uint8_t { euclidean, squares, products, absolute, largest, powers };
 
 constexpr bool reads_distances(Slope slope) {
   return slope == Slope::euclidean || slope == Slope::largest || slope == Slope::powers;

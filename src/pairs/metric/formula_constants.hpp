@@ -1,5 +1,5 @@
 // The numbers that go with a formula: its parameters, and how far a fast sum can be trusted.
-// docs/accuracy.md derives the margins.
+// docs/internals/accuracy.md derives the margins.
 #pragma once
 
 #include <algorithm>
@@ -26,6 +26,9 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 /// How a pair is rescaled when even a float64 sum overflows or underflows.
 enum class Rescue : std::uint8_t { none, scale_differences, scale_each_row, scale_both_rows };
+
+/// What a feature costs. A heavy formula also needs many registers, so kernels hold fewer pairs.
+enum class Cost : std::uint8_t { plain, divides, heavy };
 
 struct FormulaConstants {
   double p;

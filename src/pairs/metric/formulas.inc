@@ -4,8 +4,8 @@
 // namespace supplies GUNWALE_FORMULA, and for its number types V the operators, Scalar<V>, mul_add,
 // magnitude, larger, choose, unless, square_root, logarithm and power.
 //
-// A new metric is a struct here, a case of visit_formula, and a row in ops/metric_table.cpp. `add`
-// takes one feature of each row, real or Complex, and must add nothing for two zeros.
+// A formula is a struct here and a case of visit_formula. `add` takes one feature of each row, real
+// or Complex, and must add nothing for two zeros.
 
 /// Or, with `is_sum`, the real number real + imag, which holds any int64 exactly.
 template <class V>
@@ -75,14 +75,12 @@ struct Parameters {
   }
 };
 
-/// What a formula has unless it says otherwise.
+/// What a formula has unless it says otherwise. No Rescue suits all, so each states its kRescue.
 struct Summed {
   static constexpr int kSums = 1;
   /// Real numbers in a feature.
   static constexpr int kStep = 1;
-  /// Needs many registers for one pair, so kernels hold fewer pairs at once.
-  static constexpr bool kHeavy = false;
-  static constexpr Rescue kRescue = Rescue::scale_differences;
+  static constexpr Cost kCost = Cost::plain;
 
   template <class V>
   GUNWALE_FORMULA static V merge(V a, V b) {
@@ -95,6 +93,8 @@ struct Summed {
 };
 
 struct Squares : Summed {
+  static constexpr Rescue kRescue = Rescue::scale_differences;
+
   template <class V>
   GUNWALE_FORMULA static void add(Sums<V>& sums, V a, V b, V /*weight*/, const Parameters<V>&) {
     sums.first = mul_add(a - b, a - b, sums.first);
@@ -123,6 +123,8 @@ struct Products : Summed {
 };
 
 struct Absolute : Summed {
+  static constexpr Rescue kRescue = Rescue::scale_differences;
+
   template <class V, class E>
   GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V weight, const Parameters<V>&) {
     sums.first = mul_add(magnitude(a - b), weight, sums.first);
@@ -130,6 +132,8 @@ struct Absolute : Summed {
 };
 
 struct Largest : Summed {
+  static constexpr Rescue kRescue = Rescue::scale_differences;
+
   template <class V, class E>
   GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V /*weight*/, const Parameters<V>&) {
     sums.first = larger(sums.first, magnitude(a - b));
@@ -143,7 +147,8 @@ struct Largest : Summed {
 /// A fast power loses accuracy with the logarithm of its base, so differences are scaled to near 1.
 /// Only squares go without a root.
 struct Powers : Summed {
-  static constexpr bool kHeavy = true;
+  static constexpr Rescue kRescue = Rescue::scale_differences;
+  static constexpr Cost kCost = Cost::heavy;
 
   template <class V, class E>
   GUNWALE_FORMULA static void add(Sums<V>& sums, E a, E b, V weight,
@@ -193,6 +198,7 @@ struct Jaccard : Summed {
 };
 
 struct Canberra : Summed {
+  static constexpr Cost kCost = Cost::divides;
   static constexpr Rescue kRescue = Rescue::scale_both_rows;
 
   template <class V, class E>
@@ -220,7 +226,7 @@ struct BrayCurtis : Summed {
 /// A feature adds a log(a / m) + b log(b / m), with m their mean. The two cancel when a is near b,
 /// so there it is m times the series of t^2n / (n (2n - 1)), with t = (a - b) / (a + b).
 struct JensenShannon : Summed {
-  static constexpr bool kHeavy = true;
+  static constexpr Cost kCost = Cost::heavy;
   static constexpr Rescue kRescue = Rescue::none;
 
   template <class V>
@@ -257,7 +263,7 @@ struct JensenShannon : Summed {
 template <class F>
 struct OnPairs : F {
   static constexpr int kStep = 2;
-  static constexpr bool kHeavy = true;
+  static constexpr Cost kCost = Cost::heavy;
 };
 
 /// Adds the feature whose F::kStep numbers start at `a` and `b`.

@@ -5,7 +5,7 @@
 
 namespace gunwale::detail {
 
-/// One for each struct in backends/shared/formulas.inc.
+/// One for each struct in formulas.inc.
 enum class Formula : std::uint8_t {
   squares,
   weighted_squares,
@@ -21,6 +21,10 @@ enum class Formula : std::uint8_t {
 };
 
 enum class RowChange : std::uint8_t { none, unit_length, centred_unit_length, unit_sum, whiten };
+
+/// How a pair's distance moves with a feature of its first row; one for each case in slopes.inc.
+/// Those from `absolute` on measure a complex feature by its modulus.
+enum class Slope : std::uint8_t { euclidean, squares, products, absolute, largest, powers };
 
 struct MetricRecipe {
   Formula formula = Formula::squares;

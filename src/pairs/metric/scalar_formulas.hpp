@@ -54,6 +54,10 @@ GUNWALE_OUT_OF_LINE double modulus(double real, double imag) {
 
 #include "pairs/metric/formulas.inc"
 
+constexpr Cost cost_of(const MetricRecipe& recipe) {
+  return visit_formula<true>(recipe, []<class F>(F) { return F::kCost; });
+}
+
 /// Threads that share the work on one row or pair: this one takes elements lane(), lane() + size()
 /// and so on, and `reduce` gives all of them the combination of their values. This team is of one.
 struct Solo {

@@ -34,7 +34,7 @@ constexpr void visit_slope(Slope slope, Visitor&& visitor) {
     case Slope::absolute: return visitor(std::integral_constant<Slope, Slope::absolute>());
     case Slope::largest: return visitor(std::integral_constant<Slope, Slope::largest>());
     case Slope::powers: return visitor(std::integral_constant<Slope, Slope::powers>());
-    default: return visitor(std::integral_constant<Slope, Slope::squares>());
+    case Slope::squares: return visitor(std::integral_constant<Slope, Slope::squares>());
   }
   // clang-format on
 }

@@ -7,6 +7,7 @@
 #include "gunwale/ops/layout.hpp"
 #include "gunwale/statistics.hpp"
 #include "pairs/metric/moments.hpp"
+#include "pairs/reducers/reducers.hpp"
 
 namespace gunwale {
 namespace detail {
@@ -223,7 +224,7 @@ Tensor row_statistics(const Rows& rows, const DistanceOptions& options) {
   constexpr std::string_view kOp = "row_statistics";
   DistanceOptions on_host = options;
   on_host.device = Device::cpu();
-  const detail::Job job = describe(detail::Op::pdist, rows, {}, 0, Delivery::sink, on_host);
+  const detail::Job job = describe(detail::kPdist, {rows}, Delivery::sink, on_host);
   if (!job.metric.estimates_variances && options.metric != Metric::mahalanobis) {
     fail(kOp, "{} learns nothing from the rows", to_string(options.metric));
   }

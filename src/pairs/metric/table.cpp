@@ -1,178 +1,61 @@
 #include "pairs/metric/table.hpp"
 
-#include <array>
-#include <cmath>
-#include <numeric>
-
 #include "core/fail.hpp"
-#include "core/op_rows.hpp"
 
-namespace gunwale::detail {
-namespace {
+namespace gunwale {
 
-struct MetricRow {
-  Metric metric;
-  MetricRecipe recipe;
-  Weighting weighting;
-  bool takes_complex = true;
-};
-
-constexpr std::array<MetricRow, 15> kMetrics = {{
-    {Metric::euclidean, {.root = true}, Weighting::root_terms},
-    {Metric::sqeuclidean, {}, Weighting::root_terms},
-    {Metric::cityblock, {.formula = Formula::absolute, .p = 1}, Weighting::terms},
-    {Metric::chebyshev, {Formula::largest}, Weighting::mask},
-    {Metric::minkowski, {.formula = Formula::powers, .root = true}, Weighting::terms},
-    {Metric::cosine, {.change = RowChange::unit_length, .divisor = 2}, Weighting::root_factors},
-    {Metric::correlation,
-     {.change = RowChange::centred_unit_length, .divisor = 2},
-     Weighting::root_factors},
-    {Metric::inner_product, {Formula::products}, Weighting::none},
-    {Metric::hamming, {Formula::mismatches}, Weighting::terms},
-    {Metric::jaccard, {Formula::jaccard}, Weighting::terms},
-    {Metric::canberra, {Formula::canberra}, Weighting::terms},
-    {Metric::braycurtis, {Formula::braycurtis}, Weighting::terms},
-    {Metric::jensenshannon, {Formula::jensenshannon, RowChange::unit_sum}, Weighting::none, false},
-    {Metric::seuclidean, {.root = true}, Weighting::root_terms},
-    {Metric::mahalanobis, {.change = RowChange::whiten, .root = true}, Weighting::none, false},
-}};
-
-const MetricRow& row_of(Metric metric) { return kMetrics.at(static_cast<std::size_t>(metric)); }
-
-/// Some exponents are other metrics, with faster formulas.
-MetricRow minkowski_row(std::string_view op, double p) {
-  if (!(p >= 0)) fail(op, "p must be 0 or more, got {}", p);
-  if (p == 0) return row_of(Metric::hamming);
-  if (p == 1) return row_of(Metric::cityblock);
-  if (p == 2) return row_of(Metric::euclidean);
-  if (std::isinf(p)) return row_of(Metric::chebyshev);
-  MetricRow row = row_of(Metric::minkowski);
-  row.recipe.p = p;
-  return row;
-}
-
-MetricRow row_for(std::string_view op, const DistanceOptions& options) {
-  const auto [metric, p] = std::pair(options.metric, options.p);
-  if (metric == Metric::minkowski) return minkowski_row(op, p);
-  if (p != 2 && (p == 0 || minkowski_row(op, p).metric != metric)) {
-    fail(op, "p = {} is for the metric minkowski, not {}", p, to_string(metric));
+/// A number that is no Metric has no name.
+detail::MetricRow detail::row_of(Metric metric) {
+  using enum Formula;
+  using enum RowChange;
+  using W = Weighting;
+  // clang-format off
+  switch (metric) {
+    case Metric::euclidean:     return {"euclidean", {.root = true}, W::root_terms, Slope::euclidean};
+    case Metric::sqeuclidean:   return {"sqeuclidean", {}, W::root_terms, Slope::squares};
+    case Metric::cityblock:     return {"cityblock", {.formula = absolute, .p = 1}, W::terms, Slope::absolute};
+    case Metric::chebyshev:     return {"chebyshev", {largest}, W::mask, Slope::largest};
+    case Metric::minkowski:     return {"minkowski", {.formula = powers, .root = true}, W::terms, Slope::powers};
+    case Metric::cosine:        return {"cosine", {.change = unit_length, .divisor = 2}, W::root_factors, Slope::squares};
+    case Metric::correlation:   return {"correlation", {.change = centred_unit_length, .divisor = 2}, W::root_factors};
+    case Metric::inner_product: return {"inner_product", {products}, W::none, Slope::products};
+    case Metric::hamming:       return {"hamming", {mismatches}, W::terms};
+    case Metric::jaccard:       return {"jaccard", {jaccard}, W::terms};
+    case Metric::canberra:      return {"canberra", {canberra}, W::terms};
+    case Metric::braycurtis:    return {"braycurtis", {braycurtis}, W::terms};
+    case Metric::jensenshannon: return {.name = "jensenshannon", .recipe = {jensenshannon, unit_sum}, .takes_complex = false};
+    case Metric::seuclidean:    return {"seuclidean", {.root = true}, W::root_terms};
+    case Metric::mahalanobis:   return {.name = "mahalanobis", .recipe = {.change = whiten, .root = true}, .takes_complex = false};
   }
-  return row_of(metric);
+  // clang-format on
+  return {};
 }
 
-/// The same metric over integers in two parts, for which only a formula of magnitudes will do.
-MetricRow for_split_integers(std::string_view op, MetricRow row, bool has_estimates) {
-  if (row.recipe.change != RowChange::none || has_estimates) {
-    fail<Unsupported>(op,
-                      "{} cannot keep every digit of integers beyond 2^53; subtract an offset, or "
-                      "convert them to float64 to accept the rounding",
-                      to_string(row.metric));
-  }
-  row.recipe.split_integers = true;
-  if (!row.recipe.is_euclidean()) return row;
-  row.recipe.formula = Formula::powers;
-  row.weighting = Weighting::terms;
-  return row;
-}
-
-/// Scales weights of which only the ratios count by a power of two, so that no sum overflows.
-void make_relative(std::vector<double>& weights) {
-  const double largest = weights.empty() ? 0 : std::ranges::max(weights);
-  if (largest == 0) return;
-  for (double& weight : weights) weight = std::ldexp(weight, -std::ilogb(largest));
-}
-
-void require_real_shape(std::string_view op, std::string_view name, const Tensor& tensor,
-                        const Shape& shape) {
-  if (tensor.shape() != shape) {
-    fail(op, "{} must have shape {} to match the features, got {}", name, to_string(shape),
-         to_string(tensor.shape()));
-  }
-  if (is_complex(tensor.dtype())) {
-    fail(op, "{} must be real, got {}", name, to_string(tensor.dtype()));
-  }
-}
-
-std::vector<double> per_feature(std::string_view op, std::string_view name, const Tensor& tensor,
-                                std::int64_t features, const Context& context) {
-  require_real_shape(op, name, tensor, {features});
-  std::vector<double> values = tensor.to_vector<double>({.stream = context.stream});
-  for (std::size_t k = 0; k < values.size(); ++k) {
-    if (!(values[k] >= 0) || std::isinf(values[k])) {
-      fail(op, "{} must be finite and not negative, got {} for feature {}", name, values[k], k);
+std::span<const Metric> all_metrics() {
+  static const std::vector<Metric> all = [] {
+    std::vector<Metric> named;
+    while (!detail::row_of(static_cast<Metric>(named.size())).name.empty()) {
+      named.push_back(static_cast<Metric>(named.size()));
     }
-  }
-  return values;
+    return named;
+  }();
+  return all;
 }
 
-}  // namespace
-
-bool needs_every_digit(Metric metric) {
-  return metric != Metric::cosine && metric != Metric::inner_product && metric != Metric::jaccard &&
-         metric != Metric::jensenshannon;
+std::string to_string(Metric metric) {
+  const std::string_view name = detail::row_of(metric).name;
+  if (name.empty()) detail::fail("metric", "{} is not a metric", static_cast<int>(metric));
+  return std::string(name);
 }
 
-MetricSpec specify_metric(std::string_view op, const DistanceOptions& options,
-                          std::int64_t features, Numbers numbers) {
-  const Metric metric = options.metric;
-  const std::string name = to_string(metric);
-  const bool estimates = metric == Metric::seuclidean && !options.variances.defined();
-  MetricRow row = row_for(op, options);
-  if (numbers == Numbers::split_integers) row = for_split_integers(op, row, estimates);
-  MetricSpec spec{row.recipe,        Weighting::none, {}, estimates, options.inverse_covariance,
-                  options.statistics};
-  spec.recipe.complex = numbers != Numbers::real;
-  const bool takes_roots =
-      row.weighting == Weighting::root_terms || row.weighting == Weighting::root_factors;
-
-  if (options.weights.defined()) {
-    if (row.weighting == Weighting::none || metric == Metric::seuclidean) {
-      fail(op, "the metric {} takes no weights", name);
-    }
-    spec.weights = per_feature(op, "the weights", options.weights, features, options.context);
-    const bool is_ratio =
-        metric == Metric::hamming || metric == Metric::jaccard || metric == Metric::braycurtis;
-    for (double& weight : spec.weights) {
-      if (takes_roots) weight = std::sqrt(weight);
-      if (row.weighting == Weighting::mask) weight = weight > 0 ? 1 : 0;
-    }
-    if (is_ratio || spec.recipe.is_angular()) make_relative(spec.weights);
+Metric parse_metric(std::string_view name) {
+  if (name == "l2") return Metric::euclidean;
+  if (name == "l1" || name == "manhattan") return Metric::cityblock;
+  for (const Metric metric : all_metrics()) {
+    if (name == detail::row_of(metric).name) return metric;
   }
-  if (options.variances.defined()) {
-    if (metric != Metric::seuclidean) fail(op, "variances are for seuclidean, not {}", name);
-    spec.weights = per_feature(op, "the variances", options.variances, features, options.context);
-    for (double& weight : spec.weights) weight = 1 / (takes_roots ? std::sqrt(weight) : weight);
-  }
-  if (options.inverse_covariance.defined()) {
-    if (metric != Metric::mahalanobis) {
-      fail(op, "an inverse covariance is for mahalanobis, not {}", name);
-    }
-    require_real_shape(op, "the inverse covariance", spec.inverse_covariance, {features, features});
-  }
-
-  if (options.statistics.defined() && !estimates && metric != Metric::mahalanobis) {
-    fail(op, "statistics are for mahalanobis, and for seuclidean with no variances");
-  }
-
-  if (!spec.weights.empty() || spec.estimates_variances) spec.weighting = row.weighting;
-  if (spec.weighting == Weighting::root_terms) spec.recipe.formula = Formula::weighted_squares;
-  if (metric == Metric::hamming) {
-    spec.recipe.divisor = spec.weights.empty()
-                              ? static_cast<double>(features)
-                              : std::accumulate(spec.weights.begin(), spec.weights.end(), 0.0);
-  }
-  return spec;
+  detail::fail("metric", "unknown metric '{}'; expected one of {}, l1, l2, manhattan", name,
+               detail::list_names(all_metrics()));
 }
 
-void declare_metric_ops(std::vector<OpSupport>& table) {
-  for (const char* op : {"cdist", "pdist", "knn", "radius_neighbors", "rank"}) {
-    for (const MetricRow& row : kMetrics) {
-      add_rows(
-          table, op, to_string(row.metric),
-          row.takes_complex ? +[](Dtype) { return true; }
-                            : +[](Dtype t) { return !is_complex(t); });
-    }
-  }
-}
-
-}  // namespace gunwale::detail
+}  // namespace gunwale

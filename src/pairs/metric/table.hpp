@@ -1,6 +1,7 @@
-// From a metric and its options to the recipe that kernels follow.
+// The table of metrics, and the recipe that kernels follow for a metric with its options.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -18,8 +19,20 @@ enum class Weighting : std::uint8_t {
   mask,          ///< features of weight 0 are left out
 };
 
+struct MetricRow {
+  std::string_view name;
+  MetricRecipe recipe{};
+  Weighting weighting = Weighting::none;
+  /// Nothing for a metric that has no gradient.
+  std::optional<Slope> slope{};
+  bool takes_complex = true;
+};
+
+MetricRow row_of(Metric metric);
+
 struct MetricSpec {
   MetricRecipe recipe;
+  std::optional<Slope> slope;
   Weighting weighting = Weighting::none;
   /// One for each feature, as the kernels take it; empty if there are none or they are estimated.
   std::vector<double> weights;

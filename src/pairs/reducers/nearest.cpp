@@ -1,158 +1,141 @@
-// knn and rank.
+// knn: one sweep keeps each query's k closest rows.
+#include <algorithm>
+
+#include "backends/shared/pairs/search_order.hpp"
 #include "core/fail.hpp"
-#include "gunwale/neighbors.hpp"
 #include "pairs/engine/run.hpp"
+#include "pairs/reducers/reducers.hpp"
 
 namespace gunwale {
 namespace detail {
 namespace {
 
-void search_nearest(Call& call, const Job& job, SearchRun& run, const Neighbors& result,
-                    NeighborSink* sink) {
-  SearchBuffers& buffers = run.buffers();
-  const auto search = [&](int64_t first, int64_t count) {
-    run.for_each_base(first, count,
-                      [&](const SearchTile& tile) { buffers.worker->offer_nearest(call, tile); });
-    const auto part = [&](const Tensor& whole) { return whole.slice(0, first, first + count); };
+class Nearest final : public Reducer {
+ public:
+  Nearest(Job described, int64_t k, const DistanceOptions& /*options*/,
+          NeighborSink* sink = nullptr)
+      : Reducer(std::move(described)), k_(k), sink_(sink) {
+    if (k < 0) fail(job.name(), "k cannot be negative, got {}", k);
+    if (job.self && job.rows() > 0 && k >= job.rows()) {
+      fail(job.name(), "k is {} but each query has only {} other rows", k, job.rows() - 1);
+    }
+    if (!job.self && k > job.columns()) {
+      fail(job.name(), "k is {} but the base has only {} rows", k, job.columns());
+    }
+    outline = {{job.rows(), k},
+               cost_by_rows(k, 8, 8 + item_size(job.result_dtype)),
+               epilogue::Keep{k},
+               job.problem.whole.pairs()};
+  }
+
+  void take_buffers(Workspace& workspace, TileShape tile) override {
+    if (job.writes_in_place()) return;
+    distances_ = Mirror(workspace, job.result_dtype, {tile.rows, k_});
+    indices_ = Mirror(workspace, Dtype::int64, {tile.rows, k_});
+  }
+
+  void allocate_result(const Call& call) override {
+    result = {call.allocate(outline.shape, job.result_dtype, job.result_device),
+              call.allocate(outline.shape, Dtype::int64, job.result_device)};
+  }
+
+  void reduce(PairRun& run) override {
+    if (job.exclude.offsets.defined() && !has_no_pairs()) require_k_left(run.lists());
+    if (sink_ != nullptr) sink_->begin(job.rows(), k_, job.result_dtype);
+    run.for_each_band([&](Band band) { search(run, band); }, sink_);
+  }
+
+  Neighbors result;
+
+ private:
+  void require_k_left(const FilterLists& lists) const {
+    for (int64_t query = 0; query < job.rows(); ++query) {
+      const int64_t left = job.columns() - (job.self ? 1 : 0) - lists.listed(query);
+      if (k_ <= left) continue;
+      fail(job.name(), "k is {} but query {} has only {} rows that are not excluded", k_, query,
+           left);
+    }
+  }
+
+  void search(PairRun& run, Band band) const {
     if (job.writes_in_place()) {
-      buffers.worker->finish_nearest(call, part(result.distances), part(result.indices));
-      return;
+      return run.sweep(band,
+                       epilogue::Keep{k_, band.of(result.distances), band.of(result.indices)});
     }
-    const Shape shape{count, job.k};
-    buffers.worker->finish_nearest(call, front_of(buffers.distances.device(), shape),
-                                   front_of(buffers.indices.device(), shape));
-    const Tensor distances = buffers.distances.download(call, shape);
-    const Tensor indices = buffers.indices.download(call, shape);
-    if (sink != nullptr) {
-      sink->write(first, distances, indices);
-    } else {
-      part(result.distances).copy_from(distances);
-      part(result.indices).copy_from(indices);
-    }
-  };
-  run.for_each_queries(search, sink);
-}
-
-/// Puts one target for each query in the first row of the tallies, and zeros in the other two.
-Tensor load_targets(const Call& call, const Job& job, const Mirror& tallies, int64_t first,
-                    const Tensor& targets) {
-  const int64_t count = targets.size(0);
-  if (targets.device() == call.device()) {
-    front_of(tallies.device(), {count}).copy_from(targets, call.context());
-    tallies.download(call, {count});
-  } else {
-    front_of(tallies.host(), {count}).copy_from(targets, call.context());
+    const Shape shape{band.count, k_};
+    run.sweep(band, epilogue::Keep{k_, front_of(distances_.device(), shape),
+                                   front_of(indices_.device(), shape)});
+    const Tensor distances = distances_.download(run.call(), shape);
+    const Tensor indices = indices_.download(run.call(), shape);
+    if (sink_ != nullptr) return sink_->write(band.first, distances, indices);
+    band.of(result.distances).copy_from(distances);
+    band.of(result.indices).copy_from(indices);
   }
-  auto* rows = tallies.host().data<int64_t>();
-  for (int64_t i = 0; i < count; ++i) {
-    if (rows[i] < 0 || rows[i] >= job.columns()) {
-      fail<OutOfRange>(job.name(), "target {} of query {} is outside [0, {})", rows[i], first + i,
-                       job.columns());
-    }
-  }
-  std::fill_n(rows + count, 2 * count, 0);
-  return tallies.upload(call, {3, count});
-}
 
-/// Ranks one target of each of `count` queries. `result` has one axis.
-void rank_column(Call& call, const Job& job, SearchRun& run, int64_t first, const Tensor& targets,
-                 const Ranks& result) {
-  SearchBuffers& buffers = run.buffers();
-  const int64_t count = targets.size(0);
-  const Tensor tallies = load_targets(call, job, buffers.tallies, first, targets);
-  const Tensor rows = tallies.select(0, 0);
-  run.for_each_base(
-      first, count,
-      [&](const SearchTile& tile) { buffers.worker->measure_targets(call, tile, rows); }, false);
-  run.for_each_base(first, count, [&](const SearchTile& tile) {
-    buffers.worker->count_ranks(call, tile, rows, tallies.select(0, 1), tallies.select(0, 2));
-  });
-  const Tensor counted = result.closer.device() == call.device()
-                             ? tallies
-                             : buffers.tallies.download(call, {3, count});
-  result.closer.copy_from(counted.select(0, 1), call.context());
-  result.ties.copy_from(counted.select(0, 2), call.context());
-}
+  int64_t k_;
+  NeighborSink* sink_;
+  /// For neighbours that are not written in place.
+  Mirror distances_;
+  Mirror indices_;
+};
 
 }  // namespace
 
-Neighbors run_knn(const Job& job, const SearchInputs& inputs, NeighborSink* sink) {
-  Call call(job.name(), job.device, job.context);
-  return call.run([&] {
-    Neighbors result;
-    const auto run = allocate_search(call, job, inputs, [&] {
-      result = {call.allocate(job.result_shape(), job.result_dtype, job.result_device),
-                call.allocate(job.result_shape(), Dtype::int64, job.result_device)};
-    });
-    if (run) run->start(1);
-    if (sink != nullptr) sink->begin(job.rows(), job.k, job.result_dtype);
-    if (run) search_nearest(call, job, *run, result, sink);
-    call.finish();
-    return result;
-  });
-}
+constinit const PairOp kKnn{"knn",
+                            Family::screen,
+                            {.similarities = true, .sinks = true},
+                            "stream the result to a sink",
+                            make_reducer<Nearest>};
 
-int64_t targets_per_query(const Tensor& targets) {
-  if (targets.rank() != 1 && targets.rank() != 2) {
-    fail("rank", "the targets must have 1 or 2 axes, got shape {}", to_string(targets.shape()));
-  }
-  require_integers("rank", "the targets", targets);
-  return targets.rank() == 2 ? targets.size(1) : 1;
-}
-
-Ranks run_rank(const Job& job, const SearchInputs& inputs, const Tensor& targets) {
-  if (targets.size(0) != job.rows()) {
-    fail(job.name(), "there are {} queries but targets for {}", job.rows(), targets.size(0));
-  }
-  if (job.columns() == 0 && targets.numel() > 0) {
-    fail<OutOfRange>(job.name(), "the base is empty, so every target is outside it");
-  }
-  Call call(job.name(), job.device, job.context);
-  return call.run([&] {
-    Ranks result;
-    const auto run = allocate_search(call, job, inputs, [&] {
-      result = {call.allocate(job.result_shape(), Dtype::int64, job.result_device),
-                call.allocate(job.result_shape(), Dtype::int64, job.result_device)};
-    });
-    if (run) {
-      const Tensor rows = targets.rank() == 1 ? targets.unsqueeze(1) : targets;
-      run->start(job.k);
-      run->for_each_queries([&](int64_t first, int64_t count) {
-        for (int64_t column = 0; column < job.k; ++column) {
-          const auto part = [&](const Tensor& whole) {
-            return whole.slice(0, first, first + count).select(1, column);
-          };
-          rank_column(call, job, *run, first, part(rows), {part(result.closer), part(result.ties)});
-        }
-      });
-    }
-    call.finish();
-    return Ranks{result.closer.view(targets.shape()), result.ties.view(targets.shape())};
-  });
+Neighbors find_nearest(const PairInputs& inputs, int64_t k, const DistanceOptions& options,
+                       NeighborSink* sink) {
+  const Delivery delivery = sink != nullptr ? Delivery::sink : Delivery::array;
+  Nearest nearest(describe(kKnn, inputs, delivery, options), k, options, sink);
+  reduce_pairs(nearest);
+  return nearest.result;
 }
 
 }  // namespace detail
 
-using detail::describe;
-using detail::Op;
-
 Neighbors knn(const Rows& queries, const Rows& base, std::int64_t k,
               const DistanceOptions& options) {
-  return run_knn(describe(Op::knn, queries, base, k, Delivery::array, options),
-                 {queries, base, options.exclude}, nullptr);
+  return detail::find_nearest({queries, base}, k, options);
 }
 
 void knn(const Rows& queries, const Rows& base, std::int64_t k, NeighborSink& sink,
          const DistanceOptions& options) {
-  run_knn(describe(Op::knn, queries, base, k, Delivery::sink, options),
-          {queries, base, options.exclude}, &sink);
+  detail::find_nearest({queries, base}, k, options, &sink);
 }
 
-Ranks rank(const Rows& queries, const Rows& base, const Tensor& targets,
-           const DistanceOptions& options) {
-  const std::int64_t k = detail::targets_per_query(targets);
-  return run_rank(describe(Op::rank, queries, base, k, Delivery::array, options),
-                  {queries, base, options.exclude}, targets);
+Neighbors merge_neighbors(const Neighbors& candidates, std::int64_t k, Metric metric, Dtype dtype) {
+  const Shape& shape = candidates.distances.shape();
+  if (shape.size() != 2 || candidates.indices.shape() != shape || k < 0 || k > shape[1] ||
+      !is_floating(dtype)) {
+    detail::fail("merge_neighbors",
+                 "it needs distances and indices of one shape, queries x at least k = {}, and a "
+                 "floating dtype; got {}, {} and {}",
+                 k, to_string(shape), to_string(candidates.indices.shape()), to_string(dtype));
+  }
+  const detail::MetricRecipe recipe = detail::row_of(metric).recipe;
+  const auto distances = candidates.distances.to_vector<double>();
+  const auto indices = candidates.indices.to_vector<std::int64_t>();
+  Neighbors best{Tensor::empty({shape[0], k}, Dtype::float64),
+                 Tensor::empty({shape[0], k}, Dtype::int64)};
+  std::vector<detail::scalar::Candidate> row(shape[1]);
+  for (std::int64_t query = 0, at = 0; query < shape[0]; ++query) {
+    for (auto& candidate : row) {
+      candidate = {detail::scalar::ordinal_of(distances[at] * recipe.sign()), indices[at]};
+      ++at;
+    }
+    std::partial_sort(row.begin(), row.begin() + k, row.end());
+    for (std::int64_t i = 0; i < k; ++i) {
+      best.distances.data<double>()[query * k + i] = row[i].distance(recipe);
+      best.indices.data<std::int64_t>()[query * k + i] = row[i].index;
+    }
+  }
+  // As in a search, half results are the float32 result rounded once.
+  if (dtype != Dtype::float64) best.distances = best.distances.to(Dtype::float32).to(dtype);
+  return best;
 }
 
 }  // namespace gunwale

@@ -1,41 +1,135 @@
-// radius_neighbors: one pass counts the pairs, and a second writes them where there is room.
+// radius_neighbors: one sweep counts the pairs, and a second writes them where there is room.
 #include <cmath>
 #include <numeric>
 
 #include "core/allocation.hpp"
-#include "core/device_facts.hpp"
 #include "core/fail.hpp"
 #include "pairs/engine/run.hpp"
+#include "pairs/reducers/reducers.hpp"
 
 namespace gunwale {
 namespace detail {
 namespace {
 
-/// Takes `PairSink::write`'s arguments.
-using PairWriter = std::function<void(int64_t, const Tensor&, const Tensor&, const Tensor&)>;
-
-/// In these functions `offsets` has an entry for each of `count` queries from `first` on, and one
-/// more, counted from the start of the whole result.
-class RadiusSearch {
+/// In these functions `offsets` has an entry for each query of the band, and one more, counted from
+/// the start of the whole result.
+class Within final : public Reducer {
  public:
-  RadiusSearch(Call& call, const Job& job, SearchRun& run, double radius)
-      : call_(call), job_(job), run_(run), buffers_(run.buffers()), radius_(radius) {}
+  Within(Job described, int64_t /*k*/, const DistanceOptions& options, double radius = 0,
+         PairSink* sink = nullptr)
+      : Reducer(std::move(described)),
+        radius_(radius),
+        max_pairs_(options.max_pairs.value_or(kUnlimited)),
+        sink_(sink) {
+    if (max_pairs_ < 0) fail(job.name(), "max_pairs cannot be negative, got {}", max_pairs_);
+    if (std::isnan(radius) || (radius < 0 && job.metric.recipe.sign() > 0)) {
+      fail(job.name(), "the radius must be 0 or more, got {}", radius);
+    }
+    // Only the offsets are known beforehand.
+    outline = {{add_sizes(job.rows(), 1)},
+               {[](int64_t rows) { return add_sizes(rows, 1); }, 8, 8},
+               epilogue::List{},
+               multiply_sizes(job.problem.whole.pairs(), 2)};
+  }
+
+  void take_buffers(Workspace& workspace, TileShape tile) override {
+    cursors_ = Mirror(workspace, Dtype::int64, {tile.rows + 1});
+    // A result on the host holds its own offsets, and a sink needs those of one band at a time.
+    const bool is_array = job.delivery == Delivery::array;
+    if (!is_array || !job.result_device.is_cpu()) {
+      offsets_ = workspace.take_host(Dtype::int64, {(is_array ? job.rows() : tile.rows) + 1});
+    }
+    if (job.writes_in_place()) return;
+    // One query against one tile of the base always fits.
+    const int64_t typical = std::min(multiply_sizes(tile.rows, 64), int64_t{1} << 22);
+    const int64_t capacity = std::clamp(typical, tile.columns, tile.pairs());
+    distances_ = Mirror(workspace, job.result_dtype, {capacity});
+    indices_ = Mirror(workspace, Dtype::int64, {capacity});
+  }
+
+  void allocate_result(const Call& call) override {
+    result.offsets = call.allocate(outline.shape, Dtype::int64, job.result_device);
+  }
+
+  void reduce(PairRun& run) override {
+    if (sink_ != nullptr) return to_sink(run);
+    if (!has_no_pairs()) return to_arrays(run);
+    stream_on(job.result_device, job.context).device_queue()->clear(result.offsets);
+    allocate_pairs(run.call(), 0);
+  }
+
+  RadiusNeighbors result;
+
+ private:
+  void to_sink(PairRun& run) {
+    sink_->begin(job.result_dtype);
+    int64_t pairs = 0;
+    const auto stream = [&](Band band) {
+      auto* offsets = offsets_.data<int64_t>();
+      offsets[0] = pairs;
+      count_pairs(run, band, offsets, max_pairs_, [&](int64_t done) {
+        require_pairs_fit({band.first, done}, offsets, {});
+      });
+      stream_pairs(run, band, offsets);
+      pairs = offsets[band.count];
+    };
+    run.for_each_band(stream, sink_);
+  }
+
+  void to_arrays(PairRun& run) {
+    const Tensor host_offsets = job.result_device.is_cpu() ? result.offsets : offsets_;
+    auto* offsets = host_offsets.data<int64_t>();
+    offsets[0] = 0;
+    // Free memory is judged at the end, when the scratch can make room.
+    Limits fixed = limits_on_pairs(0);
+    if (multiply_sizes(job.problem.whole.pairs(), 16) > kGiB) {
+      fixed.available = std::min(fixed.available, device_info(job.result_device).total_memory);
+    }
+    const int64_t most_pairs = std::min({max_pairs_, fixed.max_elements, fixed.max_buffer / 8,
+                                         fixed.available / (8 + item_size(job.result_dtype))});
+    run.for_each_band([&](Band band) {
+      count_pairs(run, band, offsets + band.first, most_pairs, [&](int64_t done) {
+        const int64_t pairs = offsets[band.first + done];
+        if (pairs <= most_pairs) return;
+        require_pairs_fit({0, band.first + done}, offsets, limits_on_pairs(pairs));
+      });
+    });
+    const auto allocate = [&] {
+      require_pairs_fit({0, job.rows()}, offsets, limits_on_pairs(offsets[job.rows()]));
+      allocate_pairs(run.call(), offsets[job.rows()]);
+    };
+    try {
+      allocate();
+    } catch (const OutOfMemory& error) {
+      if (error.limit() != Limit::available) throw;
+      run.make_room(allocate);
+    }
+    if (!job.result_device.is_cpu()) result.offsets.copy_from(host_offsets, job.context);
+    run.for_each_band([&](Band band) {
+      if (!job.writes_in_place()) return stream_pairs(run, band, offsets + band.first);
+      write_pairs(run, band, offsets + band.first, 0, result.indices, result.distances);
+    });
+  }
+
+  void allocate_pairs(const Call& call, int64_t pairs) {
+    result = {result.offsets, call.allocate({pairs}, Dtype::int64, job.result_device),
+              call.allocate({pairs}, job.result_dtype, job.result_device)};
+  }
 
   /// Given `offsets[0]`, fills in the rest, and calls `check(queries counted)` as it goes. The
   /// queries are counted in groups that cannot pass `most_pairs`, or else that grow fourfold, so
   /// that too many pairs are refused after little more work than it takes to find them.
-  void count_pairs(int64_t first, int64_t count, int64_t* offsets, int64_t most_pairs,
-                   const std::function<void(int64_t)>& check) {
-    for (int64_t done = 0; done < count;) {
-      const int64_t safe = (most_pairs - offsets[done]) / job_.columns();
-      const int64_t wanted = std::max({safe, 3 * (first + done), int64_t{48}});
-      const int64_t group = std::min(count - done, wanted);
-      std::fill_n(host_cursors(), group, 0);
-      const Tensor cursors = buffers_.tallies.upload(call_, {group});
-      run_.for_each_base(first + done, group,
-                         [&](const SearchTile& tile) { collect(tile, cursors, {}, {}); });
-      buffers_.tallies.download(call_, {group});
-      std::inclusive_scan(host_cursors(), host_cursors() + group, offsets + done + 1, std::plus(),
+  void count_pairs(PairRun& run, Band band, int64_t* offsets, int64_t most_pairs,
+                   const std::function<void(int64_t)>& check) const {
+    for (int64_t done = 0; done < band.count;) {
+      const int64_t safe = (most_pairs - offsets[done]) / job.columns();
+      const int64_t wanted = std::max({safe, 3 * (band.first + done), int64_t{48}});
+      const int64_t group = std::min(band.count - done, wanted);
+      std::fill_n(cursors(), group, 0);
+      run.sweep({band.first + done, group},
+                epilogue::List{radius_, cursors_.upload(run.call(), {group})});
+      cursors_.download(run.call(), {group});
+      std::inclusive_scan(cursors(), cursors() + group, offsets + done + 1, std::plus(),
                           offsets[done]);
       done += group;
       check(done);
@@ -43,221 +137,130 @@ class RadiusSearch {
   }
 
   /// Writes the pairs from element `offsets[0] - origin` of the two tensors on.
-  void write_pairs(int64_t first, int64_t count, const int64_t* offsets, int64_t origin,
-                   const Tensor& indices, const Tensor& distances) {
-    if (offsets[count] == offsets[0]) return call_.finish_tile(count * job_.columns());
-    const Tensor cursors = upload_cursors(offsets, count, origin);
-    run_.for_each_base(first, count,
-                       [&](const SearchTile& tile) { collect(tile, cursors, indices, distances); });
+  void write_pairs(PairRun& run, Band band, const int64_t* offsets, int64_t origin,
+                   const Tensor& indices, const Tensor& distances) const {
+    if (offsets[band.count] == offsets[0])
+      return run.call().finish_tile(band.count * job.columns());
+    for (int64_t i = 0; i < band.count; ++i) cursors()[i] = offsets[i] - origin;
+    run.sweep(band, epilogue::List{radius_, cursors_.upload(run.call(), {band.count}), indices,
+                                   distances});
   }
 
   /// Hands the pairs over through the buffers, as many queries at a time as fit.
-  void stream_pairs(int64_t first, int64_t count, const int64_t* offsets, const PairWriter& write) {
-    const int64_t capacity = buffers_.indices.host().numel();
-    for (int64_t begin = 0, end = 0; begin < count; begin = end) {
-      end = std::upper_bound(offsets + begin, offsets + count + 1, offsets[begin] + capacity) -
+  void stream_pairs(PairRun& run, Band band, const int64_t* offsets) {
+    const int64_t capacity = indices_.host().numel();
+    for (int64_t begin = 0, end = 0; begin < band.count; begin = end) {
+      const int64_t origin = offsets[begin];
+      end = std::upper_bound(offsets + begin, offsets + band.count + 1, origin + capacity) -
             offsets - 1;
       if (end == begin) {
-        stream_crowded_query(first + begin, write);
-        ++end;
+        stream_crowded_query(run, band.first + end++);
         continue;
       }
-      write_pairs(first + begin, end - begin, offsets + begin, offsets[begin],
-                  buffers_.indices.device(), buffers_.distances.device());
-      for (int64_t i = begin; i <= end; ++i)
-        host_cursors()[i - begin] = offsets[i] - offsets[begin];
-      hand_over(first + begin, end - begin, write);
+      const Band part{band.first + begin, end - begin};
+      write_pairs(run, part, offsets + begin, origin, indices_.device(), distances_.device());
+      for (int64_t i = 0; i <= part.count; ++i) cursors()[i] = offsets[begin + i] - origin;
+      hand_over(run.call(), part);
     }
-  }
-
- private:
-  [[nodiscard]] int64_t* host_cursors() const { return buffers_.tallies.host().data<int64_t>(); }
-
-  Tensor upload_cursors(const int64_t* offsets, int64_t count, int64_t origin) {
-    for (int64_t i = 0; i < count; ++i) host_cursors()[i] = offsets[i] - origin;
-    return buffers_.tallies.upload(call_, {count});
-  }
-
-  void collect(const SearchTile& tile, const Tensor& cursors, const Tensor& indices,
-               const Tensor& distances) {
-    buffers_.worker->collect_within(call_, tile, radius_, cursors, indices, distances);
-  }
-
-  /// The host's cursors hold the offsets of what is in the buffers.
-  void hand_over(int64_t first, int64_t count, const PairWriter& write) {
-    const Shape pairs{host_cursors()[count]};
-    if (pairs[0] == 0) return;
-    write(first, front_of(buffers_.tallies.host(), {count + 1}),
-          buffers_.indices.download(call_, pairs), buffers_.distances.download(call_, pairs));
   }
 
   /// A query with more neighbours than the buffers hold is handed over after each tile of the base.
-  void stream_crowded_query(int64_t query, const PairWriter& write) {
-    run_.for_each_base(query, 1, [&](const SearchTile& tile) {
-      const int64_t zero = 0;
-      collect(tile, upload_cursors(&zero, 1, 0), buffers_.indices.device(),
-              buffers_.distances.device());
-      buffers_.tallies.download(call_, {1});
-      host_cursors()[1] = std::exchange(host_cursors()[0], 0);
-      hand_over(query, 1, write);
+  void stream_crowded_query(PairRun& run, int64_t query) {
+    cursors()[0] = 0;
+    const epilogue::List list{radius_, cursors_.upload(run.call(), {1}), indices_.device(),
+                              distances_.device()};
+    run.sweep({query, 1}, list, [&] {
+      cursors_.download(run.call(), {1});
+      cursors()[1] = std::exchange(cursors()[0], 0);
+      hand_over(run.call(), {query, 1});
+      cursors_.upload(run.call(), {1});
     });
   }
 
-  Call& call_;
-  const Job& job_;
-  SearchRun& run_;
-  SearchBuffers& buffers_;
-  double radius_;
-};
-
-/// Refuses the pairs counted for `count` queries from `first` on if they pass max_pairs or
-/// `limits`.
-void require_pairs_fit(const Job& job, int64_t first, int64_t count, const int64_t* offsets,
-                       const Limits& limits) {
-  const ResultCost cost{[&](int64_t rows) { return offsets[std::min(rows, count)]; }, 8,
-                        8 + item_size(job.result_dtype)};
-  const int64_t max_pairs = job.max_pairs.value_or(kUnlimited);
-  const auto passed = [&](int64_t rows) {
-    return offsets[rows] > max_pairs ? Limit::max_pairs : limit_passed(cost, rows, limits);
-  };
-  if (passed(count) == Limit::none) return;
-  const int64_t rows =
-      largest_passing(0, count, [&](int64_t n) { return passed(n) == Limit::none; });
-  const Limit limit = passed(rows + 1);
-  refuse({job.name(), job.result_device, cost.bytes(count),
-          message("{}{} pairs x {} bytes", first + count < job.rows() ? "at least " : "",
-                  offsets[count], cost.all_items),
-          limit, limit == Limit::max_pairs ? max_pairs : value_of(limit, limits), first + rows,
-          "use a smaller radius"});
-}
-
-Limits limits_on_pairs(const Job& job, int64_t pairs) {
-  Limits limits = within_device(job.context.limits, job.result_device);
-  const bool on_device = job.result_device == job.device;
-  if (!on_device) limits.available = kUnlimited;
-  if (multiply_sizes(pairs, 16) > kAskAboveBytes) {
-    limits.available = std::min(
-        limits.available, available_memory(job.result_device, on_device ? job.context : Context{}));
-  }
-  return limits;
-}
-
-void to_arrays(Call& call, const Job& job, const SearchInputs& inputs,
-               std::unique_ptr<SearchRun> run, double radius, RadiusNeighbors& result) {
-  const Tensor host_offsets = job.result_device.is_cpu() ? result.offsets : run->buffers().offsets;
-  auto* offsets = host_offsets.data<int64_t>();
-  offsets[0] = 0;
-  // Free memory is judged at the end, when the scratch can make room.
-  Limits fixed = limits_on_pairs(job, 0);
-  if (multiply_sizes(job.problem.whole.pairs(), 16) > kGiB) {
-    fixed.available = std::min(fixed.available, device_info(job.result_device).total_memory);
-  }
-  const int64_t most_pairs =
-      std::min({job.max_pairs.value_or(kUnlimited), fixed.max_elements, fixed.max_buffer / 8,
-                fixed.available / (8 + item_size(job.result_dtype))});
-  run->for_each_queries([&](int64_t first, int64_t count) {
-    RadiusSearch(call, job, *run, radius)
-        .count_pairs(first, count, offsets + first, most_pairs, [&](int64_t done) {
-          const int64_t pairs = offsets[first + done];
-          if (pairs <= most_pairs) return;
-          require_pairs_fit(job, 0, first + done, offsets, limits_on_pairs(job, pairs));
-        });
-  });
-  const int64_t pairs = offsets[job.rows()];
-  const auto allocate_pairs = [&] {
-    require_pairs_fit(job, 0, job.rows(), offsets, limits_on_pairs(job, pairs));
-    result.indices = call.allocate({pairs}, Dtype::int64, job.result_device);
-    result.distances = call.allocate({pairs}, job.result_dtype, job.result_device);
-  };
-  try {
-    allocate_pairs();
-  } catch (const OutOfMemory& error) {
-    if (error.limit() != Limit::available) throw;
-    // The pairs take the room of the scratch, and the second pass is planned for what is left.
-    run.reset();
-    result.indices = {};
-    allocate_pairs();
-    run = allocate_search(call, job, inputs, [] {});
-    run->start(2);
-  }
-  if (!job.result_device.is_cpu()) result.offsets.copy_from(host_offsets, call.context());
-
-  RadiusSearch search(call, job, *run, radius);
-  int64_t written = 0;
-  const PairWriter append = [&](int64_t, const Tensor&, const Tensor& indices,
-                                const Tensor& distances) {
-    const int64_t begin = std::exchange(written, written + indices.size(0));
-    result.indices.slice(0, begin, written).copy_from(indices);
-    result.distances.slice(0, begin, written).copy_from(distances);
-  };
-  run->for_each_queries([&](int64_t first, int64_t count) {
-    if (job.writes_in_place()) {
-      search.write_pairs(first, count, offsets + first, 0, result.indices, result.distances);
-    } else {
-      search.stream_pairs(first, count, offsets + first, append);
+  /// The host's cursors hold the offsets of what is in the buffers.
+  void hand_over(const Call& call, Band band) {
+    const Shape pairs{cursors()[band.count]};
+    if (pairs[0] == 0) return;
+    const Tensor indices = indices_.download(call, pairs);
+    const Tensor distances = distances_.download(call, pairs);
+    if (sink_ != nullptr) {
+      return sink_->write(band.first, front_of(cursors_.host(), {band.count + 1}), indices,
+                          distances);
     }
-  });
-}
+    const int64_t begin = std::exchange(written_, written_ + pairs[0]);
+    result.indices.slice(0, begin, written_).copy_from(indices);
+    result.distances.slice(0, begin, written_).copy_from(distances);
+  }
 
-void to_sink(Call& call, const Job& job, SearchRun& run, double radius, PairSink& sink) {
-  RadiusSearch search(call, job, run, radius);
-  auto* offsets = run.buffers().offsets.data<int64_t>();
-  offsets[0] = 0;
-  const auto stream = [&](int64_t first, int64_t count) {
-    search.count_pairs(first, count, offsets, job.max_pairs.value_or(kUnlimited),
-                       [&](int64_t done) { require_pairs_fit(job, first, done, offsets, {}); });
-    search.stream_pairs(first, count, offsets, [&](int64_t query, const auto&... arrays) {
-      sink.write(query, arrays...);
-    });
-    offsets[0] = offsets[count];
-  };
-  run.for_each_queries(stream, &sink);
-}
+  /// Refuses the pairs counted for the band if they pass max_pairs or `limits`.
+  void require_pairs_fit(Band band, const int64_t* offsets, const Limits& limits) const {
+    const ResultCost cost{[&](int64_t rows) { return offsets[std::min(rows, band.count)]; }, 8,
+                          8 + item_size(job.result_dtype)};
+    const auto passed = [&](int64_t rows) {
+      return offsets[rows] > max_pairs_ ? Limit::max_pairs : limit_passed(cost, rows, limits);
+    };
+    if (passed(band.count) == Limit::none) return;
+    const int64_t rows =
+        largest_passing(0, band.count, [&](int64_t n) { return passed(n) == Limit::none; });
+    const Limit limit = passed(rows + 1);
+    refuse(
+        {job.name(), job.result_device, cost.bytes(band.count),
+         message("{}{} pairs x {} bytes", band.first + band.count < job.rows() ? "at least " : "",
+                 offsets[band.count], cost.all_items),
+         limit, limit == Limit::max_pairs ? max_pairs_ : value_of(limit, limits), band.first + rows,
+         "use a smaller radius"});
+  }
+
+  [[nodiscard]] Limits limits_on_pairs(int64_t pairs) const {
+    Limits limits = within_device(job.context.limits, job.result_device);
+    const bool on_device = job.result_device == job.device;
+    if (!on_device) limits.available = kUnlimited;
+    if (multiply_sizes(pairs, 16) > kAskAboveBytes) {
+      const Context context = on_device ? job.context : Context{};
+      limits.available = std::min(limits.available, available_memory(job.result_device, context));
+    }
+    return limits;
+  }
+
+  [[nodiscard]] int64_t* cursors() const { return cursors_.host().data<int64_t>(); }
+
+  double radius_;
+  int64_t max_pairs_;
+  PairSink* sink_;
+  Mirror cursors_;
+  Tensor offsets_;
+  /// For pairs that are not written in place.
+  Mirror distances_;
+  Mirror indices_;
+  int64_t written_ = 0;
+};
 
 }  // namespace
 
-RadiusNeighbors run_radius(const Job& job, const SearchInputs& inputs, double radius,
-                           PairSink* sink) {
-  if (std::isnan(radius) || (radius < 0 && job.metric.recipe.sign() > 0)) {
-    fail(job.name(), "the radius must be 0 or more, got {}", radius);
-  }
-  Call call(job.name(), job.device, job.context);
-  return call.run([&] {
-    RadiusNeighbors result;
-    auto run = allocate_search(call, job, inputs, [&] {
-      result.offsets = call.allocate(job.result_shape(), Dtype::int64, job.result_device);
-    });
-    if (run) run->start(2);
-    if (sink != nullptr) {
-      sink->begin(job.result_dtype);
-      if (run) to_sink(call, job, *run, radius, *sink);
-    } else if (run) {
-      to_arrays(call, job, inputs, std::move(run), radius, result);
-    } else {
-      stream_on(job.result_device, call.context()).device_queue()->clear(result.offsets);
-      result.indices = call.allocate({0}, Dtype::int64, job.result_device);
-      result.distances = call.allocate({0}, job.result_dtype, job.result_device);
-    }
-    call.finish();
-    return result;
-  });
+constinit const PairOp kRadiusNeighbors{"radius_neighbors",
+                                        Family::screen,
+                                        {.similarities = true, .pair_options = true, .sinks = true},
+                                        "stream the result to a sink",
+                                        make_reducer<Within>};
+
+RadiusNeighbors find_within(const PairInputs& inputs, double radius, const DistanceOptions& options,
+                            PairSink* sink) {
+  const Delivery delivery = sink != nullptr ? Delivery::sink : Delivery::array;
+  Within within(describe(kRadiusNeighbors, inputs, delivery, options), 0, options, radius, sink);
+  reduce_pairs(within);
+  return within.result;
 }
 
 }  // namespace detail
 
-using detail::describe;
-using detail::Op;
-
 RadiusNeighbors radius_neighbors(const Rows& queries, const Rows& base, double radius,
                                  const DistanceOptions& options) {
-  return run_radius(describe(Op::radius_neighbors, queries, base, 0, Delivery::array, options),
-                    {queries, base, options.exclude}, radius, nullptr);
+  return detail::find_within({queries, base}, radius, options);
 }
 
 void radius_neighbors(const Rows& queries, const Rows& base, double radius, PairSink& sink,
                       const DistanceOptions& options) {
-  run_radius(describe(Op::radius_neighbors, queries, base, 0, Delivery::sink, options),
-             {queries, base, options.exclude}, radius, &sink);
+  detail::find_within({queries, base}, radius, options, &sink);
 }
 
 }  // namespace gunwale

@@ -10,24 +10,15 @@ namespace {
 ops::Value value_of(const Argument& argument, const Invocation& call) {
   using Kind = Argument::Kind;
   switch (argument.kind) {
-    case Kind::flag:
-      return argument.number.real() != 0;
-    case Kind::integer:
-      return static_cast<int64_t>(argument.number.real());
-    case Kind::real:
-      return static_cast<double>(argument.number.real());
-    case Kind::complex:
-      return std::complex<double>(argument.number);
-    case Kind::text:
-      return argument.text;
-    case Kind::dtype:
-      return parse_dtype(argument.text);
-    case Kind::integers:
-      return argument.integers;
-    case Kind::array:
-      return call.tensor(argument.name);
-    case Kind::arrays:
-      break;
+    case Kind::flag: return argument.number.real() != 0;
+    case Kind::integer: return static_cast<int64_t>(argument.number.real());
+    case Kind::real: return static_cast<double>(argument.number.real());
+    case Kind::complex: return std::complex<double>(argument.number);
+    case Kind::text: return argument.text;
+    case Kind::dtype: return parse_dtype(argument.text);
+    case Kind::integers: return argument.integers;
+    case Kind::array: return call.tensor(argument.name);
+    case Kind::arrays: break;
   }
   return argument.arrays.empty() ? std::vector<Tensor>() : call.tensors.at(argument.name);
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/fail.hpp"
+#include "gunwale/cluster.hpp"
 #include "gunwale/gradient.hpp"
 #include "gunwale/neighbors.hpp"
 #include "parity/case.hpp"
@@ -288,6 +289,38 @@ void rank_cases(Cell& cell) {
                  "OutOfRange", "target 23 of query 2");
 }
 
+/// Row i is in cluster i % 3, but for the last, which is alone.
+void silhouette_cases(Cell& cell) {
+  constexpr int64_t kRows = 22;
+  const Array x = rows(cell, {kRows, 5});
+  const Expected all = all_pairs(cell, x, nullptr);
+  Array labels(Dtype::int64, {kRows});
+  Expected scores(Array(all.values.dtype, {kRows}));
+  for (int64_t i = 0; i < kRows; ++i)
+    labels.values[i] = static_cast<Real>(i + 1 < kRows ? i % 3 : 3);
+  for (int64_t i = 0; i + 1 < kRows; ++i) {
+    std::array<Real, 4> means{};
+    Real error = 0;
+    for (int64_t j = 0; j < kRows; ++j) {
+      const auto cluster = static_cast<int64_t>(labels.real(j));
+      means[cluster] += all.values.real(i * kRows + j) / (cluster == 3       ? 1
+                                                          : cluster == i % 3 ? 6
+                                                                             : 7);
+      error = std::max(error, all.error[i * kRows + j]);
+    }
+    const Real within = std::exchange(means[i % 3], INFINITY);
+    const Real nearest = std::ranges::min(means);
+    const bool is_known = !std::isnan(within + means[0] + means[1] + means[2] + means[3]);
+    scores.values.values[i] =
+        is_known ? (nearest - within) / std::max(within, nearest) : kNotANumber;
+    // Neither mean is further off than the worst distance, and the score is one less their ratio.
+    scores.error[i] = 2 * error / std::max(within, nearest);
+  }
+  cell.add_in_every_layout("sample", {{"x", x}, {"labels", labels}, {"p", kUsualP}}, {scores});
+  cell.add_error("one-cluster", {{"x", x}, {"labels", Array(Dtype::int64, {kRows})}}, kInvalid,
+                 "at least 2 clusters");
+}
+
 /// Multiples of 1/64, which every floating type holds and finite differences move exactly. Each
 /// feature steps through seven levels, so that no two rows come close in any.
 Array smooth_rows(Cell& cell, int64_t count, int64_t first_row) {
@@ -397,6 +430,7 @@ std::vector<Tensor> invoke(const Invocation& call) {
     const Ranks ranks = rank(x, y, call.tensor("targets"), options);
     return {ranks.closer, ranks.ties};
   }
+  if (call.op == "silhouette") return {silhouette(x, call.tensor("labels"), options)};
   const Tensor upstream = call.tensor("upstream");
   const Tensor distances = call.tensor("distances");
   if (call.op == "pdist_backward") return {pdist_backward(upstream, x, distances, options)};
@@ -412,6 +446,7 @@ void declare_distance_cases(Catalog& catalog) {
   catalog["knn"] = {knn_cases, invoke};
   catalog["radius_neighbors"] = {radius_cases, invoke};
   catalog["rank"] = {rank_cases, invoke};
+  catalog["silhouette"] = {silhouette_cases, invoke};
   catalog["cdist_backward"] = catalog["pdist_backward"] = {gradient_cases, invoke};
   catalog["squareform"] = {squareform_cases, invoke};
 }

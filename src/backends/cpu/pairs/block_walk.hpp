@@ -1,4 +1,5 @@
-// Visits a tile block by block on all threads, and hands each row of sums to a callback.
+// The CPU's main loop: visits a tile block by block on all threads, and hands each row of sums to
+// an epilogue.
 #pragma once
 
 #include <mutex>
@@ -103,6 +104,16 @@ class BlockWalk {
       }
     };
     run_chains(call, x.batch * at_once * row_tasks, ceil_div(spans, at_once), visit_span);
+  }
+
+  /// Writes the line's distances to `values`, by the exact path where its sums cannot be trusted.
+  void finish(const CpuRows& x, const CpuRows& y, const BlockRow<P>& line, P* values) const {
+    const int open = fitted_.kernel->finish_row(line.block, line.row_in_block, line.marks, values,
+                                                line.open.columns.data());
+    for (int i = 0; i < open; ++i) {
+      const int64_t at = line.open.columns[i];
+      values[at] = static_cast<P>(exact(x, y, line.element, line.row, line.first_column + at));
+    }
   }
 
   /// The exact distance from a row of x to a row of y.

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/pairs/rounded_rows.hpp"
 #include "backends/cpu/pairs/row_loops.hpp"
-#include "backends/cpu/pairs/screen.hpp"
+#include "backends/cpu/pairs/workers.hpp"
 #include "backends/shared/pairs/row_summary.hpp"
 #include "core/parallel.hpp"
 
@@ -14,7 +14,8 @@ constexpr int64_t kLeastMatrixWidth = 9;
 /// Batch elements with less work than this share tiles, and so cannot have a centre each.
 constexpr int64_t kSmallElement = int64_t{1} << 22;
 
-/// The matrix form's error in P, as a share of the two squared lengths (docs/accuracy.md).
+/// The matrix form's error in P, as a share of the two squared lengths
+/// (docs/internals/accuracy.md).
 template <class P>
 double matrix_error(int64_t width) {
   const double lengths_and_exact_path = 4 * static_cast<double>(width + 4) * kRoundoff<double>;
@@ -24,7 +25,7 @@ double matrix_error(int64_t width) {
 }
 
 /// Rounding the base must be repaid by enough queries.
-bool may_round(const DistanceProblem& problem) {
+bool may_round(const PairProblem& problem) {
   return problem.search && problem.width >= kLeastRoundedWidth &&
          problem.width <= kMostRoundedWidth && problem.whole.rows >= 2 * kBlockRows &&
          problem.whole.columns >= 4 * kBlockColumns && has_rounded_products();
@@ -36,7 +37,7 @@ struct Choice {
   Dtype sum_dtype;
 };
 
-Choice choose_kernel(const DistanceProblem& problem) {
+Choice choose_kernel(const PairProblem& problem) {
   const MetricRecipe& recipe = problem.recipe;
   const TileShape element{1, problem.whole.rows, problem.whole.columns};
   const bool small_elements =
@@ -63,11 +64,34 @@ Choice choose_kernel(const DistanceProblem& problem) {
   return choice;
 }
 
+TilePreference preference_for(const PairProblem& problem, const Epilogue& like, int threads) {
+  const TileShape& whole = problem.whole;
+  TilePreference preference{.row_step = kBlockRows, .column_step = kBlockColumns, .scratch = kGiB};
+  if (problem.search) {
+    // A fraction of a second's work, or else the fewest queries that keep the threads efficient.
+    constexpr int64_t kWorkOfAThread = int64_t{1} << 32;
+    const int64_t brief = kWorkOfAThread / multiply_sizes(whole.columns, problem.width + 32);
+    preference.rows_between_checkpoints =
+        std::max<int64_t>(16, brief / kBlockRows) * kBlockRows * threads;
+  }
+  // With few queries the time goes to preparing the base, which is then best done in tiles that
+  // stay in the cache. The other screens are swept twice, and would prepare it twice.
+  const auto* keep = visitor_of<epilogue::Keep>(like);
+  if (whole.batch == 1 && whole.rows <= kBlockRows && (keep != nullptr || !problem.search)) {
+    constexpr int64_t kValuesOfAThread = int64_t{1} << 18;
+    // Each tile costs a query up to k measurements.
+    const int64_t each = std::max(kValuesOfAThread / (problem.width + 8),
+                                  keep != nullptr ? multiply_sizes(keep->k, 64) : 0);
+    preference.max_columns = multiply_sizes(each / kBlockColumns + 1, threads * kBlockColumns);
+  }
+  return preference;
+}
+
 /// T is the type of working rows, and P that of packed rows and sums.
 template <class T, class P>
-class Kernels final : public DistanceKernels {
+class Kernels final : public PairKernels {
  public:
-  Kernels(const DistanceProblem& problem, const BlockSpec& spec, Workspace& workspace)
+  Kernels(const PairProblem& problem, const BlockSpec& spec, Workspace& workspace)
       : width_(problem.width), pitch_(problem.pitch()) {
     fitted_.problem = problem;
     fitted_.spec = spec;
@@ -81,8 +105,8 @@ class Kernels final : public DistanceKernels {
     }
   }
 
-  [[nodiscard]] TilePreference preference(Task /*task*/) const override {
-    return {.row_step = kBlockRows, .column_step = kBlockColumns, .scratch = kGiB};
+  [[nodiscard]] TilePreference preference(const Epilogue& like, int threads) const override {
+    return preference_for(fitted_.problem, like, threads);
   }
   [[nodiscard]] bool takes_batches() const override { return !fitted_.spec.matrix_form; }
   [[nodiscard]] int64_t sample_rows() const override { return sample_rows_; }
@@ -143,9 +167,9 @@ class Kernels final : public DistanceKernels {
     });
   }
 
-  [[nodiscard]] std::unique_ptr<TileWorker> make_worker(Workspace& workspace, Task task,
-                                                        TileShape tile, int64_t k) const override {
-    return cpu::make_worker(fitted_, workspace, task, tile, k);
+  [[nodiscard]] std::unique_ptr<PairWorker> make_worker(Workspace& workspace, TileShape tile,
+                                                        const Epilogue& like) const override {
+    return std::visit(WorkerRequest<P>{fitted_, workspace, tile}, like);
   }
 
  private:
@@ -250,8 +274,8 @@ class Kernels final : public DistanceKernels {
 };
 
 template <class T>
-std::unique_ptr<DistanceKernels> make_kernels_over(const DistanceProblem& problem,
-                                                   const Choice& choice, Workspace& workspace) {
+std::unique_ptr<PairKernels> make_kernels_over(const PairProblem& problem, const Choice& choice,
+                                               Workspace& workspace) {
   if (choice.sum_dtype == Dtype::float32) {
     return std::make_unique<Kernels<T, float>>(problem, choice.spec, workspace);
   }
@@ -260,8 +284,7 @@ std::unique_ptr<DistanceKernels> make_kernels_over(const DistanceProblem& proble
 
 }  // namespace
 
-std::unique_ptr<DistanceKernels> make_kernels(const DistanceProblem& problem,
-                                              Workspace& workspace) {
+std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& workspace) {
   const Choice choice = choose_kernel(problem);
   return choice.working_dtype == Dtype::float32
              ? make_kernels_over<float>(problem, choice, workspace)

@@ -8,7 +8,7 @@
 
 namespace gunwale::detail::cpu {
 
-std::unique_ptr<DistanceKernels> make_kernels(const DistanceProblem& problem, Workspace& workspace);
+std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& workspace);
 
 /// Each batch element takes `slots` rows of every buffer.
 struct CpuRows final : PreparedRows {
@@ -23,10 +23,12 @@ struct CpuRows final : PreparedRows {
   Tensor lengths;
 };
 
+inline const CpuRows& own(const PreparedRows& rows) { return static_cast<const CpuRows&>(rows); }
+
 /// What workers share.
 template <class P>
 struct FittedKernel {
-  DistanceProblem problem;
+  PairProblem problem;
   BlockSpec spec;
   Dtype working_dtype = Dtype::float32;
   std::unique_ptr<BlockKernel<P>> kernel;

@@ -10,7 +10,7 @@ inline constexpr int64_t kCachedFeatures = 256;
 template <class F>
 constexpr int tile_rows() {
   constexpr bool kManyRegisters = HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3;
-  if (F::kHeavy) return 1;
+  if (F::kCost == Cost::heavy) return 1;
   if (std::is_same_v<F, Products>) return kManyRegisters ? 12 : 6;
   return (kManyRegisters ? 6 : 4) / F::kSums;
 }

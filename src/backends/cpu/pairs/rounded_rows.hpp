@@ -1,5 +1,5 @@
 // Rows rounded to 16-bit whole numbers, whose products a search can use at twice the lanes.
-// docs/accuracy.md derives the margin.
+// docs/internals/accuracy.md derives the margin.
 #pragma once
 
 #include <algorithm>

@@ -1,16 +1,14 @@
-#include "backends/cpu/pairs/screen.hpp"
-
+// The screen: bounds settle most pairs, and the rest are measured for a visitor.
 #include "backends/cpu/pairs/block_walk.hpp"
 #include "backends/cpu/pairs/shortlist.hpp"
 #include "backends/cpu/pairs/sort_candidates.hpp"
+#include "backends/cpu/pairs/workers.hpp"
 
 namespace gunwale::detail::cpu {
 namespace {
 
 using scalar::Candidate;
 using scalar::SkipList;
-
-const CpuRows& own(const PreparedRows& rows) { return static_cast<const CpuRows&>(rows); }
 
 /// Half results are the float32 result rounded once.
 void store_distance(const Tensor& distances, int64_t at, double value) {
@@ -24,90 +22,47 @@ void store_distance(const Tensor& distances, int64_t at, double value) {
   }
 }
 
-/// The same for a row of a block.
 template <class P>
-void store_row(const Run& to, P* values, int64_t count) {
-  if (sizeof(P) == 4 || item_size(to.dtype) > 2)
-    return convert_run(to, {values, dtype_of<P>}, count);
-  std::array<float, kBlockColumns> singles;  // NOLINT(*-member-init): filled as far as it is read
-  convert_run({singles.data(), Dtype::float32}, {values, dtype_of<P>}, count);
-  convert_run(to, {singles.data(), Dtype::float32}, count);
-}
-
-template <class P>
-class Worker final : public TileWorker {
+class ScreenWorker final : public PairWorker {
  public:
-  Worker(const FittedKernel<P>& fitted, Workspace& workspace, Task task, TileShape tile, int64_t k)
-      : fitted_(fitted), recipe_(fitted.problem.recipe), walk_(fitted, workspace, tile), k_(k) {
-    if (task == Task::nearest) {
-      // With few queries, threads split the base and keep a shortlist each.
-      lists_ = std::max(tile.rows, std::min(tile.rows, kBlockRows) * workspace.threads());
-      // The smallest tile needs little more than its k rows, whichever side the planner may cut.
-      room_ = std::min({2 * k + 8, tile.columns, multiply_sizes(tile.rows, kBlockColumns)});
-      state_ = workspace.take(Dtype::int64, {lists_, k, 2});
-      counts_ = workspace.take(Dtype::int64, {lists_, sizeof(ShortlistCounts) / 8});
-      bounds_ = workspace.take(dtype_of<P>, {lists_, 2, room_});
-      columns_ = workspace.take(Dtype::int64, {lists_, room_});
-      measured_ = workspace.take(Dtype::int64, {workspace.threads(), 2 * room_, 2});
-    } else if (task == Task::ranks) {
-      state_ = workspace.take(Dtype::float64, {tile.rows});
-    }
+  ScreenWorker(const FittedKernel<P>& fitted, Workspace& workspace, TileShape tile,
+               const epilogue::Keep* keep)
+      : fitted_(fitted), recipe_(fitted.problem.recipe), walk_(fitted, workspace, tile) {
+    if (keep == nullptr) return;
+    k_ = keep->k;
+    // With few queries, threads split the base and keep a shortlist each.
+    lists_ = std::max(tile.rows, std::min(tile.rows, kBlockRows) * workspace.threads());
+    // The smallest tile needs little more than its k rows, whichever side the planner may cut.
+    room_ = std::min({2 * k_ + 8, tile.columns, multiply_sizes(tile.rows, kBlockColumns)});
+    kept_ = workspace.take(Dtype::int64, {lists_, k_, 2});
+    counts_ = workspace.take(Dtype::int64, {lists_, sizeof(ShortlistCounts) / 8});
+    bounds_ = workspace.take(dtype_of<P>, {lists_, 2, room_});
+    columns_ = workspace.take(Dtype::int64, {lists_, room_});
+    measured_ = workspace.take(Dtype::int64, {workspace.threads(), 2 * room_, 2});
   }
 
-  void distances(Call& call, const PreparedRows& x, const PreparedRows& y,
-                 const OutputTile& out) override {
-    const bool condensed = out.condensed_rows > 0;
-    const Shape& strides = out.values.strides();
-    const Run origin = Run::along(out.values, 0);
-    const int64_t item = item_size(origin.dtype);
-    const WalkOrder order{.upper_only = out.upper_only, .independent = true};
-    walk_.run(call, own(x), own(y), order, [&](const BlockRow<P>& line) {
-      const int64_t row = x.first + line.row;
-      const int64_t column = y.first + line.first_column;
-      const int64_t skipped = out.upper_only ? std::max<int64_t>(0, row + 1 - column) : 0;
-      if (skipped >= line.block.columns) return;
-      const int64_t offset =
-          condensed ? (condensed_origin(out.condensed_rows, row) + column + skipped) * strides[0]
-                    : line.element * strides[0] + line.row * strides[1] +
-                          (line.first_column + skipped) * strides[2];
-      Run to = origin;
-      to.data = static_cast<std::byte*>(origin.data) + offset * item;
-      if (origin.stride == 1) {
-        // The next row's lines arrive while this one is finished, so that storing it does not wait.
-        const int64_t ahead = condensed ? 0 : strides[1] * item;
-        for (int64_t at = 0; at < (line.block.columns - skipped) * item; at += 64) {
-          const auto address = reinterpret_cast<std::uintptr_t>(to.data) + ahead + at;
-          __builtin_prefetch(reinterpret_cast<const void*>(address), 1);
-        }
-      }
-      const bool in_place = origin.stride == 1 && origin.dtype == dtype_of<P> && skipped == 0 &&
-                            line.block.columns % kColumnGroup == 0;
-      P* values = in_place ? static_cast<P*>(to.data) : line.values();
-      const int open = fitted_.kernel->finish_row(line.block, line.row_in_block, line.marks, values,
-                                                  line.open.columns.data());
-      for (int i = 0; i < open; ++i) {
-        const int64_t at = line.open.columns[i];
-        values[at] = static_cast<P>(
-            walk_.exact(own(x), own(y), line.element, line.row, line.first_column + at));
-      }
-      if (!in_place) store_row(to, values + skipped, line.block.columns - skipped);
-    });
+  void run(Call& call, const PairTile& tile, const Epilogue& chosen) override {
+    std::visit([&](const auto& visitor) { visit(call, tile, visitor); },
+               std::get<epilogue::Screen>(chosen));
   }
 
-  void offer_nearest(Call& call, const SearchTile& tile) override {
+ private:
+  static constexpr P kNoBound = -std::numeric_limits<P>::infinity();
+
+  void visit(Call& call, const PairTile& tile, const epilogue::Keep& keep) {
     auto* counts = address_of<ShortlistCounts>(counts_);
-    if (tile.base.first == 0) {
-      queries_ = tile.queries.count;
-      splits_ = std::min<int64_t>(lists_ / queries_, call.threads());
-      std::fill_n(address_of<Candidate>(state_), splits_ * queries_ * k_, Candidate::last());
-      std::fill_n(counts, splits_ * queries_, ShortlistCounts{});
+    const int64_t queries = tile.queries.count;
+    const int64_t splits = std::min<int64_t>(lists_ / queries, call.threads());
+    if (tile.is_first) {
+      std::fill_n(address_of<Candidate>(kept_), splits * queries * k_, Candidate::last());
+      std::fill_n(counts, splits * queries, ShortlistCounts{});
     }
-    const SkipList skipped = SkipList::of(tile.skipped);
+    const SkipList skipped = SkipList::of(tile.filter);
     const WalkOrder order{
-        .splits = splits_,
+        .splits = splits,
         .step = scalar::scattering_step(ceil_div(tile.base.count, kBlockColumns))};
     walk_.run(call, own(tile.queries), own(tile.base), order, [&](const BlockRow<P>& line) {
-      const int64_t number = line.row * splits_ + line.split;
+      const int64_t number = line.row * splits + line.split;
       int64_t closer = 0;
       const auto limit = static_cast<P>(counts[number].limit);
       const int open = screen(line, kNoBound, limit, closer);
@@ -127,31 +82,28 @@ class Worker final : public TileWorker {
         if (list.counts.waiting > room_ / 4 * 3) settle(tile, line.row, list, line.worker);
       }
     });
-    in_chunks(call, queries_ * splits_, [&](int64_t number, int worker) {
+    in_chunks(call, queries * splits, [&](int64_t number, int worker) {
       thin(shortlist(number), k_ / 64);
-      settle(tile, number / splits_, shortlist(number), worker);
+      settle(tile, number / splits, shortlist(number), worker);
     });
-  }
-
-  void finish_nearest(Call& call, const Tensor& distances, const Tensor& indices) override {
-    in_chunks(call, queries_, [&](int64_t row, int /*worker*/) {
-      Candidate* best = shortlist(row * splits_).kept;
-      for (int64_t split = 1; split < splits_; ++split) {
-        const Shortlist<P> other = shortlist(row * splits_ + split);
-        shortlist(row * splits_).keep(other.kept, other.counts.kept);
+    if (!tile.is_last) return;
+    in_chunks(call, queries, [&](int64_t row, int /*worker*/) {
+      Candidate* best = shortlist(row * splits).kept;
+      for (int64_t split = 1; split < splits; ++split) {
+        const Shortlist<P> other = shortlist(row * splits + split);
+        shortlist(row * splits).keep(other.kept, other.counts.kept);
       }
       for (int64_t i = 0; i < k_; ++i) {
-        address_of<int64_t>(indices)[row * k_ + i] = best[i].index;
-        store_distance(distances, row * k_ + i, best[i].distance(recipe_));
+        address_of<int64_t>(keep.indices)[row * k_ + i] = best[i].index;
+        store_distance(keep.distances, row * k_ + i, best[i].distance(recipe_));
       }
     });
   }
 
-  void collect_within(Call& call, const SearchTile& tile, double radius, const Tensor& cursors,
-                      const Tensor& indices, const Tensor& distances) override {
-    const uint64_t limit = scalar::ordinal_of(radius * recipe_.sign());
-    const P high = scalar::at_least<P>(screened(radius * recipe_.sign()));
-    const SkipList skipped = SkipList::of(tile.skipped);
+  void visit(Call& call, const PairTile& tile, const epilogue::List& list) {
+    const uint64_t limit = scalar::ordinal_of(list.limit * recipe_.sign());
+    const P high = scalar::at_least<P>(screened(list.limit * recipe_.sign()));
+    const SkipList skipped = SkipList::of(tile.filter);
     const WalkOrder order{.upper_only = skipped.self == SelfRule::skip_up_to_same};
     walk_.run(call, own(tile.queries), own(tile.base), order, [&](const BlockRow<P>& line) {
       int64_t closer = 0;
@@ -161,37 +113,36 @@ class Worker final : public TileWorker {
         if (found.ordinal > limit || skipped.contains(tile.queries.first + line.row, found.index)) {
           continue;
         }
-        const int64_t at = address_of<int64_t>(cursors)[line.row]++;
+        const int64_t at = address_of<int64_t>(list.cursors)[line.row]++;
         // The bound holds even if the rows have changed since they were counted.
-        if (!indices.defined() || at >= indices.size(0)) continue;
-        address_of<int64_t>(indices)[at] = found.index;
-        store_distance(distances, at, found.distance(recipe_));
+        if (!list.indices.defined() || at >= list.indices.size(0)) continue;
+        address_of<int64_t>(list.indices)[at] = found.index;
+        store_distance(list.distances, at, found.distance(recipe_));
       }
     });
   }
 
-  void measure_targets(Call& /*call*/, const SearchTile& tile, const Tensor& targets) override {
+  void visit(Call& /*call*/, const PairTile& tile, const epilogue::Measure& chosen) {
     for (int64_t row = 0; row < tile.queries.count; ++row) {
-      const int64_t column = address_of<int64_t>(targets)[row] - tile.base.first;
+      const int64_t column = address_of<int64_t>(chosen.rows)[row] - tile.base.first;
       if (column < 0 || column >= tile.base.count) continue;
-      address_of<double>(state_)[row] = scalar::key_of(measure(tile, row, column).ordinal);
+      address_of<Candidate>(chosen.limits)[row] = measure(tile, row, column);
     }
   }
 
-  void count_ranks(Call& call, const SearchTile& tile, const Tensor& targets, const Tensor& closer,
-                   const Tensor& ties) override {
-    const auto* keys = address_of<double>(state_);
+  void visit(Call& call, const PairTile& tile, const epilogue::Count& count) {
+    const auto* limits = address_of<Candidate>(count.limits);
     const auto tally = [&](int64_t row, int64_t column, int amount) {
       const Candidate found = measure(tile, row, column);
-      const uint64_t target = scalar::ordinal_of(keys[row]);
-      if (found.ordinal > target || found.index == address_of<int64_t>(targets)[row]) return;
-      address_of<int64_t>(found.ordinal < target ? closer : ties)[row] += amount;
+      const Candidate limit = limits[row];
+      if (found.ordinal > limit.ordinal || found.index == limit.index) return;
+      address_of<int64_t>(found.ordinal < limit.ordinal ? count.closer : count.ties)[row] += amount;
     };
-    const SkipList skipped = SkipList::of(tile.skipped);
+    const SkipList skipped = SkipList::of(tile.filter);
     walk_.run(call, own(tile.queries), own(tile.base), {}, [&](const BlockRow<P>& line) {
-      const double key = screened(keys[line.row]);
+      const double key = screened(scalar::key_of(limits[line.row].ordinal));
       const int open = screen(line, scalar::at_most<P>(key), scalar::at_least<P>(key),
-                              address_of<int64_t>(closer)[line.row]);
+                              address_of<int64_t>(count.closer)[line.row]);
       for (int i = 0; i < open; ++i) tally(line.row, line.first_column + line.open.columns[i], 1);
       if (line.first_column != 0) return;
       // The screen counts rows without naming them, so the skipped ones are taken off again.
@@ -207,9 +158,6 @@ class Worker final : public TileWorker {
     });
   }
 
- private:
-  static constexpr P kNoBound = -std::numeric_limits<P>::infinity();
-
   /// A key in the units of screen_row.
   [[nodiscard]] double screened(double key) const {
     return fitted_.spec.matrix_form ? scalar::scaled_square(key, fitted_.scale, recipe_) : key;
@@ -220,7 +168,7 @@ class Worker final : public TileWorker {
                                       line.open, closer);
   }
 
-  [[nodiscard]] Candidate measure(const SearchTile& tile, int64_t row, int64_t column) const {
+  [[nodiscard]] Candidate measure(const PairTile& tile, int64_t row, int64_t column) const {
     const double distance = walk_.exact(own(tile.queries), own(tile.base), 0, row, column);
     return {scalar::ordinal_of(distance * recipe_.sign()), tile.base.first + column};
   }
@@ -229,7 +177,7 @@ class Worker final : public TileWorker {
     P* bounds = address_of<P>(bounds_) + 2 * number * room_;
     return {k_,
             address_of<ShortlistCounts>(counts_)[number],
-            address_of<Candidate>(state_) + number * k_,
+            address_of<Candidate>(kept_) + number * k_,
             bounds,
             bounds + room_,
             address_of<int64_t>(columns_) + number * room_};
@@ -248,7 +196,7 @@ class Worker final : public TileWorker {
   }
 
   /// Measures the waiting pairs.
-  void settle(const SearchTile& tile, int64_t row, const Shortlist<P>& list, int worker) const {
+  void settle(const PairTile& tile, int64_t row, const Shortlist<P>& list, int worker) const {
     constexpr int64_t kAhead = 4;
     Candidate* found = address_of<Candidate>(measured_) + worker * 2 * room_;
     const int64_t waiting = std::exchange(list.counts.waiting, 0);
@@ -276,10 +224,9 @@ class Worker final : public TileWorker {
   const FittedKernel<P>& fitted_;
   MetricRecipe recipe_;
   BlockWalk<P> walk_;
-  int64_t k_;
-  /// The kept rows for `nearest`; the targets' keys for `ranks`.
-  Tensor state_;
-  /// The rest of each Shortlist, in which `room_` pairs can wait.
+  int64_t k_ = 0;
+  /// The parts of each Shortlist, in which `room_` pairs can wait.
+  Tensor kept_;
   Tensor counts_;
   Tensor bounds_;
   Tensor columns_;
@@ -287,21 +234,19 @@ class Worker final : public TileWorker {
   Tensor measured_;
   int64_t lists_ = 0;
   int64_t room_ = 0;
-  int64_t queries_ = 0;
-  int64_t splits_ = 1;
 };
 
 }  // namespace
 
 template <class P>
-std::unique_ptr<TileWorker> make_worker(const FittedKernel<P>& fitted, Workspace& workspace,
-                                        Task task, TileShape tile, int64_t k) {
-  return std::make_unique<Worker<P>>(fitted, workspace, task, tile, k);
+std::unique_ptr<PairWorker> WorkerRequest<P>::operator()(const epilogue::Screen& like) const {
+  return std::make_unique<ScreenWorker<P>>(fitted, workspace, tile,
+                                           std::get_if<epilogue::Keep>(&like));
 }
 
-template std::unique_ptr<TileWorker> make_worker(const FittedKernel<float>&, Workspace&, Task,
-                                                 TileShape, int64_t);
-template std::unique_ptr<TileWorker> make_worker(const FittedKernel<double>&, Workspace&, Task,
-                                                 TileShape, int64_t);
+template std::unique_ptr<PairWorker> WorkerRequest<float>::operator()(
+    const epilogue::Screen&) const;
+template std::unique_ptr<PairWorker> WorkerRequest<double>::operator()(
+    const epilogue::Screen&) const;
 
 }  // namespace gunwale::detail::cpu

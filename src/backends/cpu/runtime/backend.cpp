@@ -66,8 +66,8 @@ class CpuBackend final : public Backend {
     return new_queue(index);
   }
 
-  std::unique_ptr<DistanceKernels> distance_kernels(const DistanceProblem& problem,
-                                                    Workspace& workspace) override {
+  std::unique_ptr<PairKernels> pair_kernels(const PairProblem& problem,
+                                            Workspace& workspace) override {
     return make_kernels(problem, workspace);
   }
 

@@ -24,13 +24,13 @@ constexpr int64_t kFlatHeadStart = int64_t{1} << 17;
 /// From this many queries on, the filter is faster than the flat kernel.
 constexpr int64_t kLeastFilterRows = 17;
 
-bool repays_packing(const DistanceProblem& problem, bool may_be_flat) {
+bool repays_packing(const PairProblem& problem, bool may_be_flat) {
   const TileShape one{1, problem.whole.rows, problem.whole.columns};
   const int64_t pairs = std::max<int64_t>(0, one.pairs() - (may_be_flat ? kFlatHeadStart : 0));
   return multiply_sizes(pairs, problem.width) >= kLeastSplitWork;
 }
 
-Form choose_for_search(const DistanceProblem& problem, bool has_products, bool may_be_flat) {
+Form choose_for_search(const PairProblem& problem, bool has_products, bool may_be_flat) {
   const TileShape& whole = problem.whole;
   const bool is_small = whole.pairs() < kLeastDirectPairs && !repays_packing(problem, true);
   const bool is_thin = has_products ? whole.rows < kLeastFilterRows : whole.rows <= kMostFlatRows;
@@ -40,7 +40,7 @@ Form choose_for_search(const DistanceProblem& problem, bool has_products, bool m
 
 /// The form decides a result's bits, so it may not depend on where the rows are, except between the
 /// flat and the direct kernel, whose bits are the same.
-Form choose_for_distances(const DistanceProblem& problem, bool has_products, bool may_be_flat) {
+Form choose_for_distances(const PairProblem& problem, bool has_products, bool may_be_flat) {
   const TileShape& whole = problem.whole;
   const int64_t shorter = std::min(whole.rows, whole.columns);
   const bool pays = repays_packing(problem, may_be_flat) &&
@@ -56,7 +56,7 @@ Form choose_for_distances(const DistanceProblem& problem, bool has_products, boo
   return may_be_flat && problem.is_resident && (is_thin || is_small) ? Form::flat : Form::direct;
 }
 
-Form choose_form(const DistanceProblem& problem) {
+Form choose_form(const PairProblem& problem) {
   const MetricRecipe& recipe = problem.recipe;
   const bool has_products = (recipe.is_euclidean() || recipe.formula == Formula::products) &&
                             problem.width >= kLeastProductWidth &&
@@ -68,9 +68,9 @@ Form choose_form(const DistanceProblem& problem) {
                                                has_flat && recipe.change == RowChange::none);
 }
 
-class Kernels final : public DistanceKernels {
+class Kernels final : public PairKernels {
  public:
-  Kernels(const DistanceProblem& problem, Workspace& workspace)
+  Kernels(const PairProblem& problem, Workspace& workspace)
       : problem_(problem), form_(choose_form(problem)), working_(problem.working_dtype()) {
     const MetricRecipe& recipe = problem.recipe;
     // No float32 sum is sure to keep cosine's absolute bound.
@@ -102,15 +102,15 @@ class Kernels final : public DistanceKernels {
   }
 
   /// Tiles of about a tenth of a second on an H100 keep progress smooth and cancelling prompt.
-  [[nodiscard]] TilePreference preference(Task task) const override {
-    const Formula formula = problem_.recipe.formula;
-    const bool slow = formula == Formula::powers || formula == Formula::jensenshannon ||
-                      formula == Formula::canberra || problem_.recipe.takes_pairs();
-    const bool on_tensor_cores = packs_rows(form_) && form_ != Form::matrix && task != Task::ranks;
+  [[nodiscard]] TilePreference preference(const Epilogue& like, int /*threads*/) const override {
+    const bool slow = scalar::cost_of(problem_.recipe) != Cost::plain;
+    const bool on_tensor_cores = packs_rows(form_for(like)) && form_ != Form::matrix;
     const int work = on_tensor_cores ? 44 : 41 - (slow ? 3 : 0) - (metric_.wide ? 2 : 0);
+    const int64_t most_staged = std::holds_alternative<epilogue::Fold>(like) ? 1 << 27 : kUnlimited;
     return {.row_step = kTileRows,
             .column_step = kPanel,
-            .max_pairs = std::max<int64_t>((int64_t{1} << work) / (problem_.width + 32), 1 << 20),
+            .max_pairs = std::clamp<int64_t>((int64_t{1} << work) / (problem_.width + 32), 1 << 20,
+                                             most_staged),
             .scratch = 4 * kGiB};
   }
   [[nodiscard]] bool takes_batches() const override { return !packs_rows(form_); }
@@ -171,15 +171,19 @@ class Kernels final : public DistanceKernels {
     if (form_ == Form::filter) pack_filter(launch, metric_, view_of(rows));
   }
 
-  [[nodiscard]] std::unique_ptr<TileWorker> make_worker(Workspace& workspace, Task task,
-                                                        TileShape tile, int64_t k) const override {
-    // A rank also needs the pairs that are surely closer, and the filter bounds only one side.
-    const Form form = task == Task::ranks ? Form::direct : form_;
-    return cuda::make_worker(metric_, form, workspace, task, tile, k);
+  [[nodiscard]] std::unique_ptr<PairWorker> make_worker(Workspace& workspace, TileShape tile,
+                                                        const Epilogue& like) const override {
+    return std::visit(WorkerRequest{metric_, form_for(like), problem_.precision, workspace, tile},
+                      like);
   }
 
  private:
   static constexpr int64_t kFitDoubles = sizeof(Fit) / sizeof(double);
+
+  /// A count also needs the pairs that are surely closer, and the filter bounds only one side.
+  [[nodiscard]] Form form_for(const Epilogue& like) const {
+    return visitor_of<epilogue::Count>(like) != nullptr ? Form::direct : form_;
+  }
 
   [[nodiscard]] bool reads_inputs() const { return form_ == Form::flat && !problem_.search; }
 
@@ -189,7 +193,7 @@ class Kernels final : public DistanceKernels {
            reinterpret_cast<std::uintptr_t>(source.raw_data()) % 16 == 0;
   }
 
-  DistanceProblem problem_;
+  PairProblem problem_;
   Form form_;
   Dtype working_;
   MetricView metric_{};
@@ -210,8 +214,7 @@ KernelOverride kernel_override() {
   return chosen;
 }
 
-std::unique_ptr<DistanceKernels> make_kernels(const DistanceProblem& problem,
-                                              Workspace& workspace) {
+std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& workspace) {
   return std::make_unique<Kernels>(problem, workspace);
 }
 

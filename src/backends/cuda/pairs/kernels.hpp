@@ -6,7 +6,7 @@
 
 namespace gunwale::detail::cuda {
 
-std::unique_ptr<DistanceKernels> make_kernels(const DistanceProblem& problem, Workspace& workspace);
+std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& workspace);
 
 /// The buffers of a RowsView.
 struct CudaRows final : PreparedRows {
@@ -43,8 +43,17 @@ inline RowsView view_of(const PreparedRows& prepared) {
           address_of<scalar::Normaliser>(rows.normalisers)};
 }
 
-/// `metric` must outlive the worker.
-std::unique_ptr<TileWorker> make_worker(const MetricView& metric, Form form, Workspace& workspace,
-                                        Task task, TileShape tile, int64_t k);
+/// A worker for each epilogue. `metric` must outlive it.
+struct WorkerRequest {
+  const MetricView& metric;
+  Form form;
+  Dtype precision;
+  Workspace& workspace;
+  TileShape tile;
+
+  std::unique_ptr<PairWorker> operator()(const epilogue::Store& like) const;
+  std::unique_ptr<PairWorker> operator()(const epilogue::Screen& like) const;
+  std::unique_ptr<PairWorker> operator()(const epilogue::Fold& like) const;
+};
 
 }  // namespace gunwale::detail::cuda

@@ -65,11 +65,11 @@ void filter_scores(const Launcher& launch, const SearchView& search);
 /// Turns scores into proposals of about k of the nearest pairs, at most one in a word.
 void propose_seeds(const Launcher& launch, const SearchView& search, int64_t k);
 
-// nearest.cu
+// keep.cu
 void clear_pools(const Launcher& launch, const Pools& pools, int64_t queries);
 /// Seeds only set the limits: they leave the pools empty, and will be proposed again.
-void offer_proposed(const Launcher& launch, const SearchView& search, const Pools& pools,
-                    bool seeds);
+void keep_proposed(const Launcher& launch, const SearchView& search, const Pools& pools,
+                   bool seeds);
 void sort_pools(const Launcher& launch, const Pools& pools, const MetricRecipe& recipe,
                 const Tensor& distances, const Tensor& indices);
 
@@ -77,13 +77,16 @@ void sort_pools(const Launcher& launch, const Pools& pools, const MetricRecipe& 
 /// Sets the proposals' bounds from each query's limit or, if `limits` is null, from `key`.
 void set_bounds(const Launcher& launch, const SearchView& search, Form form,
                 const scalar::Candidate* limits, double key);
-void collect_proposed(const Launcher& launch, const SearchView& search, double key,
-                      int64_t* cursors, const Tensor& indices, const Tensor& distances);
-void measure_targets(const Launcher& launch, const SearchView& search, const int64_t* targets,
-                     scalar::Candidate* limits);
+void list_proposed(const Launcher& launch, const SearchView& search, double key, int64_t* cursors,
+                   const Tensor& indices, const Tensor& distances);
+void measure_limits(const Launcher& launch, const SearchView& search, const int64_t* targets,
+                    scalar::Candidate* limits);
 /// With `take_off_skipped`, also undoes the counts of the whole tile's skipped pairs.
-void rank_proposed(const Launcher& launch, const SearchView& search,
-                   const scalar::Candidate* limits, int64_t* ties, bool take_off_skipped);
+void count_proposed(const Launcher& launch, const SearchView& search,
+                    const scalar::Candidate* limits, int64_t* ties, bool take_off_skipped);
+
+// fold.cu
+void add_by_group(Call& call, const Tensor& values, const Tensor& groups, const Tensor& sums);
 
 // kernels.cpp
 /// GUNWALE_CUDA_KERNELS in the environment, which lets tests reach every kernel on one GPU.

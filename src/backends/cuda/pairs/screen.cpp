@@ -1,11 +1,12 @@
-// The order of launches for each task. A search alternates two kernels: a fast one proposes pairs
-// as bits, and the exact path decides on them. A bit for every pair cannot overflow, so no data,
+// The launches for a screen, which alternates two kernels: a main loop proposes pairs as bits, and
+// a visitor measures them on the exact path. A bit for every pair cannot overflow, so no data,
 // however many duplicates it has, needs a second route or a wait for the host.
 #include <cmath>
 #include <functional>
 
 #include "backends/cuda/pairs/kernels.hpp"
 #include "backends/cuda/pairs/launches.hpp"
+#include "backends/shared/pairs/rounds.hpp"
 
 namespace gunwale::detail::cuda {
 namespace {
@@ -46,136 +47,96 @@ SearchView part_of(SearchView search, int64_t first, int64_t count) {
   return search;
 }
 
-class Worker final : public TileWorker {
+class ScreenWorker final : public PairWorker {
  public:
-  Worker(const MetricView& metric, Form form, Workspace& workspace, Task task, TileShape tile,
-         int64_t k)
-      : metric_(metric), form_(form), k_(k) {
-    const int64_t panels = ceil_div(tile.columns, kPanel);
-    if (task == Task::distances) {
-      if (packs_rows(form)) {
-        bits_ = workspace.take(Dtype::int32, {round_up(tile.rows, kTileRows) / 32, panels});
-      }
-      return;
-    }
+  ScreenWorker(const MetricView& metric, Form form, Workspace& workspace, TileShape tile,
+               const epilogue::Keep* keep)
+      : metric_(metric), form_(form) {
     const int64_t words =
-        std::min(multiply_sizes(tile.rows, panels * kPanelWords),
+        std::min(multiply_sizes(tile.rows, ceil_div(tile.columns, kPanel) * kPanelWords),
                  std::max(kRoundWords, tile.rows * kLeastRoundPanels * kPanelWords));
     bits_ = workspace.take(Dtype::int32, {words});
     bounds_ = workspace.take(Dtype::float64, {tile.rows, 2});
-    if (task != Task::within) limits_ = workspace.take(Dtype::int64, {tile.rows, 2});
-    if (task == Task::nearest) {
-      entries_ = workspace.take(Dtype::int64, {tile.rows, pool_capacity(), 2});
-      counts_ = workspace.take(Dtype::int64, {tile.rows});
-    }
+    if (keep == nullptr) return;
+    k_ = keep->k;
+    limits_ = workspace.take(Dtype::int64, {tile.rows, 2});
+    entries_ = workspace.take(Dtype::int64, {tile.rows, pool_capacity(), 2});
+    counts_ = workspace.take(Dtype::int64, {tile.rows});
   }
 
-  void distances(Call& call, const PreparedRows& x, const PreparedRows& y,
-                 const OutputTile& tile) override {
-    const Tensor& values = tile.values;
-    const bool condensed = tile.condensed_rows > 0;
-    const OutputView out{values.raw_data(),
-                         values.dtype(),
-                         tile.upper_only,
-                         condensed ? 0 : values.stride(0),
-                         condensed ? 0 : values.stride(1),
-                         values.stride(-1),
-                         tile.condensed_rows,
-                         x.first,
-                         y.first};
+  void run(Call& call, const PairTile& tile, const Epilogue& chosen) override {
     const Launcher launch(call);
-    if (form_ == Form::flat)
-      return flat_distances(launch, metric_, source_of(x), source_of(y), out);
-    if (form_ == Form::direct) {
-      const auto run = metric_.wide ? Direct<double>::distances : Direct<float>::distances;
-      return run(launch, metric_, view_of(x), view_of(y), out);
-    }
-    auto* flags = address_of<std::uint32_t>(bits_);
-    (form_ == Form::split ? split_distances : matrix_distances)(launch, metric_, view_of(x),
-                                                                view_of(y), out, flags);
-    const auto repair = metric_.wide ? Direct<double>::repair : Direct<float>::repair;
-    repair(launch, metric_, view_of(x), view_of(y), out, flags);
-  }
-
-  void offer_nearest(Call& call, const SearchTile& tile) override {
-    const Launcher launch(call);
-    SearchView search = view_for(tile);
-    search.proposals.step = scalar::scattering_step(search.proposals.panels);
-    if (tile.base.first == 0) clear_pools(launch, pools(), tile.queries.count);
-    Proposals& proposals = search.proposals;
-    const int64_t widest = room_for(std::min(tile.queries.count, kLeastGroup));
-    const int64_t seeded = tile.base.first == 0 ? seed_panels(search, widest) : 0;
-    if (seeded > 0) {
-      proposals.visits = seeded;
-      for_each_group(search, [&](const SearchView& group, const Pools& own) {
-        (form_ == Form::flat ? flat_scores : filter_scores)(launch, group);
-        propose_seeds(launch, group, k_);
-        offer_proposed(launch, group, own, true);
-      });
-    }
-    // With the limit from n rows, the next 2n propose about 2k pairs for each query. The seeds'
-    // panels come round last.
-    const int64_t least = ceil_div(2 * k_, kPanel) * (tile.base.first == 0 ? 1 : 16);
-    for (int64_t seen = 0; seen < proposals.panels; seen += proposals.visits) {
-      const int64_t wanted = std::max(least, 2 * std::max(seen, seeded));
-      const int64_t left = proposals.panels - seen;
-      proposals.first_visit = seeded + seen;
-      proposals.visits = std::min(widest, left <= wanted + wanted / 2 ? left : wanted);
-      for_each_group(search, [&](const SearchView& group, const Pools& own) {
-        set_bounds(launch, group, form_, own.limits, 0);
-        propose(launch, group);
-        offer_proposed(launch, group, own, false);
-      });
-    }
-  }
-
-  void finish_nearest(Call& call, const Tensor& distances, const Tensor& indices) override {
-    sort_pools(Launcher(call), pools(), metric_.recipe, distances, indices);
-  }
-
-  void collect_within(Call& call, const SearchTile& tile, double radius, const Tensor& cursors,
-                      const Tensor& indices, const Tensor& distances) override {
-    const Launcher launch(call);
-    SearchView search = view_for(tile);
-    const double key = radius * metric_.recipe.sign();
-    set_bounds(launch, search, form_, nullptr, key);
-    for_each_round(search, [&] {
-      propose(launch, search);
-      collect_proposed(launch, search, key, address_of<int64_t>(cursors), indices, distances);
-    });
-  }
-
-  void measure_targets(Call& call, const SearchTile& tile, const Tensor& targets) override {
-    cuda::measure_targets(Launcher(call), view_for(tile), address_of<int64_t>(targets), limits());
-  }
-
-  void count_ranks(Call& call, const SearchTile& tile, const Tensor& /*targets*/,
-                   const Tensor& closer, const Tensor& ties) override {
-    const Launcher launch(call);
-    SearchView search = view_for(tile);
-    search.proposals.closer = address_of<int64_t>(closer);
-    set_bounds(launch, search, form_, limits(), 0);
-    for_each_round(search, [&] {
-      propose(launch, search);
-      rank_proposed(launch, search, limits(), address_of<int64_t>(ties),
-                    search.proposals.first_visit == 0);
-    });
+    std::visit([&](const auto& visitor) { visit(launch, tile, visitor); },
+               std::get<epilogue::Screen>(chosen));
   }
 
  private:
-  /// A pool takes a warp's 32 candidates at once, and is cut back when it may not.
-  [[nodiscard]] int64_t pool_capacity() const { return 2 * k_ + 32; }
-  [[nodiscard]] Candidate* limits() const { return address_of<Candidate>(limits_); }
-  [[nodiscard]] Pools pools() const {
-    return {k_, pool_capacity(), address_of<Candidate>(entries_), address_of<int64_t>(counts_),
-            limits()};
+  void visit(const Launcher& launch, const PairTile& tile, const epilogue::Keep& keep) const {
+    SearchView search = view_for(tile);
+    search.proposals.step = scalar::scattering_step(search.proposals.panels);
+    if (tile.is_first) clear_pools(launch, pools(), tile.queries.count);
+    const int64_t widest = room_for(std::min(tile.queries.count, kLeastGroup));
+    const int64_t seeded = tile.is_first ? seed_panels(search, widest) : 0;
+    if (seeded > 0) {
+      search.proposals.visits = seeded;
+      for_each_group(search, [&](const SearchView& group, const Pools& own) {
+        (form_ == Form::flat ? flat_scores : filter_scores)(launch, group);
+        propose_seeds(launch, group, k_);
+        keep_proposed(launch, group, own, true);
+      });
+    }
+    // The seeds' panels come round last.
+    for_each_round(search, {widest, ceil_div(2 * k_, kPanel) * (tile.is_first ? 1 : 16), seeded},
+                   [&] {
+                     for_each_group(search, [&](const SearchView& group, const Pools& own) {
+                       set_bounds(launch, group, form_, own.limits, 0);
+                       propose(launch, group);
+                       keep_proposed(launch, group, own, false);
+                     });
+                   });
+    if (tile.is_last) sort_pools(launch, pools(), metric_.recipe, keep.distances, keep.indices);
   }
 
-  [[nodiscard]] SearchView view_for(const SearchTile& tile) const {
+  void visit(const Launcher& launch, const PairTile& tile, const epilogue::List& list) const {
+    SearchView search = view_for(tile);
+    const double key = list.limit * metric_.recipe.sign();
+    set_bounds(launch, search, form_, nullptr, key);
+    for_each_round(search, {room_for(tile.queries.count)}, [&] {
+      propose(launch, search);
+      list_proposed(launch, search, key, address_of<int64_t>(list.cursors), list.indices,
+                    list.distances);
+    });
+  }
+
+  void visit(const Launcher& launch, const PairTile& tile, const epilogue::Measure& chosen) const {
+    measure_limits(launch, view_for(tile), address_of<int64_t>(chosen.rows),
+                   address_of<Candidate>(chosen.limits));
+  }
+
+  void visit(const Launcher& launch, const PairTile& tile, const epilogue::Count& count) const {
+    SearchView search = view_for(tile);
+    search.proposals.closer = address_of<int64_t>(count.closer);
+    const auto* limits = address_of<Candidate>(count.limits);
+    set_bounds(launch, search, form_, limits, 0);
+    for_each_round(search, {room_for(tile.queries.count)}, [&] {
+      propose(launch, search);
+      count_proposed(launch, search, limits, address_of<int64_t>(count.ties),
+                     search.proposals.first_visit == 0);
+    });
+  }
+
+  /// A pool takes a warp's 32 candidates at once, and is cut back when it may not.
+  [[nodiscard]] int64_t pool_capacity() const { return 2 * k_ + 32; }
+  [[nodiscard]] Pools pools() const {
+    return {k_, pool_capacity(), address_of<Candidate>(entries_), address_of<int64_t>(counts_),
+            address_of<Candidate>(limits_)};
+  }
+
+  [[nodiscard]] SearchView view_for(const PairTile& tile) const {
     return {metric_,
             view_of(tile.queries),
             view_of(tile.base),
-            scalar::SkipList::of(tile.skipped),
+            scalar::SkipList::of(tile.filter),
             {0, 0, 1, ceil_div(tile.base.count, kPanel), address_of<std::uint32_t>(bits_),
              bounds_.raw_data(), nullptr}};
   }
@@ -210,14 +171,14 @@ class Worker final : public TileWorker {
     }
   }
 
-  /// Moves the search's proposals over all panels, for all queries at once.
-  void for_each_round(SearchView& search, const std::function<void()>& round) const {
-    Proposals& proposals = search.proposals;
-    for (; proposals.first_visit < proposals.panels; proposals.first_visit += proposals.visits) {
-      proposals.visits =
-          std::min(room_for(search.queries.count), proposals.panels - proposals.first_visit);
+  /// Moves the search's proposals over all panels, starting after those that were seen.
+  static void for_each_round(SearchView& search, Rounds rounds,
+                             const std::function<void()>& round) {
+    rounds.for_each(search.proposals.panels, [&](int64_t first, int64_t count) {
+      search.proposals.first_visit = rounds.seen + first;
+      search.proposals.visits = count;
       round();
-    }
+    });
   }
 
   void propose(const Launcher& launch, const SearchView& search) const {
@@ -228,8 +189,8 @@ class Worker final : public TileWorker {
 
   const MetricView& metric_;
   Form form_;
-  int64_t k_;
-  /// The proposals of a round, or the flags of pairs to repair.
+  int64_t k_ = 0;
+  /// The proposals of a round.
   Tensor bits_;
   Tensor bounds_;
   Tensor limits_;
@@ -239,9 +200,9 @@ class Worker final : public TileWorker {
 
 }  // namespace
 
-std::unique_ptr<TileWorker> make_worker(const MetricView& metric, Form form, Workspace& workspace,
-                                        Task task, TileShape tile, int64_t k) {
-  return std::make_unique<Worker>(metric, form, workspace, task, tile, k);
+std::unique_ptr<PairWorker> WorkerRequest::operator()(const epilogue::Screen& like) const {
+  return std::make_unique<ScreenWorker>(metric, form, workspace, tile,
+                                        std::get_if<epilogue::Keep>(&like));
 }
 
 }  // namespace gunwale::detail::cuda

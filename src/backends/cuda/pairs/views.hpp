@@ -59,7 +59,7 @@ constexpr int filter_depth(const MetricView& metric) {
   return static_cast<int>(ceil_div(8 * metric.chunks() + 2 * metric.fit->pivots, 16) * 16);
 }
 
-/// A packed row's part in the split form's last step.
+/// A packed row's part in the split form's epilogue.
 struct alignas(16) SplitMarks {
   /// NaN if the row cannot take this form.
   float squared_length;
@@ -91,7 +91,7 @@ struct RowsView {
   scalar::Normaliser* normalisers;
 };
 
-/// An OutputTile, addressed by position in the tile.
+/// An epilogue::Store, addressed by position in the tile.
 struct OutputView {
   void* data;
   Dtype dtype;

@@ -135,6 +135,8 @@ class CudaBackend final : public Backend {
   int device_count(std::string& reason) override { return cuda::device_count(reason); }
 
   std::string_view defect(int index) override { return gpu(index).defect; }
+  bool is_accelerator() override { return true; }
+  [[nodiscard]] bool may_overcommit() const override { return false; }
 
   DeviceInfo info(int index) override {
     const Gpu& found = gpu(index);
@@ -180,8 +182,8 @@ class CudaBackend final : public Backend {
     return std::make_shared<CudaQueue>(index, static_cast<cudaStream_t>(native_handle));
   }
 
-  std::unique_ptr<DistanceKernels> distance_kernels(const DistanceProblem& problem,
-                                                    Workspace& workspace) override {
+  std::unique_ptr<PairKernels> pair_kernels(const PairProblem& problem,
+                                            Workspace& workspace) override {
     return make_kernels(problem, workspace);
   }
 

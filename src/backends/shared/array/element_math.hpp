@@ -151,7 +151,8 @@ GUNWALE_ELEMENT void visit_op(MapOp op, const Visitor& visitor) {
   if constexpr (applies<T>(kOp)) {
     if (op == kOp) return visitor(std::integral_constant<MapOp, kOp>());
   }
-  if constexpr (kOp != MapOp::isreal) visit_op<T, kIndex + 1>(op, visitor);
+  if constexpr (operands_of(static_cast<MapOp>(kIndex + 1)) > 0)
+    visit_op<T, kIndex + 1>(op, visitor);
 }
 
 /// Calls `visitor` with a value of the type that elements of `dtype` are computed in.

@@ -63,15 +63,15 @@ GUNWALE_FORMULA T at_most(double bound) {
   return -at_least<T>(std::isnan(bound) ? -kInfinity : -bound);
 }
 
-/// SkippedPairs as addresses.
+/// A RowFilter as addresses.
 struct SkipList {
   SelfRule self = SelfRule::none;
   const int64_t* offsets = nullptr;
   const int64_t* indices = nullptr;
 
-  static SkipList of(const SkippedPairs& skipped) {
-    return {skipped.self, static_cast<const int64_t*>(skipped.offsets.raw_data()),
-            static_cast<const int64_t*>(skipped.indices.raw_data())};
+  static SkipList of(const RowFilter& filter) {
+    return {filter.self, static_cast<const int64_t*>(filter.offsets.raw_data()),
+            static_cast<const int64_t*>(filter.indices.raw_data())};
   }
 
   [[nodiscard]] GUNWALE_FORMULA int64_t begin(int64_t query) const {

@@ -5,22 +5,6 @@ const int32_t kIntegerWork = 0;
 const int32_t kRealWork = 1;
 const int32_t kComplexWork = 2;
 
-// MapOp's numbers.
-const int32_t kAdd = 0;
-const int32_t kMul = 1;
-const int32_t kDiv = 2;
-const int32_t kDivTrunc = 3;
-const int32_t kDivFloor = 4;
-const int32_t kNeg = 5;
-const int32_t kAbs = 6;
-const int32_t kSgn = 7;
-const int32_t kExp = 8;
-const int32_t kLog = 9;
-const int32_t kSqrt = 10;
-const int32_t kFiniteOrZero = 11;
-const int32_t kIsFinite = 12;
-const int32_t kIsInf = 13;
-
 /// A Number, with the bits of its parts in float32.
 struct Constant {
   int64_t integer;
@@ -35,11 +19,6 @@ struct MapArguments {
   int32_t op;
   int32_t unused;
 };
-
-// Sequence::Kind's numbers.
-const int32_t kPower = 1;
-const int32_t kUniform = 2;
-const int32_t kBernoulli = 4;
 
 struct SequenceArguments {
   View result;
@@ -65,7 +44,7 @@ struct ReduceArguments {
   uint64_t divisor;
   /// The invocations that share an output.
   int32_t splits;
-  int32_t takes_max;
+  int32_t fold;
   int32_t continues;
   int32_t unused;
 };

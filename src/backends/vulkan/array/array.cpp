@@ -11,10 +11,6 @@
 namespace gunwale::detail::vulkan {
 namespace {
 
-static_assert(kDivFloor == static_cast<int>(MapOp::div_floor) &&
-              kIsInf == static_cast<int>(MapOp::isinf) &&
-              kBernoulli == static_cast<int>(Sequence::Kind::bernoulli));
-
 constexpr int64_t kPartialBytes = 2 * sizeof(Wide);
 /// Terms that one invocation folds in one dispatch, and invocations that share an output.
 constexpr int64_t kMostTerms = 4096;
@@ -128,7 +124,7 @@ class VulkanArrays final : public ArrayKernels {
     args.partials = launch.address(partials);
     args.divisor = bits_of(reduction.divisor);
     args.splits = static_cast<int32_t>(std::min(wanted_splits(reduction), slots));
-    args.takes_max = reduction.fold == Fold::max ? 1 : 0;
+    args.fold = static_cast<int32_t>(reduction.fold);
 
     const Tensor terms = axes_of(values, kept, values.rank());
     const auto fold_terms = [&](const Walk& walk) {

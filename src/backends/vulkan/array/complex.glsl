@@ -1,4 +1,4 @@
-// Complex numbers and angles in Wide arithmetic. Special values follow shared/complex_math.hpp.
+// Complex numbers and angles in Wide arithmetic. Special values follow complex_math.hpp.
 
 const Wide kPi = Wide(0x3243f6a8885a308dul, 1, 1.0);
 const Wide kLog2E = Wide(0x2e2a8eca5705fc2ful, 0, 1.0);

@@ -29,5 +29,5 @@ int64_t load_integer(uint64_t address, Element element) {
 /// Wraps.
 void store_integer(uint64_t address, Element element, int64_t value) {
   if ((element.negated & 1) != 0) value = -value;
-  store_bits(address, element.bytes, element.dtype == kBool && value != 0 ? 1ul : uint64_t(value));
+  store_bits(address, element.bytes, element.dtype == Dtype_boolean && value != 0 ? 1ul : uint64_t(value));
 }

@@ -1,4 +1,4 @@
-// The values of a Sequence, as in shared/sequence_math.hpp.
+// The values of a Sequence, as in sequence_math.hpp.
 #version 460
 #include "backends/vulkan/glsl/common.glsl"
 #include "backends/vulkan/glsl/wide.glsl"
@@ -28,12 +28,12 @@ Wide fraction(uint64_t bits) { return normalised(bits >> 12, 9, 1.0); }
 
 Complex random_pair(int64_t pair) {
   const u64vec2 bits = philox(uint64_t(pair));
-  if (kKind == kUniform) {
+  if (kKind == Kind_uniform) {
     const uint64_t kept = ~0ul << (64 - args.digits);
     return Complex(fraction(bits.x & kept), fraction(bits.y & kept));
   }
   const Wide parameter = from_double(args.parameter);
-  if (kKind == kBernoulli) {
+  if (kKind == Kind_bernoulli) {
     return Complex(choose(is_less(fraction(bits.x), parameter), kWideOne, kWideZero),
                    choose(is_less(fraction(bits.y), parameter), kWideOne, kWideZero));
   }
@@ -87,14 +87,18 @@ Complex power_of_base(Complex z, bool complex) {
 void main() {
   const int64_t index = item_index();
   if (index >= args.count) return;
-  const bool paired = args.result.element.parts == 2 && kKind != kBernoulli;
+  const bool paired = args.result.element.parts == 2 && kKind != Kind_bernoulli;
   Complex value;
-  if (kKind >= kUniform) {
-    value = random_pair(paired ? index : index >> 1);
-    if (!paired) value = Complex(choose((index & 1) == 0, value.real, value.imag), kWideZero);
-  } else {
-    value = Complex(evenly_spaced(0, index), evenly_spaced(1, index));
-    if (kKind == kPower) value = power_of_base(value, paired);
+  switch (kKind) {
+    CASE(Kind, uniform) CASE(Kind, normal) CASE(Kind, bernoulli)
+      value = random_pair(paired ? index : index >> 1);
+      if (!paired) value = Complex(choose((index & 1) == 0, value.real, value.imag), kWideZero);
+      break;
+    CASE(Kind, linear) CASE(Kind, power)
+      value = Complex(evenly_spaced(0, index), evenly_spaced(1, index));
+      if (kKind == Kind_power) value = power_of_base(value, paired);
+      break;
+    COVERS(EVERY_Kind)
   }
   store_number(address_in(args.result, 0, 0, index), args.result.element, value);
 }

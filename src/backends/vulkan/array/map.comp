@@ -1,4 +1,4 @@
-// An element-wise op, as in shared/element_math.hpp. Floating values are computed as Wide numbers
+// An element-wise op, as in element_math.hpp. Floating values are computed as Wide numbers
 // and rounded once, so subnormal ones are right on a device that flushes them.
 #version 460
 #include "backends/vulkan/glsl/common.glsl"
@@ -28,25 +28,34 @@ Complex operand(int which, uint64_t address) {
   if (args.walk.operands[which].address == 0) return given_number(which);
   const Element element = args.walk.operands[which].element;
   const Complex value = load_number(address, element, kComplex);
-  if (element.bytes < 4 || element.dtype == kFloat32) return value;
+  if (element.bytes < 4 || element.dtype == Dtype_float32) return value;
   return Complex(from_single(to_single(value.real)), from_single(to_single(value.imag)));
 }
 
 /// Dividing by zero gives 0.
-int64_t on_integers(int64_t a, int64_t b) {
-  if (args.op == kAdd) return a + args.numbers[0].integer * b;
-  if (args.op == kMul) return a * b;
-  if (args.op == kNeg) return -a;
-  if (args.op == kAbs) return abs(a);
-  if (args.op == kSgn) return sign(a);
+int64_t whole_quotient(int64_t a, int64_t b, bool floors) {
   if (b == 0) return 0l;
   const uint64_t size = uint64_t(abs(a)) / uint64_t(abs(b));
   if (a < 0 == b < 0) return int64_t(size);
-  return -int64_t(size) -
-         (args.op == kDivFloor && size * uint64_t(abs(b)) != uint64_t(abs(a)) ? 1 : 0);
+  return -int64_t(size) - (floors && size * uint64_t(abs(b)) != uint64_t(abs(a)) ? 1 : 0);
 }
 
-Wide flag(bool value) { return choose(value, kWideOne, kWideZero); }
+// Each switch ends with the ops that never come with its kind of number.
+
+int64_t on_integers(int64_t a, int64_t b) {
+  switch (args.op) {
+    CASE(MapOp, add) return a + args.numbers[0].integer * b;
+    CASE(MapOp, mul) return a * b;
+    CASE(MapOp, div_trunc) CASE(MapOp, div_floor) return whole_quotient(a, b, args.op == MapOp_div_floor);
+    CASE(MapOp, neg) return -a;
+    CASE(MapOp, abs) return abs(a);
+    CASE(MapOp, sgn) return sign(a);
+    CASE(MapOp, div) CASE(MapOp, exp) CASE(MapOp, log) CASE(MapOp, sqrt) CASE(MapOp, finite_or_zero)
+    CASE(MapOp, isfinite) CASE(MapOp, isinf) CASE(MapOp, isreal)
+    COVERS(GUNWALE_VULKAN_MAP_OPS)
+  }
+  return 0l;
+}
 
 /// Python's a // b.
 Wide floor_quotient(Wide a, Wide b) {
@@ -60,35 +69,24 @@ Wide floor_quotient(Wide a, Wide b) {
 
 Wide on_reals(Wide a, Wide b) {
   switch (kOp) {
-    case kAdd:
-      return add(a, multiply(given_number(0).real, b));
-    case kMul:
-      return multiply(a, b);
-    case kDiv:
-      return divide(a, b);
-    case kDivTrunc:
-      return truncated(from_single(to_single(divide(a, b))));
-    case kDivFloor:
-      return floor_quotient(a, b);
-    case kNeg:
-      return negated(a);
-    case kAbs:
-      return magnitude(a);
-    case kSgn:
-      return with_sign(flag(a.kind < 0 || a.kind > 0), a.kind < 0);
-    case kExp:
-      return exp_e(a);
-    case kLog:
-      return log_e(a);
-    case kSqrt:
-      return square_root(a);
-    case kFiniteOrZero:
-      return choose(is_finite(a.kind), a, kWideZero);
-    case kIsFinite:
-      return flag(is_finite(a.kind));
-    default:
-      return flag(isinf(a.kind));
+    CASE(MapOp, add) return add(a, multiply(given_number(0).real, b));
+    CASE(MapOp, mul) return multiply(a, b);
+    CASE(MapOp, div) return divide(a, b);
+    CASE(MapOp, div_trunc) return truncated(from_single(to_single(divide(a, b))));
+    CASE(MapOp, div_floor) return floor_quotient(a, b);
+    CASE(MapOp, neg) return negated(a);
+    CASE(MapOp, abs) return magnitude(a);
+    CASE(MapOp, sgn) return with_sign(flag(a.kind < 0 || a.kind > 0), a.kind < 0);
+    CASE(MapOp, exp) return exp_e(a);
+    CASE(MapOp, log) return log_e(a);
+    CASE(MapOp, sqrt) return square_root(a);
+    CASE(MapOp, finite_or_zero) return choose(is_finite(a.kind), a, kWideZero);
+    CASE(MapOp, isfinite) return flag(is_finite(a.kind));
+    CASE(MapOp, isinf) return flag(isinf(a.kind));
+    CASE(MapOp, isreal)
+    COVERS(GUNWALE_VULKAN_MAP_OPS)
   }
+  return a;
 }
 
 Complex scaled(Complex z, Wide factor) {
@@ -97,37 +95,30 @@ Complex scaled(Complex z, Wide factor) {
 
 Complex on_complex(Complex a, Complex b) {
   switch (kOp) {
-    case kAdd: {
+    CASE(MapOp, add) {
       // A real alpha scales each part alone, so that an infinite part leaves the other a number.
       const Complex alpha = given_number(0);
       const Complex term = alpha.imag.kind == 0 ? scaled(b, alpha.real) : product(alpha, b);
       return Complex(add(a.real, term.real), add(a.imag, term.imag));
     }
-    case kMul:
-      return product(a, b);
-    case kDiv:
-      return quotient(a, b);
-    case kNeg:
-      return Complex(negated(a.real), negated(a.imag));
-    case kAbs:
-      return Complex(square_root(squared_modulus(a)), kWideZero);
-    case kSgn: {
+    CASE(MapOp, mul) return product(a, b);
+    CASE(MapOp, div) return quotient(a, b);
+    CASE(MapOp, neg) return Complex(negated(a.real), negated(a.imag));
+    CASE(MapOp, abs) return Complex(square_root(squared_modulus(a)), kWideZero);
+    CASE(MapOp, sgn) {
       const Wide size = square_root(squared_modulus(a));
       return scaled(a, divide(kWideOne, choose(size.kind == 0, kWideOne, size)));
     }
-    case kExp:
-      return complex_exp(a);
-    case kLog:
-      return Complex(doubled(log_e(squared_modulus(a)), -1), angle_of(a));
-    case kSqrt:
-      return complex_root(a);
-    case kIsFinite:
-      return Complex(flag(is_finite(a.real.kind) && is_finite(a.imag.kind)), kWideZero);
-    case kIsInf:
-      return Complex(flag(isinf(a.real.kind) || isinf(a.imag.kind)), kWideZero);
-    default:
-      return Complex(flag(a.imag.kind == 0), kWideZero);
+    CASE(MapOp, exp) return complex_exp(a);
+    CASE(MapOp, log) return Complex(doubled(log_e(squared_modulus(a)), -1), angle_of(a));
+    CASE(MapOp, sqrt) return complex_root(a);
+    CASE(MapOp, isfinite) return Complex(flag(is_finite(a.real.kind) && is_finite(a.imag.kind)), kWideZero);
+    CASE(MapOp, isinf) return Complex(flag(isinf(a.real.kind) || isinf(a.imag.kind)), kWideZero);
+    CASE(MapOp, isreal) return Complex(flag(a.imag.kind == 0), kWideZero);
+    CASE(MapOp, div_trunc) CASE(MapOp, div_floor) CASE(MapOp, finite_or_zero)
+    COVERS(GUNWALE_VULKAN_MAP_OPS)
   }
+  return a;
 }
 
 void main() {
@@ -141,7 +132,7 @@ void main() {
   }
   const Complex a = operand(1, at[1]);
   Complex b = a;
-  if (kOp <= kDivFloor) b = operand(2, at[2]);
+  if (kOp <= MapOp_div_floor) b = operand(2, at[2]);
   store_number(at[0], result,
                kComplex ? on_complex(a, b) : Complex(on_reals(a.real, b.real), kWideZero));
 }

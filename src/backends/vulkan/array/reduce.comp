@@ -19,21 +19,24 @@ const bool kComplex = kWork == kComplexWork;
 Complex from_whole(int64_t value) { return Complex(Wide(uint64_t(value), 0, 0.0), kWideZero); }
 
 Complex nothing() {
-  if (kWork == kIntegerWork) return from_whole(args.takes_max != 0 ? -0x7fffffffffffffffl - 1 : 0l);
-  return Complex(choose(args.takes_max != 0, Wide(kOne, 0, -INFINITY), kWideZero), kWideZero);
+  const bool takes_max = args.fold == Fold_max;
+  if (kWork == kIntegerWork) return from_whole(takes_max ? -0x7fffffffffffffffl - 1 : 0l);
+  return Complex(choose(takes_max, Wide(kOne, 0, -INFINITY), kWideZero), kWideZero);
 }
 
 Complex fold(Complex a, Complex b) {
-  if (kWork == kIntegerWork) {
-    const int64_t x = int64_t(a.real.digits);
-    const int64_t y = int64_t(b.real.digits);
-    return from_whole(args.takes_max != 0 ? max(x, y) : x + y);
+  const int64_t x = int64_t(a.real.digits);
+  const int64_t y = int64_t(b.real.digits);
+  switch (args.fold) {
+    CASE(Fold, sum)
+      if (kWork == kIntegerWork) return from_whole(x + y);
+      return Complex(add(a.real, b.real), choose(kComplex, add(a.imag, b.imag), kWideZero));
+    CASE(Fold, max)
+      if (kWork == kIntegerWork) return from_whole(max(x, y));
+      return Complex(choose(isnan(b.real.kind), b.real, larger(a.real, b.real)), kWideZero);
+    COVERS(EVERY_Fold)
   }
-  if (!kComplex && args.takes_max != 0) {
-    return Complex(choose(isnan(b.real.kind) || is_less(a.real, b.real), b.real, a.real),
-                   kWideZero);
-  }
-  return Complex(add(a.real, b.real), choose(kComplex, add(a.imag, b.imag), kWideZero));
+  return a;
 }
 
 Complex term_at(uint64_t at[3]) {

@@ -12,6 +12,14 @@
 spirv_execution_mode(capabilities = [4466], 4461, 32);
 
 #include "backends/vulkan/runtime/arguments.inc"
+#include "backends/vulkan/runtime/implemented.inc"
+#include "shaders/enums.glsl"
+
+// A switch over a C++ enum starts each case with CASE and ends with COVERS, which does not compile
+// unless every enumerator in the list has its case.
+#define CASE(Enum, name) case Enum##_##name: const bool has_case_for_##name = true;
+#define REQUIRE_CASE(name) has_case_for_##name;
+#define COVERS(list) default: list(REQUIRE_CASE)
 
 #define ARGUMENTS(Type) \
   layout(binding = 0, std430) uniform Arguments { Type args; }
@@ -40,7 +48,7 @@ uint64_t address_in(View view, int64_t i, int64_t j, int64_t k) {
   return view.address + (i * view.strides[0] + j * view.strides[1] + k * view.strides[2]);
 }
 
-/// Pair (i, j) of n rows, with i < j, in pdist's result.
+/// Pair (i, j) of n rows, with i < j, in a condensed triangle.
 int64_t condensed_index(int64_t n, int64_t i, int64_t j) {
   return (i * (2 * n - i - 3) >> 1) - 1 + j;
 }
@@ -123,9 +131,9 @@ float from_float64(uint64_t bits) {
 /// A float16, bfloat16 or float32.
 float load_float(uint64_t address, Element element) {
   const uint bits = load_narrow(address, element.bytes);
-  const float value = element.dtype == kFloat16
+  const float value = element.dtype == Dtype_float16
                           ? from_float16(bits)
-                          : uintBitsToFloat(element.dtype == kBFloat16 ? bits << 16 : bits);
+                          : uintBitsToFloat(element.dtype == Dtype_bfloat16 ? bits << 16 : bits);
   return uintBitsToFloat(floatBitsToUint(value) ^ uint(element.negated) << 31);
 }
 
@@ -141,7 +149,7 @@ void store_single(uint64_t address, Element element, uint single) {
   if (element.bytes == 4) {
     WordAt(address).value = single;
   } else {
-    const uint bits = element.dtype == kFloat16 ? to_float16(single) : to_bfloat16(single);
+    const uint bits = element.dtype == Dtype_float16 ? to_float16(single) : to_bfloat16(single);
     HalfAt(address).value = uint16_t(bits);
   }
 }

@@ -183,33 +183,38 @@ Wide exp_2(Wide power) {
 /// False if either is NaN.
 bool is_less(Wide a, Wide b) { return subtract(a, b).kind < 0; }
 
+/// `a` if either is NaN.
+Wide larger(Wide a, Wide b) { return choose(is_less(a, b), b, a); }
+
+Wide flag(bool value) { return choose(value, kWideOne, kWideZero); }
+
 int fraction_bits_of(int dtype) {
-  return dtype == kFloat16 ? 10 : dtype == kBFloat16 ? 7 : dtype == kFloat32 ? 23 : 52;
+  return dtype == Dtype_float16 ? 10 : dtype == Dtype_bfloat16 ? 7 : dtype == Dtype_float32 ? 23 : 52;
 }
 
 int64_t integer_of(uint64_t bits, Element element) {
   const int unused = 64 - 8 * element.bytes;
-  if (element.dtype == kBool) return bits != 0 ? 1l : 0l;
-  return element.dtype == kUint8 ? int64_t(bits) : int64_t(bits << unused) >> unused;
+  if (element.dtype == Dtype_boolean) return bits != 0 ? 1l : 0l;
+  return element.dtype == Dtype_uint8 ? int64_t(bits) : int64_t(bits << unused) >> unused;
 }
 
 /// The value of one part of an element, as it is stored.
 Wide wide_of(uint64_t bits, Element element) {
-  if (element.dtype <= kInt64) return from_integer(integer_of(bits, element));
+  if (element.dtype <= Dtype_int64) return from_integer(integer_of(bits, element));
   const int fraction_bits = fraction_bits_of(element.dtype);
   return decode(bits, fraction_bits, 8 * element.bytes - 1 - fraction_bits);
 }
 
 /// Floats round to nearest even. Integers are truncated and saturate, and NaN becomes 0.
 uint64_t bits_of(Wide value, Element element) {
-  if (element.dtype > kInt64) {
+  if (element.dtype > Dtype_int64) {
     const int fraction_bits = fraction_bits_of(element.dtype);
     return encode(value, fraction_bits, 8 * element.bytes - 1 - fraction_bits);
   }
-  if (element.dtype == kBool) return value.kind == 0 ? 0ul : 1ul;
+  if (element.dtype == Dtype_boolean) return value.kind == 0 ? 0ul : 1ul;
   if (isnan(value.kind)) return 0ul;
-  const int64_t most = element.dtype == kUint8 ? 255l : int64_t(~0ul >> (65 - 8 * element.bytes));
-  const int64_t least = element.dtype == kUint8 ? 0l : -most - 1;
+  const int64_t most = element.dtype == Dtype_uint8 ? 255l : int64_t(~0ul >> (65 - 8 * element.bytes));
+  const int64_t least = element.dtype == Dtype_uint8 ? 0l : -most - 1;
   if (isinf(value.kind) || value.exponent > 62) return uint64_t(value.kind < 0 ? least : most);
   const int64_t whole = aligned(value, 61) * (value.exponent == 62 ? 2 : 1);
   return uint64_t(clamp(whole, least, most));

@@ -1,4 +1,4 @@
-// What shared/loss_math.hpp does for a row, in float32. With kWideScores, scores are computed in
+// What loss_math.hpp does for a row, in float32. With kWideScores, scores are computed in
 // Wide arithmetic, where the other back ends use float64.
 
 layout(local_size_x = kGroupSize) in;

@@ -4,9 +4,8 @@
 /// after 65,535 iterations in all, so longer rows carry their sums from pass to pass.
 const int32_t kPassFeatures = 4096;
 
-// RowChange's numbers.
-const int32_t kCentredUnitLength = 2;
-const int32_t kUnitSum = 3;
+/// Underflow in its terms cannot matter to a sum this large: 2^-70.
+const float kLeastSafeSum = 8.470329472543003e-22f;
 
 // The steps of prepare_rows.comp.
 const int32_t kFindMeans = 0;
@@ -46,29 +45,13 @@ struct RowArguments {
   int32_t unused;
 };
 
-// Formula's numbers, and a compensated sum of squares for unit rows.
-const int32_t kSquares = 0;
-const int32_t kWeightedSquares = 1;
-const int32_t kProducts = 2;
-const int32_t kAbsolute = 3;
-const int32_t kLargest = 4;
-const int32_t kPowers = 5;
-const int32_t kMismatches = 6;
-const int32_t kJaccard = 7;
-const int32_t kCanberra = 8;
-const int32_t kBrayCurtis = 9;
-const int32_t kJensenShannon = 10;
-const int32_t kUnitSquares = 11;
-
-// What is done with the pairs.
-const int32_t kDistances = 0;
-const int32_t kNearest = 1;
-const int32_t kSortNearest = 2;
-const int32_t kWithin = 3;
-const int32_t kTargets = 4;
-const int32_t kRanks = 5;
-
-const int32_t kSkipUpToSame = 2;
+// What is done with the pairs: see pairs/epilogue.hpp.
+const int32_t kStore = 0;
+const int32_t kKeep = 1;
+const int32_t kSortKept = 2;
+const int32_t kList = 3;
+const int32_t kMeasure = 4;
+const int32_t kCount = 5;
 
 /// A list starts with a VkDispatchIndirectCommand that covers it, and its length.
 const int32_t kListHeader = 4;
@@ -78,15 +61,11 @@ struct WideSums {
   Wide second;
 };
 
-/// Keys are ordinals, as in shared/search_order.hpp.
 struct Query {
-  /// The key of the target, for ranks.
-  uint64_t key;
-  /// The candidates in its heap.
+  /// The candidates in its heap, and the largest of their keys, rounded.
   int64_t size;
-  /// The target's key or the largest in the heap, rounded.
   float limit;
-  /// Rows of this block that are surely closer than the target.
+  /// Rows of this block that are surely closer than its limit.
   uint32_t closer;
 };
 
@@ -117,11 +96,13 @@ struct PairArguments {
   uint64_t skip_offsets;
   uint64_t skip_indices;
   uint64_t indices;
-  uint64_t targets;
-  /// The cursors of a radius search, or the counts of closer rows.
+  /// A key and an index for each query. Keys are ordinals, as in search_order.hpp.
+  uint64_t limits;
+  /// The cursors of a list, or the counts of closer rows.
   uint64_t counts;
   uint64_t ties;
-  uint64_t radius;
+  /// The key of a list's limit.
+  uint64_t limit;
   /// float64.
   uint64_t p;
   uint64_t divisor;
@@ -138,22 +119,27 @@ struct PairArguments {
   int32_t rows;
   int32_t columns;
   int32_t features;
-  int32_t task;
+  int32_t epilogue;
   int32_t self_rule;
   int32_t root;
+  int32_t change;
   float sign;
   float margin;
-  float rounded_radius;
+  float lowest;
+  float rounded_limit;
   float power[2];
   float inverse_power[2];
 };
 
-// Slope's numbers.
-const int32_t kEuclideanSlope = 0;
-const int32_t kSquaresSlope = 1;
-const int32_t kProductsSlope = 2;
-const int32_t kLargestSlope = 4;
-const int32_t kPowersSlope = 5;
+struct FoldArguments {
+  View values;
+  View sums;
+  uint64_t groups;
+  int64_t rows;
+  /// The columns of this dispatch.
+  int64_t first;
+  int64_t end;
+};
 
 struct PullArguments {
   View rows;

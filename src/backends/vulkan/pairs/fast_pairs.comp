@@ -7,16 +7,17 @@
 layout(local_size_x = 256) in;
 layout(constant_id = 0) const int kFormula = 0;
 layout(constant_id = 1) const int kPairs = 0;
+layout(constant_id = 2) const int kUnitRows = 0;
+/// An invocation holds kHeld x kHeld pairs, 16 rows and 16 columns apart, with kSums sums each.
+layout(constant_id = 3) const int kHeld = 4;
+layout(constant_id = 4) const int kSums = 1;
 
 #include "backends/vulkan/pairs/pairs.glsl"
+#include "backends/vulkan/pairs/fast_numbers.glsl"
 #include "backends/vulkan/pairs/formulas.glsl"
 
 POINTER(SumsAt, vec2, 8);
 
-/// An invocation holds kHeld x kHeld pairs, 16 rows and 16 columns apart.
-const int kHeld =
-    kPairs != 0 || kFormula == kPowers || kFormula == kCanberra || kFormula == kJensenShannon ? 2
-                                                                                              : 4;
 const int kSide = 16 * kHeld;
 /// Shared memory holds 4 groups of 4 features, and 4 such chunks are summed before they join the
 /// total.
@@ -36,8 +37,22 @@ float fast_weight(int k) {
   return bits == 0 || (weight > 6e-8 && weight < 1.6e7) ? weight * share : NAN;
 }
 
+vec2 merge(vec2 a, vec2 b) {
+  if (kFormula == Formula_largest) return vec2(max(a.x, b.x), 0);
+  if (kUnitRows != 0) return two_sum(a.x, b.x) + vec2(0, a.y + b.y);
+  precise vec2 sums = a + b;
+  return vec2(sums.x, kSums == 2 ? sums.y : 0);
+}
+
+/// The distance, or NaN if overflow, underflow or a value that is not finite may have spoiled it.
+float finish(vec2 sums, float floors) {
+  if (!(floors + args.lowest <= abs(sums.x) && abs(sums.x) + abs(sums.y) < 1e36)) return NAN;
+  const float value = distance_of(kUnitRows != 0 ? sums.x + sums.y : sums.x, sums.y);
+  return abs(value) < 1e36 && (abs(value) > 1e-36 || sums.x == 0) ? value : NAN;
+}
+
 bool is_skipped(int64_t query, int64_t row) {
-  if (args.self_rule != 0 && row == query) return true;
+  if (args.self_rule != SelfRule_none && row == query) return true;
   if (args.skip_offsets == 0) return false;
   int64_t low = LongAt(args.skip_offsets + 8 * query).value;
   int64_t high = LongAt(args.skip_offsets + 8 * query + 8).value;
@@ -65,7 +80,7 @@ void conclude(vec2 sums, int element_in_block, int row_in_block, int column_in_b
   const int64_t element = args.element + element_in_block;
   const int64_t row = args.row + row_in_block;
   const int64_t column = args.column + column_in_block;
-  if (args.self_rule == kSkipUpToSame && args.y.first + column <= args.x.first + row) return;
+  if (args.self_rule == SelfRule_skip_up_to_same && args.y.first + column <= args.x.first + row) return;
   const uint pair = (element_in_block * args.rows + row_in_block) * args.columns + column_in_block;
   SumsAt carried = SumsAt(args.carried + 8 * pair);
   if (args.feature > 0) sums = merge(carried.value, sums);
@@ -77,22 +92,25 @@ void conclude(vec2 sums, int element_in_block, int row_in_block, int column_in_b
   const RowMark b = mark_at(args.y, element, column).value;
   const float value = finish(sums, a.floor + b.floor);
   bool open = isnan(value);
-  if (args.task == kDistances) {
+  if (args.epilogue == kStore) {
     open = open && !isnan(a.floor + b.floor);
     if (!open) store_float(result_at(element, row, column), args.values.element, value);
   } else {
     QueryAt query = query_at(row);
-    float limit = args.task == kWithin ? args.rounded_radius : query.value.limit;
-    if (args.task == kNearest && query.value.size < args.k) limit = NAN;
+    float limit = args.epilogue == kList ? args.rounded_limit : query.value.limit;
+    if (args.epilogue == kKeep && query.value.size < args.k) limit = NAN;
+    if (args.epilogue == kCount) limit = from_float64(key_of(limit_at(row).value.key));
     // The constants cover squares that were flushed, and the exact shader's own cancellation.
     // Normalised rows have also been rounded: see rounded_rows_margin in formula_constants.hpp.
-    const float scale = kFormula == kProducts
+    const float scale = kFormula == Formula_products
                             ? (sqrt(a.squared_length) + 1e-15) * (sqrt(b.squared_length) + 1e-15)
                             : value;
-    const float slack = args.margin * scale + (kFormula == kJensenShannon ? 1.5e-7 : kFormula == kUnitSquares ? 1.8e-7 * sqrt(value) + 2e-14 : 1e-36);
+    float rounding = args.change == RowChange_unit_sum ? 1.5e-7 : 1e-36;
+    if (kUnitRows != 0) rounding = 1.8e-7 * sqrt(value) + 2e-14;
+    const float slack = args.margin * scale + rounding;
     const float key = args.sign * value;
     if (key - slack > limit || is_skipped(args.x.first + row, args.y.first + column)) return;
-    open = !(args.task == kRanks && key + slack < limit);
+    open = !(args.epilogue == kCount && key + slack < limit);
     if (!open) atomicAdd(query.value.closer, 1);
   }
   if (open) list_pair(pair);
@@ -107,7 +125,7 @@ void main() {
   const int first_column = group % across * kSide;
   const int lane = int(gl_LocalInvocationIndex);
   const bool unwanted =
-      args.self_rule == kSkipUpToSame &&
+      args.self_rule == SelfRule_skip_up_to_same &&
       args.y.first + args.column + first_column + kSide <= args.x.first + args.row + first_row;
   const int features = unwanted ? 0 : args.features;
 
@@ -144,7 +162,7 @@ void main() {
       [[unroll]] for (int i = 0; i < kHeld; ++i) {
         const vec4 a = x_chunk[q][lane / 16 + 16 * i];
         [[unroll]] for (int j = 0; j < kHeld; ++j) {
-          sums[4 * i + j] = add_features(sums[4 * i + j], a, b[j], weights);
+          add_feature(sums[4 * i + j].x, sums[4 * i + j].y, a, b[j], weights);
         }
       }
     }
@@ -157,8 +175,8 @@ void main() {
   }
 
   // Most tiles of a float32 result are whole, and need none of conclude's questions.
-  if (args.task == kDistances && args.self_rule == 0 && args.features == args.pitch &&
-      args.values.element.dtype == kFloat32 && args.values.element.negated == 0 &&
+  if (args.epilogue == kStore && args.self_rule == SelfRule_none && args.features == args.pitch &&
+      args.values.element.dtype == Dtype_float32 && args.values.element.negated == 0 &&
       first_row + kSide <= args.rows && first_column + kSide <= args.columns) {
     const int64_t row = args.row + first_row + lane / 16;
     const int64_t column = args.column + first_column + lane % 16;

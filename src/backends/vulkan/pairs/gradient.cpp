@@ -6,9 +6,6 @@
 namespace gunwale::detail::vulkan {
 namespace {
 
-static_assert(kProductsSlope == static_cast<int>(Slope::products) &&
-              kPowersSlope == static_cast<int>(Slope::powers));
-
 void run_unit_rows(const Call& call, const Tensor& sums, const Tensor& rows,
                    const Tensor& lengths) {
   // A work group takes a whole row in one dispatch, within lavapipe's loop limit.

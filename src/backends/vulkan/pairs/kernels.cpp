@@ -7,14 +7,15 @@
 namespace gunwale::detail::vulkan {
 namespace {
 
-class Kernels final : public DistanceKernels {
+class Kernels final : public PairKernels {
  public:
-  explicit Kernels(const DistanceProblem& problem) : metric_{problem, {}} {}
+  explicit Kernels(const PairProblem& problem) : metric_{problem, {}} {}
 
-  [[nodiscard]] TilePreference preference(Task /*task*/) const override {
+  [[nodiscard]] TilePreference preference(const Epilogue& like, int /*threads*/) const override {
+    const int64_t most = std::holds_alternative<epilogue::Fold>(like) ? 1 << 26 : 1 << 30;
     return {.row_step = 64,
             .column_step = 64,
-            .max_pairs = std::clamp<int64_t>((int64_t{1} << 37) / (width() + 32), 1 << 16, 1 << 30),
+            .max_pairs = std::clamp<int64_t>((int64_t{1} << 37) / (width() + 32), 1 << 16, most),
             .scratch = kGiB};
   }
   [[nodiscard]] bool takes_batches() const override { return true; }
@@ -75,15 +76,12 @@ class Kernels final : public DistanceKernels {
     sweep(kMarkRows);
   }
 
-  [[nodiscard]] std::unique_ptr<TileWorker> make_worker(Workspace& workspace, Task task,
-                                                        TileShape tile, int64_t k) const override {
-    return vulkan::make_worker(metric_, workspace, task, tile, k);
+  [[nodiscard]] std::unique_ptr<PairWorker> make_worker(Workspace& workspace, TileShape tile,
+                                                        const Epilogue& like) const override {
+    return std::visit(WorkerRequest{metric_, workspace, tile}, like);
   }
 
  private:
-  static_assert(kCentredUnitLength == static_cast<int>(RowChange::centred_unit_length) &&
-                kUnitSum == static_cast<int>(RowChange::unit_sum));
-
   [[nodiscard]] const MetricRecipe& recipe() const { return metric_.problem.recipe; }
   [[nodiscard]] int64_t width() const { return metric_.problem.width; }
 
@@ -92,7 +90,7 @@ class Kernels final : public DistanceKernels {
 
 }  // namespace
 
-std::unique_ptr<DistanceKernels> make_distance_kernels(const DistanceProblem& problem) {
+std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem) {
   return std::make_unique<Kernels>(problem);
 }
 

@@ -17,11 +17,19 @@ struct VulkanRows final : PreparedRows {
 };
 
 struct VulkanMetric {
-  DistanceProblem problem;
+  PairProblem problem;
   MetricConstants constants;
 };
 
-std::unique_ptr<TileWorker> make_worker(const VulkanMetric& metric, Workspace& workspace, Task task,
-                                        TileShape tile, int64_t k);
+/// A worker for each epilogue. `metric` must outlive it.
+struct WorkerRequest {
+  const VulkanMetric& metric;
+  Workspace& workspace;
+  TileShape tile;
+
+  std::unique_ptr<PairWorker> operator()(const epilogue::Store& like) const;
+  std::unique_ptr<PairWorker> operator()(const epilogue::Screen& like) const;
+  std::unique_ptr<PairWorker> operator()(const epilogue::Fold& like) const;
+};
 
 }  // namespace gunwale::detail::vulkan

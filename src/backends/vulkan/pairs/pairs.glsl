@@ -1,11 +1,14 @@
 // What the shaders that work on a block of pairs share. Rows and columns count from the tile's
 // start.
 
+#include "backends/vulkan/glsl/candidates.glsl"
+
 ARGUMENTS(PairArguments);
 POINTER(MarkAt, RowMark, 8);
 POINTER(QueryAt, Query, 8);
 
-QueryAt query_at(int64_t row) { return QueryAt(args.queries + 24 * row); }
+QueryAt query_at(int64_t row) { return QueryAt(args.queries + 16 * row); }
+CandidateAt limit_at(int64_t row) { return CandidateAt(args.limits + 16 * row); }
 
 uint64_t working_row(RowsView rows, int64_t element, int64_t row) {
   return rows.working + 4 * ((element * rows.count + row) * args.pitch + args.feature);

@@ -1,4 +1,4 @@
-// What a metric does to each row on its own, as in shared/row_change.hpp, and the row's mark. An
+// What a metric does to each row on its own, as in row_change.hpp, and the row's mark. An
 // invocation takes one pass of one row.
 #version 460
 #include "backends/vulkan/glsl/common.glsl"
@@ -59,7 +59,7 @@ RowSums find_means(RowSums sums) {
 /// A row that cannot be given unit length gets a size of NaN, and one that is no distribution
 /// minus infinity.
 RowSums find_size(RowSums sums) {
-  const bool squares = args.change != kUnitSum;
+  const bool squares = args.change != RowChange_unit_sum;
   [[dont_unroll]] for (int k = 0; k < count; ++k) {
     const Wide value = changed(sums, k);
     Wide term = multiply(value, choose(squares, value, kWideOne));
@@ -81,7 +81,7 @@ void change_row(RowSums sums) {
     Wide value = multiply(changed(sums, k), sums.size);
     if (sums.size.kind < 0) value = Wide(kOne, 0, INFINITY);
     // Outside a normalisation, factors mask: an infinity of weight 0 counts as 0.
-    if (args.change == 0 && isinf(FloatAt(feature_at(k)).value) && factor(k).kind == 0) {
+    if (args.change == RowChange_none && isinf(FloatAt(feature_at(k)).value) && factor(k).kind == 0) {
       value = kWideZero;
     }
     WordAt(feature_at(k)).value = to_single(value);
@@ -110,7 +110,7 @@ RowMark mark_row(RowMark mark) {
   const bool fine = bottom < (127 - 26) << 23;
   const bool unsafe =
       top > (127 + 60) << 23 || bottom < (127 - 100) << 23 || (fine && args.takes_pairs != 0);
-  const bool has_no_angle = args.width == 0 && args.change != 0 && args.change != kUnitSum;
+  const bool has_no_angle = args.width == 0 && args.change != RowChange_none && args.change != RowChange_unit_sum;
   uint floor = unsafe ? floatBitsToUint(INFINITY) : fine ? (127 - 70) << 23 : 0;
   if (top > floatBitsToUint(INFINITY) || has_no_angle) floor = floatBitsToUint(NAN);
   mark.floor = uintBitsToFloat(max(floor, floatBitsToUint(mark.floor)));
@@ -131,8 +131,8 @@ void main() {
   }
   SumsAt at = SumsAt(args.sums + 72 * index);
   RowSums sums = plain_sums();
-  const int first_step = args.change == kCentredUnitLength ? kFindMeans : kFindSize;
-  if (args.change == 0) {
+  const int first_step = args.change == RowChange_centred_unit_length ? kFindMeans : kFindSize;
+  if (args.change == RowChange_none) {
     sums.size = kWideOne;
   } else if (kStep != first_step || args.first > 0) {
     sums = at.value;

@@ -1,4 +1,4 @@
-// Adds the pull of other rows to the gradients of 16 rows x 64 features, as shared/slopes.inc does.
+// Adds the pull of other rows to the gradients of 16 rows x 64 features, as slopes.inc does.
 #version 460
 #include "backends/vulkan/glsl/common.glsl"
 #include "backends/vulkan/glsl/float_math.glsl"
@@ -21,12 +21,12 @@ float pair_value(View values, int64_t element, int64_t i, int64_t j) {
 
 vec2 coefficients_of(int64_t element, int64_t i, int64_t j) {
   const float upstream = args.factor * pair_value(args.upstream, element, i, j);
-  if (kSlope != kEuclideanSlope && kSlope < kLargestSlope) return vec2(upstream, 0);
+  if (kSlope != Slope_euclidean && kSlope < Slope_largest) return vec2(upstream, 0);
   const float distance = pair_value(args.distances, element, i, j);
   if (distance == 0) return vec2(0);
   // The reciprocal of a huge distance would be flushed, so a negative one stands for 16 times it.
   return vec2(is_finite(distance) || upstream == 0 ? upstream : NAN,
-              kSlope >= kLargestSlope ? distance
+              kSlope >= Slope_largest ? distance
               : distance > 1e30       ? -1 / (distance * 0.0625)
                                       : 1 / distance);
 }
@@ -34,19 +34,26 @@ vec2 coefficients_of(int64_t element, int64_t i, int64_t j) {
 vec4 slope(vec4 a, vec4 b, vec2 pair) {
   // A pair that nothing uses adds nothing, even if it is NaN.
   if (pair.x == 0) return vec4(0);
-  if (kSlope == kProductsSlope) return pair.x * b;
   precise vec4 gap = a - b;
-  if (kSlope == kSquaresSlope) return pair.x * gap;
   precise vec4 share = gap * (pair.y < 0 ? -0.0625 : 1.0) * pair.y;
-  if (kSlope == kEuclideanSlope) return pair.x * share;
   vec4 pull = mix(vec4(pair.x), vec4(-pair.x), lessThan(a, b));
-  if (kSlope == kLargestSlope) pull = mix(pull, vec4(0), lessThan(abs(gap), vec4(pair.y)));
-  if (kSlope == kPowersSlope) {
-    // The gap's share of the distance may underflow, so the exponents are subtracted apart.
-    ivec4 above;
-    int below;
-    const vec4 fractions = frexp(abs(gap), above) / frexp(pair.y, below);
-    pull *= power(fractions, above - below, args.power);
+  switch (kSlope) {
+    CASE(Slope, products) return pair.x * b;
+    CASE(Slope, squares) return pair.x * gap;
+    CASE(Slope, euclidean) return pair.x * share;
+    CASE(Slope, absolute) break;
+    CASE(Slope, largest)
+      pull = mix(pull, vec4(0), lessThan(abs(gap), vec4(pair.y)));
+      break;
+    CASE(Slope, powers) {
+      // The gap's share of the distance may underflow, so the exponents are subtracted apart.
+      ivec4 above;
+      int below;
+      const vec4 fractions = frexp(abs(gap), above) / frexp(pair.y, below);
+      pull *= power(fractions, above - below, args.power);
+      break;
+    }
+    COVERS(GUNWALE_VULKAN_SLOPES)
   }
   return mix(pull, vec4(0), equal(gap, vec4(0)));
 }

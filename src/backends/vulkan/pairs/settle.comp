@@ -3,7 +3,6 @@
 #version 460
 #include "backends/vulkan/glsl/common.glsl"
 #include "backends/vulkan/glsl/wide.glsl"
-#include "backends/vulkan/glsl/candidates.glsl"
 #include "backends/vulkan/pairs/pairs.glsl"
 
 layout(local_size_x = kGroupSize) in;
@@ -31,9 +30,9 @@ void settle_block() {
   const uint row_in_block = uint(row - args.row);
   int64_t count = 0;
   int64_t ties = 0;
-  int64_t target = -1;
-  if (args.task != kNearest) count = LongAt(args.counts + 8 * row).value;
-  if (args.task == kRanks) target = LongAt(args.targets + 8 * row).value;
+  Candidate limit = Candidate(args.limit, -1l);
+  if (args.epilogue != kKeep) count = LongAt(args.counts + 8 * row).value;
+  if (args.epilogue == kCount) limit = limit_at(row).value;
   for (uint first = 0; first < args.columns; first += 32) {
     uint bits = measured_at(row_in_block, first).value;
     if (bits != 0) measured_at(row_in_block, first).value = 0;
@@ -42,25 +41,25 @@ void settle_block() {
       const Candidate found =
           Candidate(BitsAt(args.keys + 8 * (row_in_block * args.columns + column)).value,
                     args.y.first + args.column + column);
-      if (args.task == kNearest) {
+      if (args.epilogue == kKeep) {
         offer(heap, args.k, found);
-      } else if (args.task == kWithin) {
-        if (found.key > args.radius) continue;
+      } else if (args.epilogue == kList) {
+        if (found.key > limit.key) continue;
         // The bound holds even if the rows have changed since they were counted.
         if (count < args.capacity) write_neighbor(count, found);
         ++count;
-      } else if (found.index != target) {
-        count += found.key < query.key ? 1 : 0;
-        ties += found.key == query.key ? 1 : 0;
+      } else if (found.index != limit.index) {
+        count += found.key < limit.key ? 1 : 0;
+        ties += found.key == limit.key ? 1 : 0;
       }
     }
   }
-  if (args.task == kRanks) {
+  if (args.epilogue == kCount) {
     count += query.closer;
     query.closer = 0;
     LongAt(args.ties + 8 * row).value += ties;
   }
-  if (args.task != kNearest) {
+  if (args.epilogue != kKeep) {
     LongAt(args.counts + 8 * row).value = count;
   } else if (heap.size > 0) {
     query.limit = from_float64(key_of(entry_at(heap, 0).value.key));
@@ -72,7 +71,7 @@ void main() {
   row = args.row + item_index();
   query = query_at(row).value;
   heap = Heap(args.heaps + 16 * row * args.k, query.size);
-  if (args.task == kSortNearest) {
+  if (args.epilogue == kSortKept) {
     sort_some();
   } else {
     settle_block();

@@ -8,7 +8,7 @@ ARGUMENTS(SquareformArguments);
 
 /// By value, except that NaN equals NaN.
 bool are_equal(uint64_t a, uint64_t b, Element element) {
-  if (element.dtype <= kInt64) return a == b;
+  if (element.dtype <= Dtype_int64) return a == b;
   const uint64_t size = ~0ul >> (65 - 8 * element.bytes);
   const uint64_t infinity = size >> fraction_bits_of(element.dtype)
                                         << fraction_bits_of(element.dtype);

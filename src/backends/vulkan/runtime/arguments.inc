@@ -5,15 +5,6 @@
 /// Invocations in a work group, unless a shader works on tiles of 16 x 16.
 const int32_t kGroupSize = 128;
 
-// Dtype's numbers.
-const int32_t kBool = 0;
-const int32_t kUint8 = 1;
-const int32_t kInt64 = 5;
-const int32_t kFloat16 = 6;
-const int32_t kBFloat16 = 7;
-const int32_t kFloat32 = 8;
-const int32_t kFloat64 = 9;
-
 /// See wide.glsl.
 struct Wide {
   uint64_t digits;

@@ -2,8 +2,8 @@
 
 #include "backends/vulkan/runtime/families.hpp"
 #include "backends/vulkan/runtime/launcher.hpp"
+#include "backends/vulkan/runtime/loader.hpp"
 #include "core/fail.hpp"
-#include "core/platform.hpp"
 #include "pairs/kernels.hpp"
 
 namespace gunwale::detail::vulkan {
@@ -84,6 +84,18 @@ class VulkanBackend final : public Backend {
     return static_cast<int>(adapters(reason).size());
   }
 
+  // Loading the drivers takes tens of milliseconds and megabytes, which a CPU's call should not
+  // pay.
+  bool is_accelerator() override {
+    return may_have_gpu() && !all_adapters().empty() && all_adapters().front().is_hardware();
+  }
+
+  Limits fixed_limits(int index) override {
+    if (index < 0 || index >= std::ssize(all_adapters())) return {};
+    const Adapter& adapter = all_adapters()[index];
+    return {.max_buffer = adapter.max_buffer, .max_grid = adapter.max_groups};
+  }
+
   DeviceInfo info(int index) override {
     const Adapter& adapter = all_adapters().at(index);
     Limits limits = fixed_limits(index);
@@ -120,9 +132,9 @@ class VulkanBackend final : public Backend {
     return new_queue(index);
   }
 
-  std::unique_ptr<DistanceKernels> distance_kernels(const DistanceProblem& problem,
-                                                    Workspace& /*workspace*/) override {
-    return make_distance_kernels(problem);
+  std::unique_ptr<PairKernels> pair_kernels(const PairProblem& problem,
+                                            Workspace& /*workspace*/) override {
+    return make_kernels(problem);
   }
 
   const ArrayKernels& array_kernels() override { return vulkan::array_kernels(); }
@@ -156,17 +168,6 @@ class VulkanBackend final : public Backend {
 Backend& backend() {
   static VulkanBackend instance;
   return instance;
-}
-
-// Loading the drivers takes tens of milliseconds and megabytes, which a CPU's call should not pay.
-bool has_hardware() {
-  return may_have_gpu() && !all_adapters().empty() && all_adapters().front().is_hardware();
-}
-
-Limits fixed_limits(int index) {
-  if (index < 0 || index >= std::ssize(all_adapters())) return {};
-  const Adapter& adapter = all_adapters()[index];
-  return {.max_buffer = adapter.max_buffer, .max_grid = adapter.max_groups};
 }
 
 }  // namespace gunwale::detail::vulkan

@@ -9,9 +9,9 @@ layout(constant_id = 0) const int kSameBytes = 0;
 ARGUMENTS(Walk);
 
 uint64_t converted(uint64_t bits, Element to, Element from, bool negates) {
-  if (to.dtype <= kInt64 && from.dtype <= kInt64) {
+  if (to.dtype <= Dtype_int64 && from.dtype <= Dtype_int64) {
     const int64_t value = integer_of(bits, from);
-    if (to.dtype == kBool) return value != 0 ? 1ul : 0ul;
+    if (to.dtype == Dtype_boolean) return value != 0 ? 1ul : 0ul;
     return uint64_t(negates ? -value : value);
   }
   const Wide value = wide_of(bits, from);

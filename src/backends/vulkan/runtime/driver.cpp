@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "backends/vulkan/runtime/loader.hpp"
 #include "core/fail.hpp"
 #include "core/platform.hpp"
 
@@ -212,7 +213,7 @@ struct Census {
 };
 
 void take_census(Census& census) {
-  const auto lookup = reinterpret_cast<PFN_vkGetInstanceProcAddr>(open_vulkan_loader());
+  const auto lookup = reinterpret_cast<PFN_vkGetInstanceProcAddr>(open_loader());
   if (lookup == nullptr) throw DeviceError("the Vulkan loader is not installed");
   opening_process = process_id();
   VkInstance instance = create_instance(lookup);
@@ -235,18 +236,13 @@ void take_census(Census& census) {
 
 std::string describe(VkResult result) {
   switch (result) {
-    case VK_ERROR_OUT_OF_HOST_MEMORY:
-      return "the driver is out of host memory";
-    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
-      return "the device is out of memory";
+    case VK_ERROR_OUT_OF_HOST_MEMORY: return "the driver is out of host memory";
+    case VK_ERROR_OUT_OF_DEVICE_MEMORY: return "the device is out of memory";
     case VK_ERROR_DEVICE_LOST:
       return "the device was lost, and its tensors with it; the next call opens it again";
-    case VK_ERROR_INCOMPATIBLE_DRIVER:
-      return "no driver is installed";
-    case VK_ERROR_LAYER_NOT_PRESENT:
-      return "the layer is not installed";
-    default:
-      return message("Vulkan error {}", static_cast<int>(result));
+    case VK_ERROR_INCOMPATIBLE_DRIVER: return "no driver is installed";
+    case VK_ERROR_LAYER_NOT_PRESENT: return "the layer is not installed";
+    default: return message("Vulkan error {}", static_cast<int>(result));
   }
 }
 

@@ -5,7 +5,7 @@
 
 namespace gunwale::detail::vulkan {
 
-std::unique_ptr<DistanceKernels> make_distance_kernels(const DistanceProblem& problem);
+std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem);
 const ArrayKernels& array_kernels();
 const GradientKernels& gradient_kernels();
 const LossKernels& loss_kernels();

@@ -15,7 +15,7 @@ namespace gunwale::detail::vulkan {
 /// A compiled shader, and the values of its specialisation constants 0 to 2.
 struct Kernel {
   const std::span<const uint32_t>* code;
-  std::array<int32_t, 3> constants{};
+  std::array<int32_t, 5> constants{};
 
   bool operator<(const Kernel& other) const {
     return std::tie(code, constants) < std::tie(other.code, other.constants);

@@ -148,8 +148,10 @@ VkPipeline Gpu::pipeline(const Kernel& kernel) {
   auto code = blank<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
   code.codeSize = kernel.code->size_bytes();
   code.pCode = kernel.code->data();
-  const std::array<VkSpecializationMapEntry, 3> entries = {{{0, 0, 4}, {1, 4, 4}, {2, 8, 4}}};
-  const VkSpecializationInfo constants{3, entries.data(), 12, kernel.constants.data()};
+  std::array<VkSpecializationMapEntry, sizeof(kernel.constants) / 4> entries{};
+  for (uint32_t id = 0; id < entries.size(); ++id) entries[id] = {id, 4 * id, 4};
+  const VkSpecializationInfo constants{entries.size(), entries.data(), sizeof(kernel.constants),
+                                       kernel.constants.data()};
   auto info = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
   info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
   info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;

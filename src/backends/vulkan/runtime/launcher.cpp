@@ -8,11 +8,6 @@
 namespace gunwale::detail::vulkan {
 namespace {
 
-static_assert(kBool == static_cast<int>(Dtype::boolean) &&
-              kInt64 == static_cast<int>(Dtype::int64) &&
-              kFloat16 == static_cast<int>(Dtype::float16) &&
-              kFloat64 == static_cast<int>(Dtype::float64));
-
 Element element_of(const Tensor& tensor) {
   const Dtype part = real_dtype(tensor.dtype());
   return {static_cast<int32_t>(part), static_cast<int32_t>(item_size(part)),

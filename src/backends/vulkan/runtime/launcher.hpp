@@ -8,11 +8,11 @@ namespace gunwale::detail::vulkan {
 
 #include "backends/vulkan/runtime/arguments.inc"
 
-/// Defined by the build, from the files of the same names in shaders/.
+/// Defined by the build, from the .comp files of the same names.
 namespace shaders {
-extern const std::span<const uint32_t> convert, exact_pairs, fast_pairs, generate, loss_classes,
-    loss_sums, loss_tally, loss_totals, map, prepare_rows, product, pulls, reduce, select, settle,
-    squareform, unit_rows;
+extern const std::span<const uint32_t> convert, exact_pairs, fast_pairs, fold, generate,
+    loss_classes, loss_sums, loss_tally, loss_totals, map, prepare_rows, product, pulls, reduce,
+    select, settle, squareform, unit_rows;
 }  // namespace shaders
 
 class Launcher {

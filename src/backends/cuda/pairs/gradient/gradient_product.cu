@@ -1,7 +1,7 @@
 // The float32 Euclidean gradient as a matrix product on float64 tensor cores. With w = upstream /
 // distance and rows measured from the first other row, a row's pull is a sum(w) - sum(w b). Where
-// those two cancel too far to vouch for, its terms are summed one by one. docs/accuracy.md has the
-// margin.
+// those two cancel too far to vouch for, its terms are summed one by one.
+// docs/internals/accuracy.md has the margin.
 #include "backends/cuda/pairs/gradient/gradient.hpp"
 #include "backends/cuda/pairs/launches.hpp"
 #include "backends/cuda/pairs/loops/double_blocks.cuh"

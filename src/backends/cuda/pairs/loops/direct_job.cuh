@@ -6,8 +6,7 @@
 
 namespace gunwale::detail::cuda {
 
-/// The arguments of every direct kernel. Distances and proposals share one, so that each formula's
-/// loops are compiled once.
+/// The arguments of every direct kernel.
 struct DirectJob {
   MetricView metric;
   RowsView x;
@@ -20,6 +19,17 @@ struct DirectJob {
   int64_t tiles_across;
 
   [[nodiscard]] constexpr int64_t tiles() const { return x.batch * tiles_down * tiles_across; }
+  /// The first column of a round's tile, of which a panel has two.
+  [[nodiscard]] constexpr int64_t screened_column(int64_t across) const {
+    return proposals.panel(across / 2) * kPanel + across % 2 * kDirectColumns;
+  }
+
+  /// Calls `visit` with the wanted epilogue. It is chosen here and not by a template argument, so
+  /// that each formula's main loop is compiled once.
+  template <class Store, class Screen, class Visit>
+  __device__ __forceinline__ auto choose(Visit visit) const {
+    return proposals.bits != nullptr ? visit(Screen{}) : visit(Store{});
+  }
 };
 
 /// Where the exact key of a pair lies, from its fast distance. NaN if that cannot be trusted.

@@ -14,7 +14,8 @@ inline constexpr int kDirectColumns = 64;
 template <class T, class F>
 class DirectTile {
  public:
-  static constexpr int kThreadRows = F::kHeavy ? 2 : (sizeof(T) * F::kSums == 4 ? 8 : 4);
+  static constexpr int kThreadRows =
+      F::kCost == Cost::heavy ? 2 : (sizeof(T) * F::kSums == 4 ? 8 : 4);
   static constexpr int kRows = 16 * kThreadRows;
   using Sums = scalar::Sums<T>;
 

@@ -21,15 +21,14 @@ constexpr int kRows = kLevels * kThreadRows;
 constexpr int kTeam = kThreads / kColumns;
 constexpr int kSlicePacks = kSumBlock / 4;
 
-enum class Wanted : std::uint8_t { distances, proposals, scores };
-
 /// Of the RowsViews, distances use only the counts.
 struct FlatJob : DirectJob {
   SourceRows x_source;
   SourceRows y_source;
   /// Null unless the rows have yet to be masked by them.
   const double* factors;
-  Wanted wanted;
+  /// A screen writes the scores of filter_scores in place of proposals.
+  bool scores;
 };
 
 /// The values that a working row would hold.
@@ -101,6 +100,7 @@ struct Place {
   int64_t element;
   int64_t row;
   int64_t column;
+  int64_t across;
   int rows;
   int columns;
 };
@@ -200,53 +200,70 @@ __device__ __noinline__ void store_exactly(const FlatJob& job, int64_t element, 
                  scalar::exact_distance_by<F>(scalar::Solo{}, pair, metric.recipe, metric.exact));
 }
 
-/// The word of Proposals, or of filter_scores, for a warp's 32 columns.
-template <class F>
-__device__ __forceinline__ unsigned search_word(const FlatJob& job, int64_t query, int64_t column,
-                                                float distance) {
-  const bool inside = column < job.y.count;
-  const KeyRange<float> key = key_range<F>(job, query, column, distance);
-  if (job.wanted == Wanted::proposals) {
-    const float limit = static_cast<const float*>(job.proposals.bounds)[2 * query + 1];
-    return __ballot_sync(kWholeWarp, inside && !(key.low > limit));
+// An epilogue says where a tile's columns are, and takes each of its pairs. A warp comes as one.
+
+struct FlatStore {
+  __device__ static int64_t column(const FlatJob& /*job*/, int64_t across) {
+    return across * kColumns;
   }
-  const float score = inside && isfinite(key.high) ? -key.high : -kInfinity;
-  const float best = LaneTeam(32).reduce(score, [](float a, float b) { return fmaxf(a, b); });
-  return (__float_as_uint(best) & ~31U) | (__ffs(__ballot_sync(kWholeWarp, score == best)) - 1);
-}
+
+  template <class F>
+  __device__ __forceinline__ static void finish(const FlatJob& job, const Place& place, int64_t row,
+                                                int64_t column, float distance, float floors) {
+    if (column >= job.y.count || column < job.out.first_wanted(row)) return;
+    const int64_t at = job.out.row_offset(place.element, row) + column * job.out.column_stride;
+    if (isnan(distance)) return store_exactly<F>(job, place.element, row, column, at, floors);
+    store_distance(job.out.data, job.out.dtype, at, distance);
+  }
+};
+
+/// Writes a word of the proposals for the warp's 32 columns.
+struct FlatScreen {
+  __device__ static int64_t column(const FlatJob& job, int64_t across) {
+    return job.screened_column(across);
+  }
+
+  template <class F>
+  __device__ __forceinline__ static void finish(const FlatJob& job, const Place& place, int64_t row,
+                                                int64_t column, float distance, float /*floors*/) {
+    const bool inside = column < job.y.count;
+    const KeyRange<float> key = key_range<F>(job, row, column, distance);
+    unsigned word = 0;
+    if (job.scores) {
+      const float score = inside && isfinite(key.high) ? -key.high : -kInfinity;
+      const float best = LaneTeam(32).reduce(score, [](float a, float b) { return fmaxf(a, b); });
+      word = (__float_as_uint(best) & ~31U) | (__ffs(__ballot_sync(kWholeWarp, score == best)) - 1);
+    } else {
+      const float limit = static_cast<const float*>(job.proposals.bounds)[2 * row + 1];
+      word = __ballot_sync(kWholeWarp, inside && !(key.low > limit));
+    }
+    const int64_t at = (row * job.tiles_across + place.across) * 2 + threadIdx.x % kColumns / 32;
+    if (warp_lane() == 0) job.proposals.bits[at] = word;
+  }
+};
 
 template <class F>
 __global__ void __launch_bounds__(kThreads, 4) flat_kernel(const __grid_constant__ FlatJob job) {
-  const bool searches = job.wanted != Wanted::distances;
   for (int64_t index = blockIdx.x; index < job.tiles(); index += gridDim.x) {
     // Blocks that run together share their rows of y.
     const auto [outer, down] = Division(index, job.tiles_down);
     const auto [element, across] = Division(outer, job.tiles_across);
-    Place place{element, down * kRows, across * kColumns};
-    if (searches) place.column = job.proposals.panel(across / 2) * kPanel + across % 2 * kColumns;
+    Place place{element, down * kRows, 0, across};
+    place.column =
+        job.choose<FlatStore, FlatScreen>([&]<class E>(E) { return E::column(job, place.across); });
     if (place.column + kColumns <= job.out.first_wanted(place.row)) continue;
     place.rows = min(job.x.count - place.row, int64_t{kRows});
     place.columns = max(min(job.y.count - place.column, int64_t{kColumns}), int64_t{0});
     if (index != blockIdx.x) __syncthreads();
     const Pairs pairs = compute<F>(job, place);
-
-    const int64_t column = place.column + threadIdx.x % kColumns;
 #pragma unroll
     for (int r = 0; r < kThreadRows; ++r) {
       const int64_t row = place.row + threadIdx.x / kColumns + r * kLevels;
       if (row >= job.x.count) break;
-      if (searches) {
-        const unsigned word = search_word<F>(job, row, column, pairs.distances[r]);
-        const int64_t at = (row * job.tiles_across + across) * 2 + threadIdx.x % kColumns / 32;
-        if (warp_lane() == 0) job.proposals.bits[at] = word;
-      } else if (column < job.y.count && column >= job.out.first_wanted(row)) {
-        const int64_t at = job.out.row_offset(element, row) + column * job.out.column_stride;
-        if (isnan(pairs.distances[r])) {
-          store_exactly<F>(job, element, row, column, at, pairs.floors[r]);
-        } else {
-          store_distance(job.out.data, job.out.dtype, at, pairs.distances[r]);
-        }
-      }
+      job.choose<FlatStore, FlatScreen>([&]<class E>(E) {
+        E::template finish<F>(job, place, row, place.column + threadIdx.x % kColumns,
+                              pairs.distances[r], pairs.floors[r]);
+      });
     }
   }
 }
@@ -254,11 +271,11 @@ __global__ void __launch_bounds__(kThreads, 4) flat_kernel(const __grid_constant
 void launch_flat(const Launcher& launch, FlatJob job) {
   job.tiles_down = ceil_div(job.x.count, kRows);
   scalar::visit_formula<false>(job.metric.recipe, [&]<class F>(F) {
-    if constexpr (!F::kHeavy) launch(flat_kernel<F>, {job.tiles(), kThreads}, job);
+    if constexpr (F::kCost != Cost::heavy) launch(flat_kernel<F>, {job.tiles(), kThreads}, job);
   });
 }
 
-void launch_search(const Launcher& launch, const SearchView& search, Wanted wanted) {
+void launch_search(const Launcher& launch, const SearchView& search, bool scores) {
   const auto working = [&](const RowsView& rows) {
     return SourceRows{{rows.working, Dtype::float32, 1}, 0, search.metric.pitch, 1, 0};
   };
@@ -269,13 +286,13 @@ void launch_search(const Launcher& launch, const SearchView& search, Wanted want
        working(search.queries),
        working(search.base),
        nullptr,
-       wanted});
+       scores});
 }
 
 }  // namespace
 
 bool has_flat_kernel(const MetricRecipe& recipe, Dtype working, int64_t width) {
-  const bool is_heavy = scalar::visit_formula<true>(recipe, []<class F>(F) { return F::kHeavy; });
+  const bool is_heavy = scalar::cost_of(recipe) == Cost::heavy;
   return working == Dtype::float32 && !is_heavy && width > 0 && width < (int64_t{1} << 30);
 }
 
@@ -297,17 +314,17 @@ void flat_distances(const Launcher& launch, const MetricView& metric, const Tens
               SourceRows::of(down, metric.recipe),
               SourceRows::of(across, metric.recipe),
               metric.row.factors,
-              Wanted::distances};
+              false};
   if (turns) std::swap(job.out.row_stride, job.out.column_stride);
   launch_flat(launch, job);
 }
 
 void flat_propose(const Launcher& launch, const SearchView& search) {
-  launch_search(launch, search, Wanted::proposals);
+  launch_search(launch, search, false);
 }
 
 void flat_scores(const Launcher& launch, const SearchView& search) {
-  launch_search(launch, search, Wanted::scores);
+  launch_search(launch, search, true);
 }
 
 }  // namespace gunwale::detail::cuda

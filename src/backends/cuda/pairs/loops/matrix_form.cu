@@ -1,5 +1,6 @@
 // Float64 Euclidean distances as |a|^2 + |b|^2 - 2 a.b, on tensor cores. As in the split form, a
-// pair that would miss the bound is stored as NaN and flagged. docs/accuracy.md has the margin.
+// pair that would miss the bound is stored as NaN and flagged. docs/internals/accuracy.md has the
+// margin.
 #include "backends/cuda/pairs/launches.hpp"
 #include "backends/cuda/pairs/loops/direct_job.cuh"
 #include "backends/cuda/pairs/loops/double_blocks.cuh"

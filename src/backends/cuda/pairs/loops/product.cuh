@@ -1,13 +1,13 @@
-// Products of packed rows on tensor cores, tile by tile, handed to a last step that is still in
+// Products of packed rows on tensor cores, tile by tile, handed to an epilogue that is still in
 // registers. Eight warps share a tile of 256 x 128, each with 32 consecutive rows.
 //
-// A Step supplies:
+// An Epilogue supplies:
 //   kSharedBytes                 shared memory for each warp
 //   depth()                      halves of each packed row to multiply
 //   period(depth)                halves after which a row of x starts again
 //   panel(visit)                 the panel of y at a position across
 //   skips(row, visit)            true for a tile that is not needed; such tiles start a row
-//   Warp(step, shared)           a warp's state, with
+//   Warp(epilogue, shared)           a warp's state, with
 //     skip(row, visit)           for a tile that is not needed
 //     begin(row, visit)          starts the loads that `finish` will need
 //     finish(row, visit, sums)   takes the warp's sums
@@ -59,26 +59,26 @@ struct ProductJob {
 
 /// Turing and later. A lane's share of an 8 x 8 block is one word, so fragments load straight from
 /// the packed panels.
-template <class Step>
+template <class Epilogue>
 __global__ void __launch_bounds__(32 * kProductWarps)
     portable_product_kernel(const __grid_constant__ ProductJob job,
-                            const __grid_constant__ Step step) {
+                            const __grid_constant__ Epilogue epilogue) {
   extern __shared__ __align__(128) std::byte shared[];
   const int warp = threadIdx.x / 32;
-  typename Step::Warp last_step(step, shared + warp * Step::kSharedBytes);
-  const int chunks = step.depth() / 8;
+  typename Epilogue::Warp own(epilogue, shared + warp * Epilogue::kSharedBytes);
+  const int chunks = epilogue.depth() / 8;
   job.for_each_unit([&](int64_t row, int64_t first, int64_t end) {
     for (int64_t visit = first; visit < end; ++visit) {
-      if (step.skips(row, visit)) {
-        last_step.skip(row + 32 * warp, visit);
+      if (epilogue.skips(row, visit)) {
+        own.skip(row + 32 * warp, visit);
         continue;
       }
-      last_step.begin(row + 32 * warp, visit);
+      own.begin(row + 32 * warp, visit);
       const auto* a =
           reinterpret_cast<const unsigned*>(job.x + (row / kPanel + warp / 4) * job.panel_bytes) +
           warp % 4 * 64 + warp_lane();
       const auto* b =
-          reinterpret_cast<const unsigned*>(job.y + step.panel(visit) * job.panel_bytes) +
+          reinterpret_cast<const unsigned*>(job.y + epilogue.panel(visit) * job.panel_bytes) +
           warp_lane();
       WarpSums sums = {};
       for (int chunk = 0; chunk < chunks; ++chunk, a += kChunkBytes / 4, b += kChunkBytes / 4) {
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(32 * kProductWarps)
           }
         }
       }
-      last_step.finish(row + 32 * warp, visit, sums);
+      own.finish(row + 32 * warp, visit, sums);
     }
   });
 }
@@ -112,9 +112,9 @@ inline constexpr int kHopperSharedBytes = 227 * 1024;
 inline constexpr int kHopperThreads = 32 * kProductWarps + 128;
 
 /// The shared memory that the two rings divide.
-template <class Step>
+template <class Epilogue>
 inline constexpr int kRingBytes =
-    kHopperSharedBytes - kBarrierBytes - kProductWarps* Step::kSharedBytes;
+    kHopperSharedBytes - kBarrierBytes - kProductWarps* Epilogue::kSharedBytes;
 
 /// Of `depth` halves of a tile's rows.
 constexpr int x_stage_bytes(int depth) { return depth * kTileRows * 2; }
@@ -139,18 +139,18 @@ struct Ring {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 /// One thread keeps both rings full.
-template <class Step>
-__device__ __forceinline__ void copy_stages(const ProductJob& job, const Step& step, Ring x,
+template <class Epilogue>
+__device__ __forceinline__ void copy_stages(const ProductJob& job, const Epilogue& epilogue, Ring x,
                                             Ring y) {
-  const int depth = step.depth();
+  const int depth = epilogue.depth();
   job.for_each_unit([&](int64_t row, int64_t first, int64_t end) {
-    while (first < end && step.skips(row, first)) ++first;
+    while (first < end && epilogue.skips(row, first)) ++first;
     for (int64_t visit = first; visit < end; ++visit) {
       const std::byte* a = job.x + row / kPanel * job.panel_bytes;
-      const std::byte* b = job.y + step.panel(visit) * job.panel_bytes;
+      const std::byte* b = job.y + epilogue.panel(visit) * job.panel_bytes;
       // The ring holds too little to wait for a panel that no block has read yet.
       if (job.x_stays && visit + kPanelsAhead < end) {
-        hopper::bulk_prefetch(job.y + step.panel(visit + kPanelsAhead) * job.panel_bytes,
+        hopper::bulk_prefetch(job.y + epilogue.panel(visit + kPanelsAhead) * job.panel_bytes,
                               depth / 8 * kChunkBytes);
       }
       for (int k = 0; k < depth; k += kStageDepth, a += kStageBytes, b += kStageBytes) {
@@ -173,7 +173,7 @@ __device__ __forceinline__ void copy_stages(const ProductJob& job, const Step& s
   });
 }
 
-/// Two warpgroups that take turns at the tensor cores, so that one's last step runs beside the
+/// Two warpgroups that take turns at the tensor cores, so that one's epilogue runs beside the
 /// other's products. That needs room for a whole panel of y; without it they only drift apart.
 class Turns {
  public:
@@ -195,20 +195,20 @@ class Turns {
 };
 
 /// Each of two warpgroups multiplies one panel of x.
-template <class Step>
-__device__ __forceinline__ void multiply_stages(const ProductJob& job, const Step& step, Ring x,
-                                                Ring y, std::byte* shared) {
+template <class Epilogue>
+__device__ __forceinline__ void multiply_stages(const ProductJob& job, const Epilogue& epilogue,
+                                                Ring x, Ring y, std::byte* shared) {
   const int warp = __shfl_sync(kWholeWarp, threadIdx.x / 32, 0);
-  const int depth = step.depth();
+  const int depth = epilogue.depth();
   // Descriptors count 16 bytes: a step of features is 256 on, and 64 rows are 64 on.
   const int x_end = x.stage_bytes / 32;
   Turns turns(x.barriers - 16, warp / 4, job.x_stays && depth <= y.stages * kStageDepth);
-  typename Step::Warp last_step(step, shared + warp * Step::kSharedBytes);
+  typename Epilogue::Warp own(epilogue, shared + warp * Epilogue::kSharedBytes);
   WarpSums sums = {};
   job.for_each_unit([&](int64_t row, int64_t first, int64_t end) {
-    while (first < end && step.skips(row, first)) last_step.skip(row + 32 * warp, first++);
+    while (first < end && epilogue.skips(row, first)) own.skip(row + 32 * warp, first++);
     for (int64_t visit = first; visit < end; ++visit) {
-      last_step.begin(row + 32 * warp, visit);
+      own.begin(row + 32 * warp, visit);
       hopper::Shared x_in_use = 0;
       hopper::Shared y_in_use = 0;
       const auto release = [&](bool x_too) {
@@ -255,21 +255,21 @@ __device__ __forceinline__ void multiply_stages(const ProductJob& job, const Ste
       hopper::pin(sums[1]);
       release(!job.x_stays || visit + 1 == end);
       if (job.x_stays && visit + 1 == end) x.advance();
-      last_step.finish(row + 32 * warp, visit, sums);
+      own.finish(row + 32 * warp, visit, sums);
     }
   });
 }
 
 #endif
 
-template <class Step>
+template <class Epilogue>
 __global__ void __launch_bounds__(kHopperThreads, 1)
     hopper_product_kernel(const __grid_constant__ ProductJob job,
-                          const __grid_constant__ Step step) {
+                          const __grid_constant__ Epilogue epilogue) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(128) std::byte shared[];
-  constexpr int kRoom = kRingBytes<Step>;
-  const int x_bytes = x_stage_bytes(job.x_stays ? step.period(step.depth()) : kStageDepth);
+  constexpr int kRoom = kRingBytes<Epilogue>;
+  const int x_bytes = x_stage_bytes(job.x_stays ? epilogue.period(epilogue.depth()) : kStageDepth);
   // A second stage lets the next unit's rows arrive early, if y can spare it.
   const int x_stages =
       job.x_stays ? (2 * x_bytes + 5 * kStageBytes <= kRoom ? 2 : 1) : kRoom / kStageBytes / 3;
@@ -287,17 +287,17 @@ __global__ void __launch_bounds__(kHopperThreads, 1)
   __syncthreads();
   if (threadIdx.x >= 32 * kProductWarps) {
     hopper::give_up_registers<56>();
-    if (threadIdx.x == 32 * kProductWarps) copy_stages(job, step, x, y);
+    if (threadIdx.x == 32 * kProductWarps) copy_stages(job, epilogue, x, y);
   } else {
     hopper::take_registers<224>();
-    multiply_stages(job, step, x, y, shared + kBarrierBytes);
+    multiply_stages(job, epilogue, x, y, shared + kBarrierBytes);
   }
 #endif
 }
 
 /// True if the Hopper kernel was compiled for this GPU, and not as the empty body for another. It
 /// is then ready to be launched there.
-template <class Step>
+template <class Epilogue>
 bool has_hopper_kernel(const Launcher& launch) {
 #ifdef GUNWALE_HAS_HOPPER
   if (launch.gpu().architecture != 90 || kernel_override() == KernelOverride::portable)
@@ -305,9 +305,9 @@ bool has_hopper_kernel(const Launcher& launch) {
   static std::atomic<const Gpu*> last_made_ready{nullptr};
   if (last_made_ready == &launch.gpu()) return true;
   cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, hopper_product_kernel<Step>), "loading a kernel");
+  check(cudaFuncGetAttributes(&attributes, hopper_product_kernel<Epilogue>), "loading a kernel");
   if (attributes.ptxVersion != 90) return false;
-  check(cudaFuncSetAttribute(hopper_product_kernel<Step>,
+  check(cudaFuncSetAttribute(hopper_product_kernel<Epilogue>,
                              cudaFuncAttributeMaxDynamicSharedMemorySize, kHopperSharedBytes),
         "reserving shared memory");
   last_made_ready = &launch.gpu();
@@ -318,27 +318,28 @@ bool has_hopper_kernel(const Launcher& launch) {
 }
 
 /// Multiplies all rows of x with `visits` panels of y.
-template <class Step>
+template <class Epilogue>
 void launch_product(const Launcher& launch, const MetricView& metric, const RowsView& x,
-                    const RowsView& y, int64_t visits, const Step& step) {
+                    const RowsView& y, int64_t visits, const Epilogue& epilogue) {
   ProductJob job{static_cast<const std::byte*>(x.packed), static_cast<const std::byte*>(y.packed),
                  metric.depth / 8 * kChunkBytes, ceil_div(x.count, kTileRows), visits};
-  constexpr int kStepBytes = kProductWarps * Step::kSharedBytes;
-  if (!has_hopper_kernel<Step>(launch)) {
-    return launch(portable_product_kernel<Step>, {job.units(), 32 * kProductWarps, kStepBytes}, job,
-                  step);
+  constexpr int kStepBytes = kProductWarps * Epilogue::kSharedBytes;
+  if (!has_hopper_kernel<Epilogue>(launch)) {
+    return launch(portable_product_kernel<Epilogue>, {job.units(), 32 * kProductWarps, kStepBytes},
+                  job, epilogue);
   }
 
   // If a tile's rows of x fit beside three stages of y, they stay for a run of panels, which cuts
   // the reads from L2 to a third.
   const int64_t blocks = launch.gpu().multiprocessors;
-  job.x_stays = x_stage_bytes(step.period(metric.depth)) + 3 * kStageBytes <= kRingBytes<Step>;
+  job.x_stays =
+      x_stage_bytes(epilogue.period(metric.depth)) + 3 * kStageBytes <= kRingBytes<Epilogue>;
   if (job.x_stays) {
     job.run = std::clamp<int64_t>(job.tiles_down * visits / (16 * blocks), 1, 32);
     job.run = ceil_div(visits, job.runs());
   }
-  launch(hopper_product_kernel<Step>,
-         {std::min(job.units(), blocks), kHopperThreads, kHopperSharedBytes}, job, step);
+  launch(hopper_product_kernel<Epilogue>,
+         {std::min(job.units(), blocks), kHopperThreads, kHopperSharedBytes}, job, epilogue);
 }
 
 }  // namespace gunwale::detail::cuda

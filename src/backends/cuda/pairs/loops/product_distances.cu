@@ -1,4 +1,4 @@
-// The split form's last step: from products to distances, with NaN and a flag for each pair that
+// The split form's epilogue: from products to distances, with NaN and a flag for each pair that
 // would miss the bound.
 #include "backends/cuda/pairs/loops/product.cuh"
 #include "backends/cuda/runtime/elements.cuh"
@@ -8,7 +8,7 @@ namespace {
 
 enum class Ending : std::uint8_t { root, square, product };
 
-/// For a normal, positive x. One Newton step makes the hardware's estimate exact on squares.
+/// For a normal, positive x. One Newton epilogue makes the hardware's estimate exact on squares.
 __device__ __forceinline__ float fast_root(float x) {
   float inverse;
   asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(x));
@@ -17,7 +17,7 @@ __device__ __forceinline__ float fast_root(float x) {
 }
 
 template <Ending kEnding>
-struct DistanceStep {
+struct DistanceEpilogue {
   /// Sums pass through shared memory eight rows at a time, so that a warp stores consecutive bytes
   /// whatever the result's alignment. The padding spreads the rows over the banks.
   static constexpr int kPitch = kPanel + 8;
@@ -46,27 +46,28 @@ struct DistanceStep {
 
   class Warp {
    public:
-    __device__ Warp(const DistanceStep& step, std::byte* shared)
-        : step_(step), staged_(*reinterpret_cast<Staging*>(shared)) {
-      const double scale = step.metric.fit != nullptr ? step.metric.fit->scale : 1;
+    __device__ Warp(const DistanceEpilogue& epilogue, std::byte* shared)
+        : epilogue_(epilogue), staged_(*reinterpret_cast<Staging*>(shared)) {
+      const double scale = epilogue.metric.fit != nullptr ? epilogue.metric.fit->scale : 1;
       unscale_ = static_cast<float>(1 / scale);
-      unscale_again_ = static_cast<float>(1 / scale / step.metric.recipe.divisor);
+      unscale_again_ = static_cast<float>(1 / scale / epilogue.metric.recipe.divisor);
     }
 
     __device__ void skip(int64_t row, int64_t visit) const { store_flags(row, visit, 0); }
 
     __device__ __forceinline__ void begin(int64_t row, int64_t visit) {
-      row_ = static_cast<const SplitMarks*>(step_.x.marks)[row + warp_lane()];
+      row_ = static_cast<const SplitMarks*>(epilogue_.x.marks)[row + warp_lane()];
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
-        columns_[c] = static_cast<const SplitMarks*>(step_.y.marks)[visit * kPanel + place_of(c)];
+        columns_[c] =
+            static_cast<const SplitMarks*>(epilogue_.y.marks)[visit * kPanel + place_of(c)];
       }
     }
 
     __device__ __forceinline__ void finish(int64_t row, int64_t visit, const WarpSums& sums) {
-      const OutputView& out = step_.out;
+      const OutputView& out = epilogue_.out;
       const int64_t column = visit * kPanel;
-      const bool whole = row + 32 <= step_.x.count && column + kPanel <= step_.y.count &&
+      const bool whole = row + 32 <= epilogue_.x.count && column + kPanel <= epilogue_.y.count &&
                          column >= out.first_wanted(row + 31) && out.column_stride == 1;
       if (kEnding != Ending::product) row_.unscale *= -2;
       __syncwarp();
@@ -87,7 +88,7 @@ struct DistanceStep {
         __syncwarp();
         if (!whole) {
           store_edge(row, column, 8 * group);
-        } else if (step_.in_fours) {
+        } else if (epilogue_.in_fours) {
           store_fours(row, column, 8 * group);
         } else if (out.dtype == Dtype::float32) {
           store_whole<float>(row, column, 8 * group);
@@ -105,7 +106,8 @@ struct DistanceStep {
 
    private:
     __device__ void store_flags(int64_t row, int64_t visit, unsigned rows) const {
-      if (warp_lane() == 0) step_.flags[row / 32 * ceil_div(step_.y.count, kPanel) + visit] = rows;
+      if (warp_lane() == 0)
+        epilogue_.flags[row / 32 * ceil_div(epilogue_.y.count, kPanel) + visit] = rows;
     }
 
     __device__ __forceinline__ void stage(const float (&sums)[64], int first) const {
@@ -116,7 +118,7 @@ struct DistanceStep {
 
     /// The lane's column c, within the panel.
     __device__ __forceinline__ int place_of(int c) const {
-      return step_.in_fours ? 4 * warp_lane() + c : 32 * c + warp_lane();
+      return epilogue_.in_fours ? 4 * warp_lane() + c : 32 * c + warp_lane();
     }
 
     /// NaN if it would miss the bound.
@@ -134,8 +136,8 @@ struct DistanceStep {
     // In these two, every value comes before the first store, which no load could be moved past.
 
     __device__ __forceinline__ void store_fours(int64_t row, int64_t column, int first) {
-      const int64_t stride = step_.out.row_stride;
-      float* to = static_cast<float*>(step_.out.data) + (row + first) * stride + column;
+      const int64_t stride = epilogue_.out.row_stride;
+      float* to = static_cast<float*>(epilogue_.out.data) + (row + first) * stride + column;
       float4 values[8];
 #pragma unroll
       for (int r = 0; r < 8; ++r) {
@@ -156,9 +158,9 @@ struct DistanceStep {
 
     template <class T>
     __device__ __forceinline__ void store_whole(int64_t row, int64_t column, int first) {
-      const OutputView& out = step_.out;
+      const OutputView& out = epilogue_.out;
       T* to = static_cast<T*>(out.data) + out.row_offset(0, row + first) + column + warp_lane();
-      // Each row of pdist's result is one shorter than the last.
+      // Each condensed row is one shorter than the last.
       int64_t stride = out.row_offset(0, row + first + 1) - out.row_offset(0, row + first);
       const int shrink = out.condensed_rows > 0 ? 1 : 0;
       float values[8][4];
@@ -180,15 +182,15 @@ struct DistanceStep {
     }
 
     __device__ __forceinline__ void store_edge(int64_t row, int64_t column, int first) {
-      const OutputView& out = step_.out;
+      const OutputView& out = epilogue_.out;
 #pragma unroll 1
-      for (int r = first; r < first + 8 && row + r < step_.x.count; ++r) {
+      for (int r = first; r < first + 8 && row + r < epilogue_.x.count; ++r) {
         const SplitMarks a = staged_.rows[r];
         const int64_t origin = out.row_offset(0, row + r);
 #pragma unroll
         for (int c = 0; c < 4; ++c) {
           const int64_t j = column + place_of(c);
-          if (j >= step_.y.count || j < out.first_wanted(row + r)) continue;
+          if (j >= epilogue_.y.count || j < out.first_wanted(row + r)) continue;
           const float value = distance(staged_.sums[r % 8][place_of(c)], a, c);
           store_distance(out.data, out.dtype, origin + j * out.column_stride, value);
           if (isnan(value)) missed_ |= 1U << r;
@@ -196,7 +198,7 @@ struct DistanceStep {
       }
     }
 
-    const DistanceStep& step_;
+    const DistanceEpilogue& epilogue_;
     Staging& staged_;
     float unscale_;
     float unscale_again_;
@@ -214,7 +216,7 @@ void launch_ending(const Launcher& launch, const MetricView& metric, const RowsV
                         out.row_stride % 4 == 0 &&
                         reinterpret_cast<std::uintptr_t>(out.data) % 16 == 0;
   launch_product(launch, metric, x, y, ceil_div(y.count, kPanel),
-                 DistanceStep<kEnding>{metric, x, y, out, flags, in_fours});
+                 DistanceEpilogue<kEnding>{metric, x, y, out, flags, in_fours});
 }
 
 }  // namespace

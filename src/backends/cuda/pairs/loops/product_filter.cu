@@ -1,4 +1,4 @@
-// The filter's last step: a word for each 32 pairs. It holds a bit for each pair that is proposed,
+// The filter's epilogue: a word for each 32 pairs. It holds a bit for each pair that is proposed,
 // or with kScores the best of their products, whose low five bits say which pair that is.
 #include "backends/cuda/pairs/loops/product.cuh"
 
@@ -6,7 +6,7 @@ namespace gunwale::detail::cuda {
 namespace {
 
 template <bool kScores>
-struct FilterStep {
+struct FilterEpilogue {
   static constexpr int kSharedBytes = 0;
 
   MetricView metric;
@@ -20,7 +20,7 @@ struct FilterStep {
 
   class Warp {
    public:
-    __device__ Warp(const FilterStep& step, std::byte* /*shared*/) : step_(step) {}
+    __device__ Warp(const FilterEpilogue& epilogue, std::byte* /*shared*/) : epilogue_(epilogue) {}
 
     __device__ static void skip(int64_t /*row*/, int64_t /*visit*/) {}
 
@@ -29,13 +29,13 @@ struct FilterStep {
       row_ = row;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int64_t query = min(row + 8 * i + warp_lane() / 4, step_.queries - 1);
-        least_[i] = static_cast<const float*>(step_.proposals.bounds)[2 * query + 1];
+        const int64_t query = min(row + 8 * i + warp_lane() / 4, epilogue_.queries - 1);
+        least_[i] = static_cast<const float*>(epilogue_.proposals.bounds)[2 * query + 1];
       }
     }
 
     __device__ __forceinline__ void finish(int64_t row, int64_t visit, const WarpSums& sums) const {
-      const Proposals& proposals = step_.proposals;
+      const Proposals& proposals = epilogue_.proposals;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         // The signs of the differences are shifted into a word. A GPU's NaN has no sign, so a pair
@@ -52,14 +52,14 @@ struct FilterStep {
           }
         }
         const int64_t query = row + 8 * i + warp_lane() / 4;
-        if (query >= step_.queries) continue;
+        if (query >= epilogue_.queries) continue;
         proposals.bits[(query * proposals.visits + visit) * 4 + warp_lane() % 4] =
             kScores ? __float_as_uint(best) : ~ruled_out;
       }
     }
 
    private:
-    const FilterStep& step_;
+    const FilterEpilogue& epilogue_;
     int64_t row_ = -1;
     float least_[4];
   };
@@ -68,7 +68,7 @@ struct FilterStep {
 template <bool kScores>
 void launch_filter(const Launcher& launch, const SearchView& search) {
   launch_product(launch, search.metric, search.queries, search.base, search.proposals.visits,
-                 FilterStep<kScores>{search.metric, search.proposals, search.queries.count});
+                 FilterEpilogue<kScores>{search.metric, search.proposals, search.queries.count});
 }
 
 }  // namespace

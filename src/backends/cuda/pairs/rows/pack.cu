@@ -1,5 +1,5 @@
-// From working rows to the float16 panels that tensor cores multiply. docs/accuracy.md derives both
-// packings and their margins.
+// From working rows to the float16 panels that tensor cores multiply. docs/internals/accuracy.md
+// derives both packings and their margins.
 #include <cuda_fp16.h>
 
 #include <utility>

@@ -161,8 +161,8 @@ void clear_pools(const Launcher& launch, const Pools& pools, int64_t queries) {
   launch(clear_kernel, {ceil_div(queries, 256), 256}, pools, queries);
 }
 
-void offer_proposed(const Launcher& launch, const SearchView& search, const Pools& pools,
-                    bool seeds) {
+void keep_proposed(const Launcher& launch, const SearchView& search, const Pools& pools,
+                   bool seeds) {
   const int64_t queries = search.queries.count;
   const bool wide = search.metric.wide;
   // A multiprocessor has registers for kMostCrewThreads, and all crews should run at once.

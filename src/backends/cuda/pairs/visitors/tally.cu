@@ -1,4 +1,4 @@
-// Pairs against a limit: the bounds that proposals are made under, radius lists and ranks.
+// Pairs against a limit: the bounds that proposals are made under, lists and counts.
 #include "backends/cuda/pairs/launches.hpp"
 #include "backends/cuda/pairs/visitors/proposed.cuh"
 #include "backends/cuda/runtime/elements.cuh"
@@ -40,8 +40,8 @@ struct PairList {
 
 template <class T>
 __global__ void __launch_bounds__(kQueryThreads, 6)
-    collect_kernel(const __grid_constant__ SearchView search, double key, int64_t* cursors,
-                   PairList list) {
+    list_kernel(const __grid_constant__ SearchView search, double key, int64_t* cursors,
+                PairList list) {
   const uint64_t limit = scalar::ordinal_of(key);
   for_each_query(search.queries.count, [&](int64_t query) {
     int64_t cursor = cursors[query];
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kQueryThreads, 6)
 
 template <class T>
 __global__ void __launch_bounds__(kQueryThreads)
-    targets_kernel(const __grid_constant__ SearchView search, const int64_t* targets,
+    measure_kernel(const __grid_constant__ SearchView search, const int64_t* targets,
                    Candidate* limits) {
   for (int64_t query = grid_thread() / kPairTeam; query < search.queries.count;
        query += grid_threads() / kPairTeam) {
@@ -73,8 +73,8 @@ __global__ void __launch_bounds__(kQueryThreads)
 
 template <class T>
 __global__ void __launch_bounds__(kQueryThreads, 6)
-    rank_kernel(const __grid_constant__ SearchView search, const Candidate* limits, int64_t* ties,
-                bool take_off_skipped) {
+    count_kernel(const __grid_constant__ SearchView search, const Candidate* limits, int64_t* ties,
+                 bool take_off_skipped) {
   for_each_query(search.queries.count, [&](int64_t query) {
     const Candidate target = limits[query];
     int64_t closer = 0;
@@ -121,23 +121,23 @@ void set_bounds(const Launcher& launch, const SearchView& search, Form form,
          {ceil_div(search.queries.count, 256), 256}, search, form, limits, key);
 }
 
-void collect_proposed(const Launcher& launch, const SearchView& search, double key,
-                      int64_t* cursors, const Tensor& indices, const Tensor& distances) {
-  launch(search.metric.wide ? collect_kernel<double> : collect_kernel<float>,
-         warp_per_query(search), search, key, cursors,
+void list_proposed(const Launcher& launch, const SearchView& search, double key, int64_t* cursors,
+                   const Tensor& indices, const Tensor& distances) {
+  launch(search.metric.wide ? list_kernel<double> : list_kernel<float>, warp_per_query(search),
+         search, key, cursors,
          {address_of<int64_t>(indices), distances.raw_data(), distances.dtype(), indices.numel()});
 }
 
-void measure_targets(const Launcher& launch, const SearchView& search, const int64_t* targets,
-                     Candidate* limits) {
-  launch(search.metric.wide ? targets_kernel<double> : targets_kernel<float>,
+void measure_limits(const Launcher& launch, const SearchView& search, const int64_t* targets,
+                    Candidate* limits) {
+  launch(search.metric.wide ? measure_kernel<double> : measure_kernel<float>,
          {ceil_div(search.queries.count * kPairTeam, kQueryThreads), kQueryThreads}, search,
          targets, limits);
 }
 
-void rank_proposed(const Launcher& launch, const SearchView& search, const Candidate* limits,
-                   int64_t* ties, bool take_off_skipped) {
-  launch(search.metric.wide ? rank_kernel<double> : rank_kernel<float>, warp_per_query(search),
+void count_proposed(const Launcher& launch, const SearchView& search, const Candidate* limits,
+                    int64_t* ties, bool take_off_skipped) {
+  launch(search.metric.wide ? count_kernel<double> : count_kernel<float>, warp_per_query(search),
          search, limits, ties, take_off_skipped);
 }
 

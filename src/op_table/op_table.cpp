@@ -3,34 +3,26 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "core/backend.hpp"
 #include "core/fail.hpp"
-#include "core/op_rows.hpp"
+#include "op_table/rows.hpp"
 
 namespace gunwale {
 
 void detail::add_rows(std::vector<OpSupport>& table, std::string_view op, std::string_view variant,
-                      bool (*takes)(Dtype)) {
-  std::vector<Dtype> dtypes;
-  std::ranges::copy_if(all_dtypes(), std::back_inserter(dtypes), takes);
-  for (const DeviceType device : {DeviceType::cpu, DeviceType::cuda}) {
-    table.push_back({std::string(op), std::string(variant), device, dtypes});
+                      bool (*takes)(Dtype), std::initializer_list<Need> needs) {
+  for (const DeviceType device : kDeviceTypes) {
+    OpSupport row{std::string(op), std::string(variant), device, {}};
+    for (const Dtype dtype : all_dtypes()) {
+      const auto is_met = [&](const Need& need) { return supports(device, need, dtype); };
+      if (takes(dtype) && std::ranges::all_of(needs, is_met)) row.dtypes.push_back(dtype);
+    }
+    if (!row.dtypes.empty()) table.push_back(std::move(row));
   }
-  std::erase_if(dtypes, [&](Dtype dtype) { return !vulkan_takes(op, variant, dtype); });
-  if (dtypes.empty()) return;
-  table.push_back({std::string(op), std::string(variant), DeviceType::vulkan, dtypes});
 }
 
 std::span<const OpSupport> op_table() {
-  static const std::vector<OpSupport> table = [] {
-    std::vector<OpSupport> rows;
-    detail::declare_metric_ops(rows);
-    detail::declare_gradients(rows);
-    detail::declare_squareform(rows);
-    detail::declare_losses(rows);
-    detail::declare_array_ops(rows);
-    detail::declare_modules(rows);
-    return rows;
-  }();
+  static const std::vector<OpSupport> table = detail::declare_all_ops();
   return table;
 }
 

@@ -14,7 +14,7 @@ class FittedMetric {
  public:
   FittedMetric(const Job& job, Workspace& workspace);
 
-  [[nodiscard]] const DistanceKernels& kernels() const { return *kernels_; }
+  [[nodiscard]] const PairKernels& kernels() const { return *kernels_; }
 
   /// Sets the metric's constants, estimating from `inputs` what was not given.
   void set_constants(Call& call, const MetricSpec& metric, const std::vector<Rows>& inputs);
@@ -24,7 +24,7 @@ class FittedMetric {
  private:
   int64_t features_;
   int64_t pitch_;
-  std::unique_ptr<DistanceKernels> kernels_;
+  std::unique_ptr<PairKernels> kernels_;
   std::optional<Statistics> statistics_;
   /// The weights, the factors or the origin: no metric has two of them.
   Mirror per_feature_;

@@ -1,0 +1,22 @@
+# Writes OUTPUT, a GLSL file that mirrors each `enum class` of the C++ files HEADERS. Dtype::float32
+# becomes the constant Dtype_float32, and EVERY_Dtype(X) applies X to each enumerator's name.
+
+foreach(header IN LISTS HEADERS)
+  file(READ ${header} source)
+  string(REGEX REPLACE "//[^\n]*" "" source "${source}")
+  string(REGEX MATCHALL "enum class [^}]*" enums "${source}")
+  foreach(enum IN LISTS enums)
+    if(NOT enum MATCHES "^enum class ([A-Za-z]+)[^{]*{([a-z0-9_, \n]+)$")
+      message(FATAL_ERROR "${header}: enumerators must be plain names in order: ${enum}")
+    endif()
+    set(type ${CMAKE_MATCH_1})
+    string(REGEX MATCHALL "[a-z0-9_]+" names "${CMAKE_MATCH_2}")
+    foreach(name IN LISTS names)
+      list(FIND names ${name} number)
+      string(APPEND text "const int ${type}_${name} = ${number};\n")
+    endforeach()
+    list(JOIN names ") X(" each)
+    string(APPEND text "#define EVERY_${type}(X) X(${each})\n")
+  endforeach()
+endforeach()
+file(WRITE ${OUTPUT} "${text}")

@@ -1,0 +1,20 @@
+// A worker for each epilogue, all over the main loop of block_walk.hpp.
+#pragma once
+
+#include "backends/cpu/pairs/kernels.hpp"
+
+namespace gunwale::detail::cpu {
+
+/// P is float or double. `fitted` must outlive the worker.
+template <class P>
+struct WorkerRequest {
+  const FittedKernel<P>& fitted;
+  Workspace& workspace;
+  TileShape tile;
+
+  std::unique_ptr<PairWorker> operator()(const epilogue::Store& like) const;
+  std::unique_ptr<PairWorker> operator()(const epilogue::Screen& like) const;
+  std::unique_ptr<PairWorker> operator()(const epilogue::Fold& like) const;
+};
+
+}  // namespace gunwale::detail::cpu

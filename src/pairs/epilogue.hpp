@@ -1,0 +1,87 @@
+// What a back end's main loop can do with a tile's distances: store them, screen them, or fold
+// them. Every op over pairs is host code on top of these. All tensors are on the device. Those with
+// an entry for each query are contiguous and cover the tile's queries; counts and indices are
+// int64.
+#pragma once
+
+#include <variant>
+
+#include "core/arithmetic.hpp"
+#include "gunwale/tensor.hpp"
+
+namespace gunwale::detail {
+
+enum class SelfRule : std::uint8_t { none, skip_same, skip_up_to_same };
+
+/// The pairs that a screen leaves out, by position in the whole inputs.
+struct RowFilter {
+  SelfRule self = SelfRule::none;
+  /// Compressed rows, each sorted and without repeats or the query itself; or undefined.
+  Tensor offsets{};
+  Tensor indices{};
+};
+
+namespace epilogue {
+
+struct Store {
+  /// batch x rows x columns with any strides, or the whole upper triangle of `condensed_rows` rows.
+  Tensor values{};
+  /// Only pairs whose column comes after their row are wanted.
+  bool upper_only = false;
+  int64_t condensed_rows = 0;
+};
+
+// A screen holds each query's pairs against a limit. Those that a proven bound cannot settle are
+// measured exactly and go to one of these visitors.
+
+/// Keeps each query's k closest, whose farthest is the limit. They are written after the last tile.
+struct Keep {
+  int64_t k = 0;
+  Tensor distances{};
+  Tensor indices{};
+};
+
+/// Adds to each query's cursor the number of its pairs at `limit` or closer. If `indices` is
+/// defined, they are first written there and to `distances`, from the cursor on and by rising
+/// index.
+struct List {
+  double limit = 0;
+  Tensor cursors{};
+  Tensor indices{};
+  Tensor distances{};
+};
+
+/// Lets one base row through for each query, and makes it the query's limit: queries x 2, as the
+/// Candidate of shared/pairs/search_order.hpp.
+struct Measure {
+  Tensor rows{};
+  Tensor limits{};
+};
+
+/// Adds the rows that are closer than each query's limit, and the others that tie with it.
+struct Count {
+  Tensor limits{};
+  Tensor closer{};
+  Tensor ties{};
+};
+
+using Screen = std::variant<Keep, List, Measure, Count>;
+
+/// Adds each distance to the float64 `sums[query][groups[base row]]`, one by one and by rising base
+/// row, so that no sum depends on the tiles. `groups` covers the whole base.
+struct Fold {
+  Tensor groups{};
+  Tensor sums{};
+};
+
+}  // namespace epilogue
+
+using Epilogue = std::variant<epilogue::Store, epilogue::Screen, epilogue::Fold>;
+
+/// Null unless the epilogue is a screen with that visitor.
+template <class Visitor>
+const Visitor* visitor_of(const Epilogue& chosen) {
+  return std::get_if<Visitor>(std::get_if<epilogue::Screen>(&chosen));
+}
+
+}  // namespace gunwale::detail
