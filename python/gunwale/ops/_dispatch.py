@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import numpy as np
 
@@ -168,16 +168,30 @@ class _OpCall(Call):
         return _numpy_arrays.export(array, writable)
 
 
+class Kind(NamedTuple):
+    read: Callable[[_OpCall, str, Any], object]
+    annotation: str
+
+
 # In the order of gunwale::ops::Kind.
-_READERS: tuple[Callable[[_OpCall, str, Any], object], ...] = (
-    *(_OpCall.flag, _OpCall.integer, _OpCall.real, _OpCall.number, _OpCall.text, _OpCall.dtype),
-    *(_OpCall.device, _OpCall.integers, _OpCall.tensor, _OpCall.operand, _OpCall.tensors),
+KINDS = (
+    Kind(_OpCall.flag, "bool"),
+    Kind(_OpCall.integer, "int"),
+    Kind(_OpCall.real, "float"),
+    Kind(_OpCall.number, "Number"),
+    Kind(_OpCall.text, "str"),
+    Kind(_OpCall.dtype, "object"),
+    Kind(_OpCall.device, "object"),
+    Kind(_OpCall.integers, "Integers"),
+    Kind(_OpCall.tensor, "Array"),
+    Kind(_OpCall.operand, "Array | Number"),
+    Kind(_OpCall.tensors, "Sequence[Array]"),
 )
 
 
 @functools.cache
 def _parameters(op: str) -> list[tuple[str, Callable[[_OpCall, str, Any], object]]]:
-    return [(name, _READERS[kind]) for name, kind in _core.op_parameters(op)]
+    return [(name, KINDS[kind].read) for name, kind in _core.op_parameters(op)]
 
 
 def run(op: str, *values: object, **options: Any) -> Any:
@@ -195,20 +209,3 @@ def run(op: str, *values: object, **options: Any) -> Any:
     if isinstance(result, list):
         return tuple(call.export(array) for array in result)
     return call.export(result) if isinstance(result, _core.Array) else result
-
-
-def make(op: str, *values: object, **options: Any) -> Tensor:
-    """`run`, for an op that takes no array."""
-    tensor: Tensor = run(op, *values, **options)
-    return tensor
-
-
-def several(op: str, *values: object, **options: Any) -> tuple[Array, ...]:
-    """`run`, for an op that gives a list of arrays."""
-    arrays: tuple[Array, ...] = run(op, *values, **options)
-    return arrays
-
-
-def sizes_of(sizes: tuple[Integers, ...]) -> object:
-    """The sizes of f(2, 3) or of f((2, 3))."""
-    return sizes[0] if len(sizes) == 1 else sizes
