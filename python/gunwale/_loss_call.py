@@ -8,7 +8,7 @@ import numpy as np
 from gunwale import _arrays, _core, _numpy_arrays, _options, _scalars
 from gunwale._arrays import Array, Library
 from gunwale._call import Call
-from gunwale._errors import InvalidArgument, OutOfRange
+from gunwale._errors import OutOfRange
 
 
 class NllOptions(_options.RunOptions, total=False):
@@ -62,12 +62,13 @@ class LossCall(Call):
         super().__init__(op, "euclidean", keywords, LossOptions.__optional_keys__)
         given = _DEFAULTS | {name: value for name, value in keywords.items() if value is not None}
         self.rule = _core.LossRule(
+            op,
             _scalars.integer(op, "ignore_index", given["ignore_index"]),
-            _choice(op, "reduction", given["reduction"], ("none", "sum", "mean")),
+            _scalars.word(op, "reduction", given["reduction"]),
             _scalars.real(op, "label_smoothing", given["label_smoothing"]),
             _scalars.real(op, "logit_scale", given["logit_scale"]),
             _scalars.real(op, "z_loss", given["z_loss"]),
-            _choice(op, "check", given["check"], ("now", "deferred")),
+            _scalars.word(op, "check", given["check"]),
         )
         if given["softcap"] is not None:
             self.rule.softcap = _scalars.real(op, "softcap", given["softcap"])
@@ -86,9 +87,3 @@ class LossCall(Call):
                 raise OutOfRange(f"{self.op}: target {array.flat[row]} in row {row} is too large")
             array = array.astype(np.int64)
         return self.array("target", array)
-
-
-def _choice(op: str, name: str, value: object, choices: tuple[str, ...]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise InvalidArgument(f"{op}: {name} must be one of {', '.join(choices)}; got {value!r}")
-    return value

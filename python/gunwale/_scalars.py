@@ -34,6 +34,13 @@ def real(op: str, name: str, value: Any) -> float:
         raise InvalidArgument(f"{op}: {name} must be a number, got {value!r}") from None
 
 
+def word(op: str, name: str, value: object) -> str:
+    """The name of a choice. The library knows which there are."""
+    if not (isinstance(value, str) and value.isascii()):
+        raise InvalidArgument(f"{op}: {name} must be a name in ASCII, got {value!r}")
+    return value
+
+
 def byte_count(op: str, name: str, value: Bytes | float) -> int:
     if isinstance(value, str):
         return _core.parse_bytes(value)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch.autograd import forward_ad
-from torch.utils.dlpack import from_dlpack
 
 from gunwale import _core
 from gunwale._errors import InvalidArgument, Unsupported
@@ -100,17 +99,7 @@ def export(array: _core.Array) -> torch.Tensor:
     If that came from PyTorch, the result owns the very storage, so that `record_stream` and
     `resize_` work on it as on any tensor.
     """
-    if (whole := BRIDGE.take_block(array)) is not None:
-        return whole
-    shape, block = array.shape, BRIDGE.block_of(array)
-    if block is None and 0 not in shape:
-        return from_dlpack(_core.to_dlpack(array, False, True))
-    dtype = getattr(torch, array.dtype)
-    if block is None:
-        return torch.empty(shape, dtype=dtype, device=str(array.device))
-    return block.new_empty(0, dtype=dtype).set_(
-        block.untyped_storage(), array.offset, shape, array.strides
-    )
+    return BRIDGE.give(array)
 
 
 def export_view(array: _core.Array) -> torch.Tensor:
@@ -133,7 +122,8 @@ class Helper:
     out_of_memory = torch.OutOfMemoryError
     empty = staticmethod(torch.empty)
     read = staticmethod(read)
-    export = staticmethod(export)
+    to_capsule = staticmethod(_core.to_dlpack)
+    from_capsule = staticmethod(torch._C._from_dlpack)
     threads = staticmethod(torch.get_num_threads)
 
     @staticmethod
@@ -161,6 +151,15 @@ class Helper:
             return torch.empty(shape, dtype=dtype, device=self.device(index))
         except torch.OutOfMemoryError:
             return None
+
+    def view_of(self, block: torch.Tensor | None, array: _core.Array) -> torch.Tensor:
+        """`array` as a part of the tensor that holds it. Without one, it has no elements."""
+        dtype = self.dtype(array.dtype)
+        if block is None:
+            return torch.empty(array.shape, dtype=dtype, device=str(array.device))
+        return block.new_empty(0, dtype=dtype).set_(
+            block.untyped_storage(), array.offset, array.shape, array.strides
+        )
 
     def written(self, tensor: torch.Tensor) -> torch.Tensor:
         torch.autograd.graph.increment_version(tensor)

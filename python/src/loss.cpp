@@ -28,14 +28,15 @@ std::vector<Maybe> listed(const LinearGradients& gradients) {
 void bind_rule(nb::module_& module) {
   nb::class_<LossOptions>(module, "LossRule")
       .def("__init__",
-           [](LossOptions* self, std::int64_t ignore_index, std::string_view reduction,
-              double label_smoothing, double logit_scale, double z_loss, std::string_view check) {
+           [](LossOptions* self, std::string_view op, std::int64_t ignore_index,
+              std::string_view reduction, double label_smoothing, double logit_scale, double z_loss,
+              std::string_view check) {
              new (self) LossOptions{.ignore_index = ignore_index,
-                                    .reduction = parse_reduction(reduction),
+                                    .reduction = choice_of(op, parse_reduction, reduction),
                                     .label_smoothing = label_smoothing,
                                     .logit_scale = logit_scale,
                                     .z_loss = z_loss,
-                                    .check = parse_target_check(check)};
+                                    .check = choice_of(op, parse_target_check, check)};
            })
       .def_rw("weight", &LossOptions::weight)
       .def_rw("softcap", &LossOptions::softcap)

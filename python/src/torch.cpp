@@ -52,6 +52,8 @@ Torch::Torch(nb::handle helper, nb::handle exchange)
       requires_grad_(interned("requires_grad")),
       is_watched_(helper.attr("is_watched")),
       threads_(helper.attr("threads")),
+      to_capsule_(helper.attr("to_capsule")),
+      from_capsule_(helper.attr("from_capsule")),
       dtypes_(all_dtypes().size()) {
   for (const Dtype dtype : all_dtypes()) {
     dtypes_.at(static_cast<std::size_t>(dtype)) = helper.attr("dtype")(to_string(dtype));
@@ -116,8 +118,12 @@ Tensor Torch::read_any(const char* op, const char* name, nb::handle value) const
 
 nb::object Torch::give(const Tensor& array) {
   if (!array.defined()) return nb::none();
-  const nb::object whole = take_block(array);
-  return whole.is_none() ? helper_.attr("export")(Tensor(array)) : whole;
+  if (nb::object whole = take_block(array); !whole.is_none()) return whole;
+  const nb::object block = block_of(array);
+  if (block.is_none() && array.numel() > 0) {
+    return from_capsule_(to_capsule_(Tensor(array), false, true));
+  }
+  return helper_.attr("view_of")(block, Tensor(array));
 }
 
 Dtype Torch::dtype_of(nb::handle dtype) const {
@@ -219,8 +225,7 @@ void bind_torch(nb::module_& module) {
       .def("plain_device", &Torch::plain_device)
       .def("join", [](Torch& self, DistanceOptions& options,
                       Device device) { self.join(options.context, device); })
-      .def("block_of", &Torch::block_of)
-      .def("take_block", &Torch::take_block);
+      .def("give", &Torch::give);
 }
 
 }  // namespace gunwale::python

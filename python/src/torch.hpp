@@ -80,6 +80,8 @@ class Torch : public Allocator {
   nb::object requires_grad_;
   nb::object is_watched_;
   nb::object threads_;
+  nb::object to_capsule_;
+  nb::object from_capsule_;
   /// By the helper's number; guarded by the GIL.
   std::map<int, nb::object> devices_;
   /// By Dtype.

@@ -1,7 +1,6 @@
 // The native kernels of gunwale.torch: tensors and a tuple of `_settings.py` in, tensors out.
 #include "gil.hpp"
 #include "gunwale/distance.hpp"
-#include "gunwale/error.hpp"
 #include "gunwale/gradient.hpp"
 #include "gunwale/loss.hpp"
 #include "gunwale/neighbors.hpp"
@@ -16,7 +15,7 @@ using Value = nb::handle;
 /// nanobind lets None through only as an optional.
 using Maybe = std::optional<nb::handle>;
 
-/// The fields of a tuple, in order. One of another type is not converted, but refused.
+/// The fields of a tuple, in order. Python has given each its type.
 class Fields {
  public:
   explicit Fields(nb::tuple tuple) : tuple_(std::move(tuple)) {}
@@ -25,9 +24,7 @@ class Fields {
 
   template <class T>
   T next() {
-    T value{};
-    if (nb::try_cast(next(), value, false)) return value;
-    throw InvalidArgument("setting " + std::to_string(at_) + " has the wrong type");
+    return nb::cast<T>(next());
   }
 
  private:
@@ -80,12 +77,12 @@ class Call {
     Fields fields(settings);
     LossOptions options{.weight = read("the class weights", weight)};
     options.ignore_index = fields.next<std::int64_t>();
-    options.reduction = parse_reduction(fields.next<std::string_view>());
+    options.reduction = choice_of(op_, parse_reduction, fields.next<std::string_view>());
     options.label_smoothing = fields.next<double>();
     options.softcap = fields.next<std::optional<double>>();
     options.logit_scale = fields.next<double>();
     options.z_loss = fields.next<double>();
-    options.check = parse_target_check(fields.next<std::string_view>());
+    options.check = choice_of(op_, parse_target_check, fields.next<std::string_view>());
     options.overwrite = fields.next<bool>() && std::string_view(op_) == "cross_entropy_backward";
     options.dtype = torch_.dtype_of(fields.next());
     options.context = context(fields.next());
@@ -137,10 +134,7 @@ void bind_distances(nb::class_<Torch>& type) {
         without_gil(cdist_backward, call.read("upstream", upstream), call.first(),
                     call.read("y", y), call.read("distances", distances), Needs{needs_x, needs_y},
                     call.distance_options(settings));
-    const auto or_empty = [&](const Tensor& gradient) {
-      return gradient.defined() ? torch.give(gradient) : x.attr("new_empty")(0);
-    };
-    return nb::make_tuple(or_empty(found.x), or_empty(found.y));
+    return give_all(torch, found.x, found.y);
   });
   type.def("pdist_backward",
            [](Torch& torch, Value upstream, Value x, Value distances, const nb::tuple& settings) {

@@ -44,8 +44,8 @@ def test_no_rows_from_an_empty_list():
 @pytest.mark.parametrize(
     ("keywords", "words"),
     [
-        ({"reduction": "batchmean"}, "reduction must be one of"),
-        ({"check": False}, "check must be one of"),
+        ({"reduction": "batchmean"}, "reduction: expected none, sum or mean"),
+        ({"check": False}, "check must be a name"),
         ({"ignore_index": 0.5}, "ignore_index must be an integer"),
         ({"softcap": "high"}, "softcap must be a number"),
     ],

@@ -208,7 +208,7 @@ def used(module, *inputs):
         (lambda: nn.BatchNorm1d(2, momentum=2), "momentum must be between 0 and 1"),
         (lambda: nn.BatchNorm1d(2, eps=0)(torch.ones(2, 2)), "need a positive eps"),
         (lambda: nn.NLLLoss(np.ones((2, 2))), "weight must be a vector"),
-        (lambda: nn.NLLLoss(reduction="max"), "reduction must be one of"),
+        (lambda: nn.NLLLoss(reduction="max"), "reduction: expected none, sum or mean"),
         (lambda: nn.CrossEntropyLoss(label_smoothing=2), "label_smoothing must be between"),
         (lambda: used(nn.LogSoftmax(), [1.0, 2.0]).backward(), "needs an upstream gradient"),
         (lambda: used(nn.LogSoftmax(), [1.0]).backward([1j]), "of a floating type"),

@@ -7,21 +7,21 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from gunwale import _core, _limits, _scalars
 from gunwale._errors import InvalidArgument, Unsupported
-from gunwale.torch import _guarding, _private
-from gunwale.torch._distances import functional as _functional
-from gunwale.torch._losses import functional as _losses
+from gunwale.torch import _distances, _guarding, _losses, _private
 from gunwale.torch._settings import memory_limit, tighter
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_CROSS_ENTROPY = torch.nn.functional.cross_entropy
 _REPLACEMENTS: dict[object, Callable[..., Any]] = {
-    torch.cdist: _functional.cdist,
-    torch.pdist: _functional.pdist,
-    torch.nn.functional.cross_entropy: _losses.cross_entropy,
+    torch.cdist: _distances.cdist,
+    torch.pdist: _distances.pdist,
+    _CROSS_ENTROPY: _losses.cross_entropy,
 }
 
 _BACKWARD_PASSES = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
@@ -40,7 +40,7 @@ class _Redirect(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if func is _private.compiled_checkpoint and torch.compiler.is_dynamo_compiling():
+        if func is _private.compiled_checkpoint and is_dynamo_compiling():
             # A mode is off inside the functions that it sees, and this one runs the caller's code.
             return func(_private.inside_mode(self, args[0]), *args[1:], **kwargs)
         if func not in _WATCHED:
@@ -59,27 +59,34 @@ class _Redirect(TorchFunctionMode):
                 raise
         if func in _BACKWARD_PASSES and not torch.compiler.is_compiling():
             # The guard belongs to this thread, so hooks and backward functions must run on it.
-            with torch.autograd.set_multithreading_enabled(False):
+            had_threads = _private.has_backward_threads()
+            _private.set_backward_threads(False)
+            try:
                 if _redispatch is None:
                     return func(*args, **kwargs)
                 with self:
                     return _redispatch(func, types, args, kwargs)
+            finally:
+                _private.set_backward_threads(had_threads)
         return func(*args, **kwargs)
 
 
 def _takes(func: object, arguments: Sequence[Any]) -> bool:
     """False for the tensors and modes that only PyTorch's own function can take."""
     _, native, mode = _guarding.current()
-    is_compiling = torch.compiler.is_compiling()
-    if is_compiling or not _ORDINARY.issuperset(map(type, arguments)):
+    is_traced = is_dynamo_compiling() or _private.is_jit_tracing()
+    if is_traced or not _ORDINARY.issuperset(map(type, arguments)):
+        is_compiling = torch.compiler.is_compiling()
         for value in arguments:
             is_subclass = type(value) not in _private.PLAIN_TYPES and isinstance(value, Tensor)
             if is_subclass and (is_compiling or _private.dispatches_itself(value)):
                 return False
-    if mode is None or is_compiling or _private.is_jit_tracing():
-        return mode is not None and not torch.onnx.is_in_onnx_export()
+        if is_compiling or _private.is_jit_tracing():
+            return mode is not None and not torch.onnx.is_in_onnx_export()
+    if mode is None:
+        return False
     # A CUDA graph cannot record a wait for the host, which the check of targets and the tiles need.
-    waits = not native or func is torch.nn.functional.cross_entropy
+    waits = not native or func is _CROSS_ENTROPY
     on_gpu = waits and getattr(arguments[0], "is_cuda", False) is True
     has_started = on_gpu and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     return not (has_started and torch.cuda.is_current_stream_capturing())

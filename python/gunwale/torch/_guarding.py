@@ -39,14 +39,14 @@ _thread = _Thread()
 
 def current() -> Guarding:
     guarding = _thread.guarding
-    if guarding.mode is None or is_compiling() or not _private.may_run_again():
+    if guarding.mode is None or not _private.may_run_again():
         return guarding
     return _tie_regions(guarding)
 
 
 def before_another_guard() -> Guarding:
     guarding = _thread.guarding
-    return guarding if is_compiling() or not _private.may_run_again() else _tie_regions(guarding)
+    return _tie_regions(guarding) if _private.may_run_again() else guarding
 
 
 def enter(guarding: Guarding) -> None:
@@ -70,6 +70,8 @@ def _call_under(guarding: Guarding, function: Callable[..., Any], *arguments: An
 
 
 def _tie_regions(guarding: Guarding) -> Guarding:
+    if is_compiling():
+        return guarding
     first_runs, later_runs = _private.checkpoints()
     # A checkpoint that was never tied made its first run outside every guard.
     if not all(hasattr(region, "gunwale_is_tied") for region in later_runs):

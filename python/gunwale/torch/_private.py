@@ -22,36 +22,37 @@ from torch._higher_order_ops.wrap import tag_activation_checkpoint
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn import _reduction
 from torch.utils import _contextlib
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
+any_requires_grad = torch._C._any_requires_grad
 check = torch._check
 compiled_checkpoint = tag_activation_checkpoint
 decorated: Any = _contextlib.context_decorator
 dispatch_modes = _len_torch_dispatch_stack
+has_backward_threads = torch._C._is_multithreading_enabled
 is_jit_tracing = _is_tracing
 keeps_graph = _autograd._get_current_graph_task_keep_graph
 legacy_reduction = _reduction.legacy_get_string
+set_backward_threads = torch._C._set_multithreading_enabled
 without_autocast = torch._C._DisableAutocast
+without_function_modes = torch._C.DisableTorchFunction
 
 
 # What is looking on.
 
 
-def is_eager(first: object, second: object) -> bool:
-    """Whether nothing traces or transforms a call on these, and they are plain tensors."""
-    return not (
-        is_compiling()
-        or type(first) not in PLAIN_TYPES
-        or type(second) not in PLAIN_TYPES
+def is_watched() -> bool:
+    """Whether the compiler, a tracer, a dispatch mode or a transform is at work."""
+    return bool(
+        is_dynamo_compiling()
+        or _len_torch_dispatch_stack()
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or _len_torch_dispatch_stack()
         or _is_tracing()
-        or is_inference_mode_enabled()
     )
 
 
@@ -91,7 +92,20 @@ def makes_graph() -> bool:
     return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
 
 
+def is_in_compiler() -> bool:
+    """Whether the compiler itself is running this code, on fake tensors."""
+    return torch._guards.CompileContext.try_get() is not None
+
+
+def example_shape(tensor: Tensor) -> list[int] | None:
+    """A tracer's sizes as it found them, which does not fix them. None if they depend on values."""
+    sizes = [size.node.hint if isinstance(size, torch.SymInt) else size for size in tensor.shape]
+    return None if any(size is None for size in sizes) else list(map(int, sizes))
+
+
 def has_plain_memory(tensor: Tensor) -> bool:
+    if type(tensor) not in PLAIN_TYPES or tensor.is_meta:
+        return False
     return torch._C._has_storage(tensor) and not torch._is_functional_tensor(tensor)
 
 
@@ -164,8 +178,8 @@ def hooks_saved_tensors() -> bool:
 def may_run_again() -> bool:
     """False where `checkpoints` and `running_functions` are sure to find nothing."""
     # An autograd function's `forward` runs with forward mode off.
-    return _top_hooks(False) is not None or not (
-        _is_fwd_grad_enabled() or is_inference_mode_enabled()
+    return not is_dynamo_compiling() and (
+        _top_hooks(False) is not None or not (_is_fwd_grad_enabled() or is_inference_mode_enabled())
     )
 
 

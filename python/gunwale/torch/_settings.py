@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from gunwale import _core, _scalars
 from gunwale._errors import DeviceError, InvalidArgument, Unsupported
+from gunwale._torch_arrays import BRIDGE
 from gunwale.torch import _guarding, _private
 
 NO_LIMITS = _guarding.NO_LIMITS
@@ -62,11 +64,23 @@ def tighter(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
     return tuple(min(one, other) for one, other in zip(first, second, strict=True))
 
 
-def limits_and_path(tensor: torch.Tensor) -> tuple[tuple[int, ...], bool]:
-    """The limits of a call on `tensor`, and whether it runs Gunwale's kernels."""
+def route(
+    op: str, first: Tensor, second: Tensor, name: str = "the other input"
+) -> tuple[tuple[int, ...], bool, bool]:
+    """Checks two tensors. Gives their call's `limits` and `native`, and whether it is plain.
+
+    A call is plain if nothing watches it and its tensors are ordinary ones on the CPU or on CUDA.
+    The bridge tells that sooner than the attributes do, each of which passes through a guard.
+    """
     limits, native, _ = _guarding.current()
-    has_kernels = tensor.is_cpu or (tensor.is_cuda and _gpu_has_kernels(tensor.device.index))
-    return tighter(limits, MPS_LIMITS) if tensor.is_mps else limits, native and has_kernels
+    if isinstance(first, Tensor) and isinstance(second, Tensor) and not _private.is_watched():
+        index = BRIDGE.plain_device(first, second)
+        if index is not None:
+            return limits, native and (index < 0 or gpu_has_kernels(index)), True
+    require_tensor(op, "the input", first)
+    require_tensor(op, name, second, first)
+    has_kernels = first.is_cpu or (first.is_cuda and _gpu_has_kernels(first.device.index))
+    return tighter(limits, MPS_LIMITS) if first.is_mps else limits, native and has_kernels, False
 
 
 @functools.cache
@@ -94,23 +108,40 @@ def memory_limit(op: str, memory: _scalars.Bytes) -> int:
     return count
 
 
-def require_dense(op: str, name: str, tensor: torch.Tensor) -> None:
+def require_tensor(op: str, name: str, tensor: object, beside: Tensor | None = None) -> None:
+    if not isinstance(tensor, Tensor):
+        raise InvalidArgument(
+            f"{op}: {name} must be a torch.Tensor, got {type(tensor).__name__}; "
+            f"gunwale.{op} takes other arrays"
+        )
     if tensor.is_nested or tensor.layout is not torch.strided:
         raise Unsupported(f"{op}: {name} is sparse or nested; pass a dense tensor")
+    if beside is not None and tensor.device != beside.device:
+        raise InvalidArgument(
+            f"{op}: {name} is on {tensor.device}, and the input on {beside.device}"
+        )
+
+
+def under_autocast(tensor: Tensor) -> bool:
+    if tensor.is_cuda:
+        return torch.is_autocast_enabled("cuda")
+    return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
 
 
 def varies(value: object) -> bool:
     """Whether `value` is a tensor that would lose a derivative, or a trace, as a Python number."""
-    if not isinstance(value, torch.Tensor):
+    if not isinstance(value, Tensor):
         return False
     if value.requires_grad and torch.is_grad_enabled():
         return True
     return _private.is_jit_tracing() or _private.is_followed(value)
 
 
-def constant(op: str, name: str, value: float) -> float:
+def constant(op: str, name: str, value: float | Tensor) -> float:
     if type(value) is float:
         return value
+    if type(value) is int and abs(value) < 2**53:
+        return float(value)
     if varies(value):
         raise Unsupported(
             f"{op}: {name} is a constant, and cannot be differentiated, batched or traced; "

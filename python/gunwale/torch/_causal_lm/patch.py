@@ -18,9 +18,7 @@ from gunwale import _scalars, _torch_arrays
 from gunwale._errors import Unsupported
 from gunwale.torch import _private
 from gunwale.torch._causal_lm.lazy_logits import LazyLogits
-from gunwale.torch._losses import checks as _loss_checks
-from gunwale.torch._losses import functional as _losses
-from gunwale.torch._losses import linear as _linear_loss
+from gunwale.torch._losses import checks, cross_entropy, linear_cross_entropy
 from gunwale.torch._settings import memory_limit
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -50,9 +48,9 @@ def patch_causal_lm(
             mode, `backward` raises for a loss that was computed outside the model.
     """
     _check_model(model)
-    z_loss = _loss_checks.settings(
-        "patch_causal_lm", torch.empty(0), torch.float32, -100, "mean", check, z_loss=z_loss
-    ).z_loss
+    tensors = (torch.empty(1, 1, dtype=torch.float32), torch.empty(1, dtype=torch.int64), None)
+    settings, *_ = checks.settings("patch_causal_lm", *tensors, -100, "mean", check, z_loss=z_loss)
+    checks.by_library("cross_entropy", tensors, settings)
     budget = None if memory is None else memory_limit("patch_causal_lm", memory)
     head = _prepare_head(model)
     # The kernels would copy an unaligned weight in every call.
@@ -61,7 +59,7 @@ def patch_causal_lm(
             weight.data = weight.data.clone()
     _stop_watching(model)
     model.__class__ = _patched_class(_original_class(model))
-    vars(model)["_gunwale_options"] = _Options(z_loss, budget, check, eval_logits)
+    vars(model)["_gunwale_options"] = _Options(settings.z_loss, budget, check, eval_logits)
     for module in _backbones(model):
         module.register_forward_hook(_Watch(head))
     return model
@@ -213,7 +211,7 @@ def _loss(
         "dtype": torch.float32,
     }
     if isinstance(logits, LazyLogits):
-        loss = _linear_loss.linear_cross_entropy(
+        loss = linear_cross_entropy(
             *(logits.hidden.flatten(0, -2), logits.weight, target, logits.bias),
             softcap=logits.cap,
             logit_scale=logits.scale * (logits.cap or 1.0),
@@ -221,7 +219,7 @@ def _loss(
             **keywords,
         )
     else:
-        loss = _losses.cross_entropy(logits.flatten(0, -2), target, **keywords)
+        loss = cross_entropy(logits.flatten(0, -2), target, **keywords)
     if isinstance(num_items_in_batch, Tensor):
         num_items_in_batch = num_items_in_batch.to(loss.device)
     return loss if num_items_in_batch is None else loss / num_items_in_batch

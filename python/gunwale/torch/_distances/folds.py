@@ -1,75 +1,57 @@
-"""The gradients of cdist, pdist and knn, as folds from the op's inputs and results.
-
-Each takes the op's tensors, the result that its backward pass keeps, and the upstream gradient. It
-measures the distances again, since the kept ones may be rounded to a half type.
-"""
+"""cdist and pdist in tiles, and the gradients of those and of knn as folds over the same tiles."""
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 from torch import Tensor
 
-from gunwale.torch._distances import slopes
+from gunwale.torch._distances import matrix_form, pairs, slopes
 from gunwale.torch._settings import Settings
 from gunwale.torch._tiled.budget import Budget
-from gunwale.torch._tiled.fold import Fold, Role, Slot, fold
+from gunwale.torch._tiled.fold import Fold, Grid, Role, Slot
 from gunwale.torch._tiled.tasks import Flags, Inputs
-from gunwale.torch._tiled.tiles import Cost, Tile, cdist_tiles, neighbor_tiles, pdist_tiles
+from gunwale.torch._tiled.tiles import Cost
 
 _X, _Y, _PAIRS = Role("x", True), Role("y", True), Role("pairs", False, 0)
 
 
-def of_cdist(needs: Flags, settings: Settings, x: Tensor, y: Tensor, distances: Tensor) -> Fold:
-    def tiles(inputs: Inputs, cost: Cost, elements: int) -> Iterable[Tile]:
-        return cdist_tiles(inputs[0], inputs[1], inputs[2].shape, cost, elements)
+def distances(op: str, rows: Inputs, settings: Settings) -> Tensor:
+    x, y, budget = rows[0], rows[-1], Budget(op, rows[0], settings)
+    shape, cost = pairs.checked_shape(op, rows, settings), matrix_form.cost(x, settings)
+    result = budget.result(shape, x.dtype.to_real(), shape[-2] if op == "cdist" else None)
+    elements = budget.tile(cost.row)
+    for tile in pairs.TILES[op](cost, elements, *rows, result):
+        # Every row of the tile's own batch elements.
+        all_of_y = y[tile.y.part[:-2]]  # type: ignore[attr-defined]
+        values = matrix_form.distances(
+            tile.x.read(x), tile.y.read(y), all_of_y, settings, elements, matrix_form.exact_product
+        )
+        tile.pairs.write(result, values)
+    return result
 
-    return _fold("cdist", needs, settings, [Slot.of(x, _X), Slot.of(y, _Y)], x, distances, tiles)
 
+def gradients(op: str, needs: Flags, settings: Settings, *saved: Tensor) -> Fold:
+    """Takes `saved`, which is the op's rows and its last result, and then the upstream gradient.
 
-def of_pdist(needs: Flags, settings: Settings, x: Tensor, distances: Tensor) -> Fold:
-    def tiles(inputs: Inputs, cost: Cost, elements: int) -> Iterable[Tile]:
-        return pdist_tiles(inputs[0], cost, elements)
-
-    return _fold("pdist", needs, settings, [Slot.of(x, _X, _Y)], x, distances, tiles)
-
-
-def of_knn(
-    needs: Flags, settings: Settings, queries: Tensor, base: Tensor | None, indices: Tensor
-) -> Fold:
-    def tiles(inputs: Inputs, cost: Cost, elements: int) -> Iterable[Tile]:
-        return neighbor_tiles(inputs[2], cost, elements)
-
-    if base is None:
-        rows = [Slot.of(queries, _X, _Y), Slot.of(None)]
+    It measures the distances again, since the saved ones may be rounded to a half type.
+    """
+    x, *others, kept = saved
+    if others and others[0] is not None:
+        rows = [Slot.of(x, _X), Slot.of(others[0], _Y)]
     else:
-        rows = [Slot.of(queries, _X), Slot.of(base, _Y)]
-    return _fold("knn", needs, settings, rows, queries, indices, tiles)
-
-
-def _fold(
-    op: str,
-    needs: Flags,
-    settings: Settings,
-    rows: Sequence[Slot],
-    x: Tensor,
-    kept: Tensor,
-    tiles: Callable[[Inputs, Cost, int], Iterable[Tile]],
-) -> Fold:
-    features = x.shape[-1]
-    outputs = list(itertools.compress(rows, needs))
+        rows = [Slot.of(x, _X, _Y), *map(Slot.of, others)]
+    outputs, features = list(itertools.compress(rows, needs)), x.shape[-1]
     wanted = [any(role in slot.roles for slot in outputs) for role in (_X, _Y)]
 
-    def tiles_of_features(inputs: Inputs, elements: int) -> Iterable[Tile]:
-        return tiles(inputs, Cost(features, features), elements) if features else ()
+    def tiles(inputs: Inputs, elements: int) -> Iterable[pairs.Tile]:
+        return pairs.TILES[op](Cost(features, features), elements, *inputs) if features else ()
 
-    # A tile of pdist also spans the pairs below the diagonal.
-    size = 2 * kept.numel() * features
-    return fold(
+    return Fold(
         Budget(f"{op}_backward", x, settings),
+        # A tile of pdist also spans the pairs below the diagonal.
+        Grid(tiles, features, 2 * kept.numel() * features),
         functools.partial(slopes.gradients, settings, wanted),
-        tiles_of_features,
         [*rows, Slot.of(kept), Slot(tuple(kept.shape), x.dtype.to_real(), (_PAIRS,))],
         outputs,
-        (features, size),
     )

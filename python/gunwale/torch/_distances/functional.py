@@ -2,16 +2,17 @@
 
 import math
 import operator
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from gunwale import _options
 from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._neighbors import Neighbors
-from gunwale.torch import _eager
 from gunwale.torch._distances import ops
 from gunwale.torch._registration import define_check
-from gunwale.torch._settings import Settings, constant, limits_and_path, require_dense
+from gunwale.torch._settings import Settings, constant, route, under_autocast
 
 _EXPONENTS = {
     **dict.fromkeys(("euclidean", "l2"), 2.0),
@@ -19,6 +20,7 @@ _EXPONENTS = {
     "chebyshev": math.inf,
 }
 _METRICS = ("minkowski", "sqeuclidean", "cosine", "inner_product")
+_USUAL_DTYPES = (torch.float32, torch.float64)
 # PyTorch's default, as an object that tells a p left out from a 2 that was asked for.
 _NO_P = float("2")
 _COMPUTE_MODES = (
@@ -54,10 +56,7 @@ def cdist(
         raise InvalidArgument(
             f"cdist: compute_mode must be one of {', '.join(_COMPUTE_MODES)}; got {compute_mode!r}"
         )
-    if metric == "minkowski" and (usual := _eager.cdist(x1, x2, p)) is not None:
-        return usual
-    x1, x2 = _in_one_dtype("cdist", x1, x2)
-    result: torch.Tensor = ops.call("cdist", (x1, x2), (), _settings("cdist", x1, metric, p))
+    result: torch.Tensor = _call("cdist", (x1, x2), metric, p)
     return result
 
 
@@ -67,8 +66,7 @@ def pdist(input: torch.Tensor, p: float = _NO_P, *, metric: str = "minkowski") -
     >>> gunwale.torch.pdist(torch.tensor([[0.0], [1.0], [3.0]]))
     tensor([1., 3., 2.])
     """
-    (rows,) = _in_one_dtype("pdist", input)
-    result: torch.Tensor = ops.call("pdist", (rows,), (), _settings("pdist", rows, metric, p))
+    result: torch.Tensor = _call("pdist", (input,), metric, p)
     return result
 
 
@@ -95,28 +93,22 @@ def knn(
     if type(k) is int and not -(2**63) <= k < 2**63:
         raise InvalidArgument(f"knn: k must fit in 64 bits, got {k}")
     if base is None:
-        (queries,) = _in_one_dtype("knn", queries)
-    else:
-        queries, base = _in_one_dtype("knn", queries, base)
-    return Neighbors(*ops.call("knn", (queries, base), (k,), _settings("knn", queries, metric, p)))
+        return Neighbors(*_call("knn", (queries,), metric, p, None, k))
+    return Neighbors(*_call("knn", (queries, base), metric, p, k))
 
 
-def _in_one_dtype(op: str, *inputs: torch.Tensor) -> list[torch.Tensor]:
-    """The inputs in the floating or complex type in which their distances are computed."""
-    for tensor in inputs:
-        if not isinstance(tensor, torch.Tensor):
-            raise InvalidArgument(
-                f"{op}: expected a torch.Tensor, got {type(tensor).__name__}; "
-                f"gunwale.{op} takes other arrays"
-            )
-        require_dense(op, "an input", tensor)
-    first, last = inputs[0], inputs[-1]
-    if first.device != last.device:
-        raise InvalidArgument(f"{op}: the inputs are on {first.device} and {last.device}")
-    dtype = _computed_dtype(first)
-    if last.dtype != first.dtype:
-        dtype = torch.promote_types(dtype, _computed_dtype(last))
-    return [tensor if tensor.dtype == dtype else _converted(op, tensor, dtype) for tensor in inputs]
+def _call(op: str, rows: Sequence[torch.Tensor], metric: str, p: float, *others: Any) -> Any:
+    first, last = rows[0], rows[-1]
+    limits, native, is_plain = route(op, first, last)
+    if first.dtype is not last.dtype or first.dtype not in _USUAL_DTYPES:
+        dtype = torch.promote_types(_computed_dtype(first), _computed_dtype(last))
+        rows = [one if one.dtype == dtype else _converted(op, one, dtype) for one in rows]
+    if metric != "minkowski" or type(p) is not float:
+        metric, p = _measure(op, metric, p)
+    settings = Settings(metric, p, limits, native)
+    if is_plain:
+        return ops.DISTANCES[op].op.direct((*rows, *others, settings))
+    return ops.call(op, (*rows, *others), settings)
 
 
 def _converted(op: str, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
@@ -149,27 +141,25 @@ def _computed_dtype(tensor: torch.Tensor) -> torch.dtype:
     if not (dtype.is_floating_point or dtype.is_complex):
         return torch.float32 if dtype.itemsize <= 2 else torch.float64
     # Autocast runs PyTorch's own cdist and pdist in float32 too.
-    if dtype.itemsize <= 2 and not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type):
-        return torch.float32
-    return dtype
+    return torch.float32 if dtype.itemsize <= 2 and under_autocast(tensor) else dtype
 
 
-def _settings(op: str, rows: torch.Tensor, metric: str, p: float) -> Settings:
-    name = _options.metric_name(op, metric)
+def _measure(op: str, metric: str, p: float) -> tuple[str, float]:
+    """The `metric` and `p` of the settings."""
+    name, exponent = _options.metric_name(op, metric), constant(op, "p", p)
+    if name == "minkowski":
+        return name, exponent
     if name not in _METRICS and name not in _EXPONENTS:
         problem = Unsupported if name in _options.METRICS else InvalidArgument
         raise problem(
             f"{op}: gunwale.torch has the metrics {', '.join((*_METRICS, *_EXPONENTS))}; "
             f"got {metric!r}"
         )
-    exponent = constant(op, "p", p)
-    if name != "minkowski":
-        # The metrics outside Minkowski's family rest on the 2-norm.
-        own = _EXPONENTS.get(name, 2.0)
-        is_default = exponent == 2 if torch.compiler.is_compiling() else p is _NO_P
-        if exponent != own and not is_default:
-            raise InvalidArgument(
-                f'{op}: the metric {name} does not use p={p}; leave p out or use "minkowski"'
-            )
-        name, exponent = "minkowski" if name in _EXPONENTS else name, own
-    return Settings(name, exponent, *limits_and_path(rows))
+    # The metrics outside Minkowski's family rest on the 2-norm.
+    own = _EXPONENTS.get(name, 2.0)
+    is_default = exponent == 2 if torch.compiler.is_compiling() else p is _NO_P
+    if exponent != own and not is_default:
+        raise InvalidArgument(
+            f'{op}: the metric {name} does not use p={p}; leave p out or use "minkowski"'
+        )
+    return "minkowski" if name in _EXPONENTS else name, own

@@ -89,8 +89,7 @@ def _products(a: Tensor, b: Tensor, product: Product) -> Tensor:
     if len(a) > _FEATURES_PER_PRODUCT:
         half = len(a) // 2
         return _products(a[:half], b[:half], product).add_(_products(a[half:], b[half:], product))
-    with torch.autocast(a.device.type, enabled=False):
-        return product(a, b)
+    return product(a, b)
 
 
 def plain_product(a: Tensor, b: Tensor) -> Tensor:

@@ -1,189 +1,139 @@
-"""The distances as custom ops `torch.ops.gunwale.*`: schemas, result shapes and derivatives."""
+"""The distances as ops: their schemas, the shapes of their results, and their derivatives."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+import itertools
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from gunwale._torch_arrays import BRIDGE
 from gunwale.torch import _private
-from gunwale.torch._distances import folds, search, tiled
-from gunwale.torch._registration import Function, Op, register
+from gunwale.torch._distances import folds, pairs, search
+from gunwale.torch._registration import Gradients, fake_gradients, plain_backward, register
 from gunwale.torch._settings import Settings
 from gunwale.torch._tiled.budget import Budget
-from gunwale.torch._tiled.fold import Fold
 from gunwale.torch._tiled.tasks import Flags, Inputs, Kernel, Result, Task, needs_task, spread
 
-Gradients: TypeAlias = Sequence[Tensor | None]
 
+class _Distance:
+    """An op on `count` tensors of rows, and its backward op, which also takes its last result.
 
-class _Gradients(NamedTuple):
-    """An op's first derivatives, from its tensors, its kept result and the upstream gradient."""
+    knn has a `k` after its rows, indices as a second result, and no kernel for its gradients.
+    """
 
-    fold: Callable[..., Fold]
-    op: Op
-
-    def by_op(self, needs: Flags, settings: Settings, *tensors: Any) -> list[Tensor]:
-        *saved, upstream = tensors
-        if len(needs) == 1:
-            return [self.op.run(upstream, *saved, settings)]
-        found = self.op.run(upstream, *saved, *needs, settings)
-        return [gradient for gradient, needed in zip(found, needs, strict=True) if needed]
-
-    def task(self, needs: Flags, settings: Settings, saved: Inputs) -> Task:
-        tiled = self.fold(needs, settings, *saved)
-        has_kernel = settings.native and self.fold is not folds.of_knn
-        if not (has_kernel or _private.makes_graph()):
-            return tiled
-        return Kernel(
-            budget=tiled.budget,
-            results=tiled.results,
-            function=functools.partial(self.by_op, needs, settings),
-            gradients=tiled.pullback,
+    def __init__(self, count: int, schema: str, backward_schema: str) -> None:
+        self.name, self.count = schema.partition("(")[0], count
+        keeps = (count, 1 if self.name == "knn" else 0)
+        self.op = register(
+            schema, Settings, self._tiled, self._fake, self._backward, keeps, shows_all=True
+        )
+        self._backward_op = register(
+            backward_schema,
+            Settings,
+            functools.partial(self._backward_kernel, True),
+            functools.partial(self._backward_kernel, False),
         )
 
-    def backward(self, ctx: Any, upstream: Tensor) -> Gradients:
-        *rows, kept = ctx.saved_tensors
-        needs = ctx.needs_input_grad[: len(rows)]
+    def results(self, shape: tuple[int, ...], x: Tensor) -> list[Result]:
+        real = Result(shape, x.dtype.to_real())
+        return [real, Result(shape, torch.int64)] if self.name == "knn" else [real]
+
+    def _tiled(self, *arguments: Any) -> Any:
+        if self.name == "knn":
+            return search.knn(*arguments)
+        return folds.distances(self.name, arguments[:-1], arguments[-1])
+
+    def _fake(self, x: Tensor, *others: Any) -> Any:
+        results = self.results(pairs.result_shape(self.name, x, *others[:-1]), x)
+        made = [x.new_empty(shape, dtype=dtype) for shape, dtype, _ in results]
+        return made if len(made) > 1 else made[0]
+
+    def _backward_kernel(self, has_values: bool, upstream: Tensor, *arguments: Any) -> Any:
+        """Only an op on two tensors is told which gradients are needed, and gives a pair."""
+        saved, needs = arguments[: self.count + 1], arguments[self.count + 1 : -1] or (True,)
+        if has_values:
+            fold = folds.gradients(self.name, needs, arguments[-1], *saved)
+            found: Gradients = spread(fold.run([*saved, upstream]), needs)
+        else:
+            found = fake_gradients(saved, needs)
+        return tuple(found) if self.count > 1 else found[0]
+
+    def _by_op(self, needs: Flags, settings: Settings, upstream: Tensor, saved: Inputs) -> Any:
+        if self.count == 1:
+            return [self._backward_op.run(upstream, *saved, settings)]
+        on_x, on_y = self._backward_op.run(upstream, *saved, *needs, settings)
+        return on_x if needs[0] else None, on_y if needs[1] else None
+
+    def gradients(self, needs: Flags, settings: Settings, saved: Inputs) -> Task:
+        """From what was saved and the upstream gradient to the needed gradients."""
+        fold = folds.gradients(self.name, needs, settings, *saved)
+        if not ((settings.native and self.name != "knn") or _private.makes_graph()):
+            return fold
+
+        def function(*given: Tensor) -> list[Tensor]:
+            found = self._by_op(needs, settings, given[-1], given[:-1])
+            return list(itertools.compress(found, needs))
+
+        return Kernel(function, fold.pullback, budget=fold.budget, results=fold.results)
+
+    def _backward(self, ctx: Any, upstream: Tensor) -> Any:
+        saved, needs = ctx.saved_tensors, ctx.needs_input_grad[: self.count]
+        if self.name == "cdist":
+            found = plain_backward(BRIDGE.cdist_backward, (upstream, *saved, *needs, ctx.settings))
+            if found is not None:
+                return found
         if not needs_task(upstream):
-            return spread(self.by_op(needs, ctx.settings, *rows, kept, upstream), needs)
+            return self._by_op(needs, ctx.settings, upstream, saved)
         # The task's own derivatives by the rows are total, so the distances are constants to it.
-        saved = (*rows, kept.detach())
-        return spread(self.task(needs, ctx.settings, saved)(*saved, upstream), needs)
+        saved = (*saved[:-1], saved[-1].detach())
+        return spread(self.gradients(needs, ctx.settings, saved)(*saved, upstream), needs)
 
 
-def _gradients(schema: str, native: Callable[..., Any] | None, fold: Callable[..., Fold]) -> Any:
-    """Defines the backward op. For a gradient that is not needed, it gives no elements."""
-
-    def split(arguments: Sequence[Any]) -> tuple[Inputs, Flags]:
-        has_flags = isinstance(arguments[-1], bool)
-        return (arguments[:-2], arguments[-2:]) if has_flags else (arguments, [True])
-
-    def shaped(gradients: Gradients, like: Tensor) -> Any:
-        given = tuple(like.new_empty(0) if one is None else one for one in gradients)
-        return given if len(given) > 1 else given[0]
-
-    def tiled(upstream: Tensor, *arguments: Any) -> Any:
-        saved, needs = split(arguments[:-1])
-        found = fold(needs, arguments[-1], *saved).run([*saved, upstream])
-        return shaped(spread(found, needs), saved[0])
-
-    def fake(upstream: Tensor, *arguments: Any) -> Any:
-        saved, needs = split(arguments[:-1])
-        pairs = zip(saved, needs, strict=False)
-        return shaped([x.new_empty(x.shape) if needed else None for x, needed in pairs], saved[0])
-
-    op = register(schema, Settings, native=native or tiled, tiled=tiled, fake=fake)
-    return _Gradients(fold, op)
-
-
-def _save_with_last(ctx: Any, arguments: Sequence[Any], results: Any) -> None:
-    rows = [value for value in arguments if isinstance(value, Tensor | None)]
-    ctx.save_for_backward(*rows, results if isinstance(results, Tensor) else results[-1])
-
-
-def _fake_cdist(x: Tensor, y: Tensor, settings: Settings) -> Tensor:
-    _private.check(x.dim() >= 2 and y.dim() >= 2, lambda: "cdist: x and y need at least two axes")
-    return x.new_empty(tiled.cdist_shape(x, y), dtype=x.real.dtype)
-
-
-def _fake_pdist(x: Tensor, settings: Settings) -> Tensor:
-    _private.check(x.dim() == 2, lambda: "pdist: x needs two axes")
-    return x.new_empty(tiled.pair_count(x), dtype=x.real.dtype)
-
-
-def _fake_knn(queries: Tensor, base: Tensor | None, k: int, settings: Settings) -> Any:
-    shape = (queries.shape[0], k)
-    return (
-        queries.new_empty(shape, dtype=queries.real.dtype),
-        queries.new_empty(shape, dtype=torch.int64),
-    )
-
-
-_GRADIENTS: dict[str, _Gradients] = {
-    "cdist": _gradients(
+DISTANCES = {
+    "cdist": _Distance(
+        2,
+        "cdist(Tensor x, Tensor y, *) -> Tensor",
         "cdist_backward(Tensor upstream, Tensor x, Tensor y, Tensor distances, bool needs_x, "
         "bool needs_y, *) -> (Tensor, Tensor)",
-        BRIDGE.cdist_backward,
-        folds.of_cdist,
     ),
-    "pdist": _gradients(
+    "pdist": _Distance(
+        1,
+        "pdist(Tensor x, *) -> Tensor",
         "pdist_backward(Tensor upstream, Tensor x, Tensor distances, *) -> Tensor",
-        BRIDGE.pdist_backward,
-        folds.of_pdist,
     ),
-    "knn": _gradients(
+    "knn": _Distance(
+        2,
+        "knn(Tensor queries, Tensor? base, SymInt k, *) -> (Tensor, Tensor)",
         "knn_backward(Tensor upstream, Tensor queries, Tensor? base, Tensor indices, "
         "bool needs_queries, bool needs_base, *) -> (Tensor, Tensor)",
-        None,
-        folds.of_knn,
-    ),
-}
-cdist_gradients = _GRADIENTS["cdist"].backward
-
-
-def _distances(schema: str, tiled: Function, fake: Function) -> Op:
-    name = schema.partition("(")[0]
-    return register(
-        schema,
-        Settings,
-        native=getattr(BRIDGE, name),
-        tiled=tiled,
-        fake=fake,
-        save=_save_with_last,
-        backward=_GRADIENTS[name].backward,
-        shows_all=True,
-    )
-
-
-_OPS = {
-    "cdist": _distances("cdist(Tensor x, Tensor y, *) -> Tensor", tiled.cdist, _fake_cdist),
-    "pdist": _distances("pdist(Tensor x, *) -> Tensor", tiled.pdist, _fake_pdist),
-    "knn": _distances(
-        "knn(Tensor queries, Tensor? base, SymInt k, *) -> (Tensor, Tensor)",
-        search.knn,
-        _fake_knn,
     ),
 }
 
 
-def call(name: str, rows: Inputs, counts: Sequence[int], settings: Settings) -> Any:
-    """The results of an op on `rows`. `counts` has knn's `k`."""
+def call(name: str, arguments: Inputs, settings: Settings) -> Any:
     if not _private.is_transformed():
-        return _OPS[name].apply(*rows, *counts, settings)
-    results = _as_task(name, list(rows), list(counts), *settings)
+        return DISTANCES[name].op.apply(*arguments, settings)
+    results = _as_task(name, list(arguments), *settings)
     return results if len(results) > 1 else results[0]
 
 
 # torch.func refuses an op's autograd formula, and the compiler's front end cannot follow a task.
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _as_task(name: str, rows: Inputs, counts: Sequence[int], *fields: Any) -> Sequence[Tensor]:
-    settings, x = Settings(*fields), rows[0]
-    budget = Budget(name, x, settings)
-    budget.check_arguments(x, rows[-1] if len(rows) > 1 else None, settings, *counts)
-    outlines = [None if one is None else _outline(one.shape, one.dtype, x) for one in rows]
-    if name == "knn":
-        results = [Result((len(x), *counts), dtype) for dtype in (x.dtype.to_real(), torch.int64)]
-    else:
-        shape = tiled.cdist_shape(*rows) if name == "cdist" else (tiled.pair_count(x),)
-        results = [Result(shape, x.dtype.to_real())]
-    outlines.append(_outline(results[-1].shape, results[-1].dtype, x))
-
-    def function(*plain: Any) -> Sequence[Tensor]:
-        found = _OPS[name].run(*plain, *counts, settings)
-        return [found] if isinstance(found, Tensor) else found
-
+def _as_task(name: str, arguments: Inputs, *fields: Any) -> Sequence[Tensor]:
+    distance, settings, x = DISTANCES[name], Settings(*fields), arguments[0]
+    rows, counts = arguments[: distance.count], arguments[distance.count :]
+    results = distance.results(pairs.checked_shape(name, arguments, settings), x)
+    # These keep neither memory nor a transform's wrapper alive.
+    outlines = [
+        None if one is None else torch.empty((), dtype=one.dtype, device=x.device).expand(one.shape)
+        for one in (*rows, results[-1])
+    ]
     return Kernel(
-        budget=budget,
+        lambda *plain: distance.op.run(*plain, *counts, settings),
+        lambda needs: distance.gradients(needs, settings, outlines),
+        budget=Budget(name, x, settings),
         results=results,
         kept=-1,
-        function=function,
-        gradients=lambda needs: _GRADIENTS[name].task(needs, settings, outlines),
     )(*rows)
-
-
-def _outline(shape: Sequence[int], dtype: torch.dtype, beside: Tensor) -> Tensor:
-    """A tensor that keeps neither memory nor a transform's wrapper alive."""
-    return torch.empty((), dtype=dtype, device=beside.device).expand(shape)

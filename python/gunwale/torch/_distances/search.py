@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from gunwale._torch_arrays import BRIDGE
-from gunwale.torch._distances import formulas, matrix_form
+from gunwale.torch._distances import formulas, matrix_form, pairs
 from gunwale.torch._settings import NO_LIMITS, Settings
 from gunwale.torch._tiled.budget import Budget, working_dtype
 from gunwale.torch._tiled.tiles import extents, spans
@@ -27,8 +27,7 @@ _MOST_QUERIES_RANKED = 64
 
 def knn(queries: Tensor, base: Tensor | None, k: int, settings: Settings) -> tuple[Tensor, Tensor]:
     budget = Budget("knn", queries, settings)
-    budget.check_arguments(queries, base, settings, k)
-    count = queries.shape[0]
+    count, _ = pairs.checked_shape("knn", (queries, base, k), settings)
     indices = budget.result((count, k), torch.int64, rows=count)
     distances = budget.result((count, k), queries.dtype.to_real(), rows=count)
     if k == 0:

@@ -1,131 +1,107 @@
-"""Checks the losses' arguments for the tiled path, the formulas and every kernel but `_eager`'s."""
+"""Turns a loss's arguments into settings, and has the library check a call that it does not run.
 
-import math
-from collections.abc import Sequence
+The rules on shapes and values are the library's. Python checks only what the library is never told,
+which is the arguments' Python types, and where PyTorch is stricter.
+"""
+
+import contextlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gunwale import _scalars
-from gunwale._errors import InvalidArgument, Unsupported
+from gunwale import _core, _scalars
+from gunwale._errors import Error, InvalidArgument, OutOfMemory, Unsupported
+from gunwale._torch_arrays import BRIDGE
 from gunwale.torch import _private
-from gunwale.torch._settings import LossSettings, constant, limits_and_path, require_dense, varies
+from gunwale.torch._registration import Function
+from gunwale.torch._settings import (
+    LossSettings,
+    SoftmaxSettings,
+    constant,
+    require_tensor,
+    route,
+    under_autocast,
+    varies,
+)
+from gunwale.torch._tiled.tasks import Inputs
 
-_FLOATING = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
-_INDICES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
-
-
-def floating(op: str, name: str, tensor: Tensor, beside: Tensor | None = None) -> None:
-    _tensor(op, name, tensor, beside)
-    if tensor.dtype not in _FLOATING:
-        raise Unsupported(
-            f"{op}: unsupported dtype {tensor.dtype} of {name}; "
-            "supported: float16, bfloat16, float32, float64"
-        )
-
-
-def _tensor(op: str, name: str, tensor: object, beside: Tensor | None) -> None:
-    if not isinstance(tensor, Tensor):
-        raise InvalidArgument(
-            f"{op}: {name} must be a torch.Tensor, got {type(tensor).__name__}; "
-            f"gunwale.{op} takes other arrays"
-        )
-    require_dense(op, name, tensor)
-    if beside is not None and tensor.device != beside.device:
-        raise InvalidArgument(
-            f"{op}: {name} is on {tensor.device}, and the input on {beside.device}"
-        )
-
-
-def targets(
-    op: str,
-    like: Tensor,
-    shape: Sequence[int],
-    axis: int,
-    target: Tensor,
-    weight: Tensor | None,
-    ignore_index: int,
-) -> None:
-    """Checks `target` and `weight` against logits of `shape`, which has the classes on `axis`."""
-    if len(shape) == 0 or shape[axis] == 0:
-        raise InvalidArgument(f"{op}: there must be at least one class, got shape {tuple(shape)}")
-    _tensor(op, "the target", target, like)
-    if target.dtype in _INDICES:
-        kind, needed = "class indices", (*shape[:axis], *shape[axis + 1 :])
-    elif target.dtype in _FLOATING and op != "nll_loss":
-        kind, needed = "probabilities", tuple(shape)
-        if ignore_index >= 0:
-            raise InvalidArgument(f"{op}: ignore_index is for class indices, not probabilities")
-    else:
-        raise InvalidArgument(f"{op}: the target cannot be {target.dtype}")
-    if target.shape != needed:
-        raise InvalidArgument(
-            f"{op}: a target of {kind} for the shape {tuple(shape)} must have the shape {needed}, "
-            f"got {tuple(target.shape)}"
-        )
-    if weight is not None:
-        floating(op, "the class weights", weight, like)
-        if weight.shape != (shape[axis],):
-            raise InvalidArgument(
-                f"{op}: the class weights must have the shape ({shape[axis]},), "
-                f"got {tuple(weight.shape)}"
-            )
+_FLOATING = {torch.float32, torch.bfloat16, torch.float16, torch.float64}
+_INDICES = {torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8}
+_NO_ROOM = (0, 0, 0, 0, _core.UNLIMITED)
 
 
 def settings(
     op: str,
-    like: Tensor,
-    dtype: torch.dtype,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
     ignore_index: int,
     reduction: str,
     check: str,
     label_smoothing: float = 0.0,
     softcap: float | None = None,
-    logit_scale: float = 1.0,
+    logit_scale: float | Tensor = 1.0,
     z_loss: float = 0.0,
-    overwrite: bool = False,
-) -> LossSettings:
-    if reduction not in ("mean", "sum", "none"):
-        raise InvalidArgument(f"{op}: reduction must be none, sum or mean, got {reduction!r}")
-    if check not in ("now", "deferred"):
-        raise InvalidArgument(f"{op}: check must be now or deferred, got {check!r}")
-    if dtype not in _FLOATING:
-        raise InvalidArgument(f"{op}: dtype must be a floating torch.dtype, got {dtype!r}")
-    label_smoothing = constant(op, "label_smoothing", label_smoothing)
-    if not 0 <= label_smoothing <= 1:
-        raise InvalidArgument(f"{op}: label_smoothing must be from 0 to 1, got {label_smoothing}")
-    z_loss = constant(op, "z_loss", z_loss)
-    if not 0 <= z_loss < math.inf:
-        raise InvalidArgument(f"{op}: z_loss must be finite and not negative, got {z_loss}")
+    dtype: torch.dtype | None = None,
+) -> tuple[LossSettings, Tensor | None, bool]:
+    """The settings, a tensor that stands in for their `logit_scale`, and if the call is plain."""
+    limits, native, is_plain = route(op, input, target, "the target")
+    if weight is not None:
+        floating(op, "the class weights", weight, input)
     if type(ignore_index) is not int or not -(2**63) <= ignore_index < 2**63:
         ignore_index = _scalars.integer(op, "ignore_index", ignore_index)
-    softcap = None if softcap is None else positive(op, "softcap", softcap)
-    logit_scale = positive(op, "logit_scale", logit_scale)
-    formula = (ignore_index, reduction, label_smoothing, softcap, logit_scale, z_loss)
-    fields = (*formula, check, overwrite, dtype, *limits_and_path(like))
-    return LossSettings(*fields)
+    scale, formula = None, (label_smoothing, softcap, logit_scale, z_loss)
+    if (
+        softcap is not None
+        or not type(label_smoothing) is type(logit_scale) is type(z_loss) is float
+    ):
+        scale, formula = _formula(op, *formula)
+    reduction, check = _scalars.word(op, "reduction", reduction), _scalars.word(op, "check", check)
+    dtype = _loss_dtype(op, input, target.dtype, dtype)
+    fields: Any = (ignore_index, reduction, *formula, check, False, dtype, limits, native)
+    return LossSettings(*fields), scale, is_plain and weight is None and scale is None
 
 
-def positive(op: str, name: str, value: float) -> float:
-    value = constant(op, name, value)
-    if not 0 < value < math.inf:
-        raise InvalidArgument(f"{op}: {name} must be positive and finite, got {value}")
-    return value
+def _formula(op: str, label_smoothing: Any, softcap: Any, logit_scale: Any, z_loss: Any) -> Any:
+    """A `logit_scale` that varies or else None, and the four as Python's floats."""
+    scale = logit_scale if varies(logit_scale) else None
+    if scale is not None and (scale.numel() != 1 or scale.is_complex()):
+        raise InvalidArgument(
+            f"{op}: logit_scale must be one real number, got {tuple(scale.shape)} of {scale.dtype}"
+        )
+    return scale, (
+        constant(op, "label_smoothing", label_smoothing),
+        None if softcap is None else constant(op, "softcap", softcap),
+        constant(op, "logit_scale", logit_scale) if scale is None else 1.0,
+        constant(op, "z_loss", z_loss),
+    )
 
 
-def under_autocast(tensor: Tensor) -> bool:
-    if tensor.is_cuda:
-        return torch.is_autocast_enabled("cuda")
-    return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
+def _loss_dtype(
+    op: str, input: Tensor, of_target: torch.dtype, asked: torch.dtype | None
+) -> torch.dtype:
+    if of_target not in _INDICES and of_target not in _FLOATING:
+        raise InvalidArgument(f"{op}: the target cannot be {of_target}")
+    if asked:
+        if not isinstance(asked, torch.dtype) or asked not in _FLOATING:
+            raise InvalidArgument(f"{op}: dtype must be a floating torch.dtype, got {asked!r}")
+        return asked
+    dtype = input.dtype
+    if of_target in _FLOATING and dtype in _FLOATING:
+        dtype = torch.promote_types(dtype, of_target)
+    # Autocast runs PyTorch's own losses in float32 too.
+    return torch.float32 if dtype.itemsize == 2 and under_autocast(input) else dtype
 
 
-def loss_dtype(like: Tensor, target: Tensor) -> torch.dtype:
-    """Autocast runs PyTorch's own losses in float32 too."""
-    dtype = like.dtype
-    if isinstance(target, Tensor) and target.dtype in _FLOATING:
-        dtype = torch.promote_types(dtype, target.dtype)
-    return torch.float32 if dtype.itemsize == 2 and under_autocast(like) else dtype
+def floating(op: str, name: str, tensor: Tensor, beside: Tensor | None = None) -> None:
+    """For a tensor that the library or autocast would convert."""
+    require_tensor(op, name, tensor, beside)
+    if tensor.dtype not in _FLOATING:
+        raise Unsupported(
+            f"{op}: unsupported dtype {tensor.dtype} of {name}; "
+            "supported: float16, bfloat16, float32, float64"
+        )
 
 
 def reduction_of(op: str, size_average: bool | None, reduce: bool | None, reduction: str) -> str:
@@ -139,13 +115,43 @@ def reduction_of(op: str, size_average: bool | None, reduce: bool | None, reduct
     return implied
 
 
-def scales(op: str, logit_scale: float | Tensor) -> tuple[Any, Tensor | None]:
-    """The `logit_scale` for the settings, and the tensor that stands in its place if it varies."""
-    if type(logit_scale) is float or not isinstance(logit_scale, Tensor) or not varies(logit_scale):
-        return logit_scale, None
-    if logit_scale.numel() != 1 or logit_scale.is_complex():
-        raise InvalidArgument(
-            f"{op}: logit_scale must be one real number, "
-            f"got {tuple(logit_scale.shape)} of {logit_scale.dtype}"
-        )
-    return 1.0, logit_scale
+def before(op: str, count: int, kernel: Function) -> Function:
+    """`kernel`, after the library has checked its first `count` arguments and its settings."""
+
+    def checked(*arguments: Any) -> Any:
+        by_library(op, arguments[:count], arguments[-1])
+        return kernel(*arguments)
+
+    return checked
+
+
+def by_library(op: str, tensors: Inputs, settings: LossSettings | SoftmaxSettings) -> None:
+    """Raises what the native kernel of `op` would for tensors of these shapes and dtypes."""
+    _dry_run(op, list(tensors), *settings[:-2])
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _dry_run(op: str, tensors: Inputs, *fields: Any) -> None:
+    """The library checks a call's arguments before it finds that the result has no room."""
+    if not all(one is None or _private.example_shape(one) is not None for one in tensors):
+        return
+    try:
+        with contextlib.suppress(OutOfMemory):
+            getattr(BRIDGE, op)(*(_stand_in(op, one) for one in tensors), (*fields, _NO_ROOM, True))
+    except Error as error:
+        if _private.is_in_compiler():
+            # The compiler would wrap our error. For this one it runs the call, which then raises.
+            raise NotImplementedError(str(error)) from error
+        raise
+
+
+def _stand_in(op: str, tensor: Tensor | None) -> Any:
+    """An array like `tensor` on one element of memory, which nothing reads."""
+    if tensor is None:
+        return None
+    layout = [_private.example_shape(tensor), [0] * tensor.dim()]
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    try:
+        return _core.call_op("empty_strided", [*layout, dtype, None], _core.Options("euclidean", 2))
+    except InvalidArgument:
+        raise Unsupported(f"{op}: unsupported dtype {tensor.dtype}") from None

@@ -1,21 +1,16 @@
 """cross_entropy, nll_loss and the softmaxes, with PyTorch's signatures."""
 
 import warnings
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from gunwale import _scalars
-from gunwale._errors import InvalidArgument, OutOfRange
-from gunwale.torch import _eager, _private
+from gunwale._errors import InvalidArgument
+from gunwale.torch import _private
 from gunwale.torch._losses import checks, ops, tiled_softmax
-from gunwale.torch._losses.derivatives import (
-    needs_more_than_op,
-    outside_compiler,
-    traces_whole_arrays,
-)
-from gunwale.torch._settings import SoftmaxSettings, limits_and_path
+from gunwale.torch._losses.derivatives import outside_compiler, traces_whole_arrays
+from gunwale.torch._settings import SoftmaxSettings, route, under_autocast
 
 
 def cross_entropy(
@@ -57,23 +52,13 @@ def cross_entropy(
     op = "cross_entropy"
     if size_average is not None or reduce is not None:
         reduction = checks.reduction_of(op, size_average, reduce, reduction)
-    if weight is None and dtype is None and overwrite is False:
-        rule: Any = (ignore_index, reduction, label_smoothing, softcap, logit_scale, z_loss, check)
-        if (usual := _eager.cross_entropy(input, target, rule)) is not None:
-            return usual
-    checks.floating(op, "the input", input)
-    dtype = dtype or checks.loss_dtype(input, target)
-    overwrite = bool(overwrite) and _may_overwrite(input)
-    fixed_scale, scale = checks.scales(op, logit_scale)
-    formula = (label_smoothing, softcap, fixed_scale, z_loss, overwrite)
-    settings = checks.settings(op, input, dtype, ignore_index, reduction, check, *formula)
-    axis, target = _class_axis(input), _as_scalar_for_vector(input, target)
-    checks.targets(op, input, input.shape, axis, target, weight, settings.ignore_index)
-    tensors, classes, own = (input, target, weight), input.shape[axis], ops.cross_entropy
-    if needs_more_than_op(weight, scale):
-        return ops.CROSS_ENTROPY.loss(own, tensors, classes, scale, settings)
-    loss: Tensor = own.apply(*tensors, settings)
-    return loss
+    rule = (ignore_index, reduction, check, label_smoothing, softcap, logit_scale, z_loss, dtype)
+    settings, scale, is_plain = checks.settings(op, input, target, weight, *rule)
+    if overwrite and _may_overwrite(input):
+        settings = settings._replace(overwrite=True)
+    if is_plain:
+        return ops.CROSS_ENTROPY.op.direct((input, target, None, settings))  # type: ignore[no-any-return]
+    return ops.CROSS_ENTROPY.loss((input, target, weight), scale, settings)
 
 
 class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
@@ -138,16 +123,8 @@ def nll_loss(
     op = "nll_loss"
     if size_average is not None or reduce is not None:
         reduction = checks.reduction_of(op, size_average, reduce, reduction)
-    checks.floating(op, "the input", input)
-    dtype = checks.loss_dtype(input, target)
-    settings = checks.settings(op, input, dtype, ignore_index, reduction, check)
-    axis, target = _class_axis(input), _as_scalar_for_vector(input, target)
-    checks.targets(op, input, input.shape, axis, target, weight, settings.ignore_index)
-    tensors, classes = (input, target, weight), input.shape[axis]
-    if needs_more_than_op(weight, None):
-        return ops.NLL_LOSS.loss(ops.nll_loss, tensors, classes, None, settings)
-    loss: Tensor = ops.nll_loss.apply(*tensors, settings)
-    return loss
+    settings, *_ = checks.settings(op, input, target, weight, ignore_index, reduction, check)
+    return ops.NLL_LOSS.loss((input, target, weight), None, settings)
 
 
 def softmax(
@@ -179,36 +156,26 @@ def _softmax(
         if not isinstance(dtype, torch.dtype):
             raise InvalidArgument(f"{op}: dtype must be a torch.dtype, got {dtype!r}")
         x = x.to(dtype)
-    checks.floating(op, "the input", x)
+    limits, native, _ = route(op, x, x)
     # Autocast widens PyTorch's own on every device but the CPU.
-    if dtype is None and x.dtype.itemsize == 2 and not x.is_cpu and checks.under_autocast(x):
+    is_half = dtype is None and x.dtype in (torch.float16, torch.bfloat16)
+    if is_half and not x.is_cpu and under_autocast(x):
         x = x.float()
     if dim is None:
         dim = 0 if x.dim() in (0, 1, 3) else 1
         warnings.warn(f"{op}: pass dim; without it, it is {dim} here", stacklevel=stacklevel)
-    axis = dim if type(dim) is int else _scalars.integer(op, "dim", dim)
-    axes = max(x.dim(), 1)
-    if not -axes <= axis < axes:
-        raise OutOfRange(f"{op}: dim {axis} is outside [{-axes}, {axes})")
-    settings = SoftmaxSettings(axis % axes, op == "log_softmax", *limits_and_path(x))
+    if type(dim) is not int or abs(dim) >= 2**31:
+        dim = _scalars.integer(op, "dim", dim, bits=32)
+    settings = SoftmaxSettings(dim, op == "log_softmax", limits, native)
     lines = x if x.dim() else x[None]
     if not _private.is_transformed():
-        result: Tensor = ops.softmax.apply(lines, settings)
-    elif traces_whole_arrays(settings):
-        return x.log_softmax(axis) if settings.log else x.softmax(axis)
-    else:
-        result = outside_compiler(tiled_softmax.folded, lines, settings)
+        result: Tensor = ops.SOFTMAX.apply(lines, settings)
+        return result if x.dim() else result[0]
+    checks.by_library("softmax", [x], settings)
+    if traces_whole_arrays(settings):
+        return x.log_softmax(dim) if settings.log else x.softmax(dim)
+    result = outside_compiler(tiled_softmax.folded, lines, settings)
     return result if x.dim() else result[0]
-
-
-def _class_axis(logits: Tensor) -> int:
-    return 1 if logits.dim() > 1 else 0
-
-
-def _as_scalar_for_vector(logits: Tensor, target: Tensor) -> Tensor:
-    """PyTorch also takes one class index in a vector as the target of a vector."""
-    is_index = isinstance(target, Tensor) and not target.is_floating_point()
-    return target[0] if logits.dim() == 1 and is_index and target.shape == (1,) else target
 
 
 def _may_overwrite(logits: Tensor) -> bool:

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from gunwale import _core, _scalars
 from gunwale._errors import InvalidArgument, OutOfMemory, Unsupported
-from gunwale.torch._losses import bad_targets, checks, formulas, ops
+from gunwale.torch._losses import bad_targets, checks, ops
+from gunwale.torch._losses.call import Targets, classes_last
 from gunwale.torch._losses.derivatives import needs_more_than_op
-from gunwale.torch._settings import LossSettings, memory_limit
+from gunwale.torch._settings import LossSettings, memory_limit, under_autocast
 from gunwale.torch._tiled.budget import settings_beside, working_dtype
 from gunwale.torch._tiled.tasks import Inputs
 
@@ -62,18 +63,14 @@ def linear_cross_entropy(
         raise InvalidArgument(f"{_OP}: bias and linear_bias are one argument; give only one")
     bias = linear_bias if bias is None else bias
     hidden, linear_weight, bias = _layer(input, linear_weight, bias)
-    dtype = dtype or checks.loss_dtype(hidden, target)
-    ignore_index = -100 if ignore_index is None else ignore_index
     if options is not None:
         _check_options(options, hidden)
-    fixed_scale, scale = checks.scales(_OP, logit_scale)
-    formula = (label_smoothing, softcap, fixed_scale, z_loss)
-    settings = checks.settings(_OP, hidden, dtype, ignore_index, reduction, check, *formula)
+    ignore_index = -100 if ignore_index is None else ignore_index
+    rule = (ignore_index, reduction, check, label_smoothing, softcap, logit_scale, z_loss, dtype)
+    settings, scale, _ = checks.settings(_OP, hidden, target, weight, *rule)
     if memory is not None:
         budget = min(settings.limits[0], memory_limit(_OP, memory))
         settings = LossSettings(*settings[:-2], (budget, *settings.limits[1:]), settings.native)
-    shape, axis = (*hidden.shape[:-1], *linear_weight.shape[:-1]), hidden.dim() - 1
-    checks.targets(_OP, hidden, shape, axis, target, weight, settings.ignore_index)
     function = _at_each_position if linear_weight.dim() > 2 else _loss
     return function((hidden, linear_weight, bias, target, weight), scale, settings)
 
@@ -93,34 +90,16 @@ def _check_options(options: object, hidden: Tensor) -> None:
 def _layer(
     hidden: Tensor, linear_weight: Tensor, bias: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Checks the three, and casts them as autocast does for `torch.nn.functional.linear`."""
+    """Casts the three as autocast does for `torch.nn.functional.linear`."""
     checks.floating(_OP, "the input", hidden)
     checks.floating(_OP, "the linear weight", linear_weight, hidden)
     if bias is not None:
         checks.floating(_OP, "the bias", bias, hidden)
-    if hidden.dim() < 1 or linear_weight.dim() < 2 or hidden.shape[-1] != linear_weight.shape[-1]:
-        raise InvalidArgument(
-            f"{_OP}: the input must be [..., features] and the linear weight [classes, features], "
-            f"got {tuple(hidden.shape)} and {tuple(linear_weight.shape)}"
-        )
-    if linear_weight.dim() > 2 and hidden.dim() != 2:
-        raise InvalidArgument(
-            f"{_OP}: a linear weight of shape {tuple(linear_weight.shape)} needs an input of "
-            f"[rows, features], got {tuple(hidden.shape)}"
-        )
-    if bias is not None and bias.shape != linear_weight.shape[:-1]:
-        raise InvalidArgument(
-            f"{_OP}: the bias must have the shape {tuple(linear_weight.shape[:-1])}, "
-            f"got {tuple(bias.shape)}"
-        )
-    if checks.under_autocast(hidden):
+    if under_autocast(hidden):
         hidden, linear_weight = _lowered(hidden), _lowered(linear_weight)
         bias = None if bias is None else _lowered(bias)
-    for name, tensor in (("linear weight", linear_weight), ("bias", bias)):
-        if tensor is not None and tensor.dtype != hidden.dtype:
-            raise InvalidArgument(
-                f"{_OP}: the input is {hidden.dtype} but the {name} is {tensor.dtype}"
-            )
+    if bias is not None and bias.dtype != hidden.dtype:
+        raise InvalidArgument(f"{_OP}: the input is {hidden.dtype} but the bias is {bias.dtype}")
     return hidden, linear_weight, bias
 
 
@@ -132,20 +111,16 @@ def _lowered(tensor: Tensor) -> Tensor:
 
 def _loss(tensors: Inputs, scale: Tensor | None, settings: LossSettings) -> Tensor:
     """`tensors` has the hidden rows, the linear weight, the bias, the target and class weights."""
-    op = ops.linear_cross_entropy
-    if needs_more_than_op(tensors[-1], scale):
-        return ops.LINEAR.loss(op, tensors, tensors[1].shape[0], scale, settings)
     needs = [given is not None and given.requires_grad for given in tensors[:3]]
-    if any(needs) and torch.is_grad_enabled() and _tries_one_pass(settings):
+    if any(needs) and _tries_one_pass(settings) and not needs_more_than_op(tensors[-1], scale):
         with contextlib.suppress(OutOfMemory):
-            one_pass = ops.linear_cross_entropy_with_gradients
-            return cast(Tensor, one_pass.apply(*tensors, needs, settings))
-    return cast(Tensor, op.apply(*tensors, settings))
+            return cast(Tensor, ops.LINEAR_WITH_GRADIENTS.apply(*tensors, needs, settings))
+    return ops.LINEAR.loss(tensors, scale, settings)
 
 
 def _tries_one_pass(settings: LossSettings) -> bool:
     """A sum's gradients can be found with it, from logits that are computed only once."""
-    if not settings.native or settings.reduction == "none":
+    if not settings.native or settings.reduction == "none" or not torch.is_grad_enabled():
         return False
     # A graph has no second try, so there any limit rules it out.
     binding = settings.limits if torch.compiler.is_compiling() else settings.limits[:1]
@@ -159,13 +134,22 @@ def _at_each_position(tensors: Inputs, scale: Tensor | None, settings: LossSetti
     """
     hidden, linear_weight, bias, target, weight = tensors
     classes, *middle, features = linear_weight.shape
+    if hidden.shape[1:] != (features,) or linear_weight.dtype != hidden.dtype:
+        raise InvalidArgument(
+            f"{_OP}: a linear weight with middle axes needs an input of [rows, {features}] and "
+            f"{linear_weight.dtype}, got {tuple(hidden.shape)} and {hidden.dtype}"
+        )
+    if bias is not None and bias.shape != (classes, *middle):
+        raise InvalidArgument(f"{_OP}: the bias must be {[classes, *middle]}, got {bias.shape}")
+    logits = hidden.new_empty(()).expand(hidden.shape[0], classes, *middle)
+    checks.by_library("cross_entropy", (logits, target, weight), settings)
     dtype, count = working_dtype(hidden.dtype), torch.Size(middle).numel()
     # A half layer is copied, and the gradients of its places are held before they are joined.
     copies = (hidden.dtype != dtype) + torch.is_grad_enabled()
     held = copies * (hidden.numel() + linear_weight.numel()) * dtype.itemsize
     rest = settings_beside(_OP, hidden, settings, held, "copies of a layer with middle axes")
     of_rows = rest._replace(reduction="none", dtype=dtype)
-    target = formulas.classes_last(bad_targets.checked(_OP, target, classes, settings))
+    target = classes_last(bad_targets.checked(_OP, target, classes, settings))
     wide = hidden.to(dtype)
     weights = linear_weight.to(dtype).reshape(classes, count, features).unbind(1)
     biases = itertools.repeat(None) if bias is None else bias.to(dtype).reshape(classes, count).T
@@ -175,6 +159,6 @@ def _at_each_position(tensors: Inputs, scale: Tensor | None, settings: LossSetti
             weights, biases, target.flatten(1, len(middle)).unbind(1), strict=False
         )
     ]
-    targets = formulas.Targets(target, weight, classes, dtype, settings)
+    targets = Targets(target, weight, classes, dtype, settings)
     stacked = torch.stack(losses, 1) if losses else wide[:, :0]
     return targets.reduce(stacked.reshape(targets.shares.shape))

@@ -1,7 +1,7 @@
-"""The losses as custom ops `torch.ops.gunwale.*`: schemas, result shapes and autograd formulas."""
+"""The losses as ops: their schemas, the shapes of their results, and their first derivatives."""
 
 import math
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,10 +9,10 @@ from torch import Tensor
 
 from gunwale._torch_arrays import BRIDGE
 from gunwale.torch import _private
-from gunwale.torch._distances.ops import Gradients
-from gunwale.torch._losses import folds, formulas, tiled, tiled_softmax
-from gunwale.torch._losses.derivatives import Derivatives
-from gunwale.torch._registration import Function, is_traced, register
+from gunwale.torch._losses import checks, folds, tiled, tiled_softmax, whole
+from gunwale.torch._losses.call import classes_last
+from gunwale.torch._losses.derivatives import LossOp
+from gunwale.torch._registration import Function, Gradients, fake_gradients, is_traced, register
 from gunwale.torch._settings import LossSettings, SoftmaxSettings
 from gunwale.torch._tiled.budget import working_dtype
 from gunwale.torch._tiled.tasks import Flags, Inputs, needs_task
@@ -21,116 +21,104 @@ _PLAIN = "Tensor logits, Tensor target, Tensor? weight"
 _LINEAR = "Tensor hidden, Tensor linear_weight, Tensor? bias, Tensor target, Tensor? weight"
 
 
-def _save_all(ctx: Any, arguments: Sequence[Any], results: Any) -> None:
-    extras = () if isinstance(results, Tensor) else results[1:]
-    ctx.save_for_backward(*arguments, *extras)
-
-
-def _fake_loss(like: Tensor, rows: Sequence[int], settings: LossSettings) -> tuple[Tensor, Tensor]:
+def _fake_loss(first: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    """The loss and its state, from logits or from their layer."""
+    settings, is_layer = others[-1], len(others) > 3
+    rows = (first if is_layer else classes_last(first)).shape[:-1]
     return (
-        like.new_empty(rows if settings.reduction == "none" else (), dtype=settings.dtype),
-        like.new_empty((math.prod(rows), 2), dtype=working_dtype(like.dtype)),
+        first.new_empty(rows if settings.reduction == "none" else (), dtype=settings.dtype),
+        first.new_empty((math.prod(rows), 2), dtype=working_dtype(first.dtype)),
     )
 
 
-def _fake_plain(logits: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    return _fake_loss(logits, formulas.classes_last(logits).shape[:-1], others[-1])
+def _gradient_op(
+    name: str, tensors: str, kernel: Function, by: int, kind: Any = LossSettings
+) -> Any:
+    """Runs an op that gives the gradient by the tensor at the position `by`."""
+
+    def fake(upstream: Tensor, *arguments: Any) -> Any:
+        return arguments[by].new_empty(arguments[by].shape)
+
+    return register(f"{name}(Tensor upstream, {tensors}, *) -> Tensor", kind, kernel, fake).run
 
 
-def _like(position: int) -> Function:
-    return lambda *arguments: arguments[position].new_empty(arguments[position].shape)
+_by_logits = _gradient_op(
+    "cross_entropy_backward", f"{_PLAIN}, Tensor state", tiled.cross_entropy_backward, 0
+)
+_by_target = _gradient_op(
+    "cross_entropy_target_backward", _PLAIN, partial(tiled.target_backward, "cross_entropy"), 1
+)
 
 
 def _cross_entropy_gradients(
     upstream: Tensor, tensors: Inputs, extras: Inputs, needs: Flags, settings: LossSettings
 ) -> Gradients:
-    on_logits = on_target = None
     # This comes first, since the other may overwrite the logits.
-    if needs[1]:
-        on_target = cross_entropy_target_backward.run(upstream, *tensors, settings)
-    if needs[0]:
-        on_logits = cross_entropy_backward.run(upstream, *tensors, *extras, settings)
-        if settings.overwrite and not is_traced((upstream, *tensors)):
-            # Any other use of the logits in a backward pass must now fail.
-            torch.autograd.graph.increment_version(tensors[0])
+    on_target = _by_target(upstream, *tensors, settings) if needs[1] else None
+    on_logits = _by_logits(upstream, *tensors, *extras, settings) if needs[0] else None
+    if settings.overwrite and needs[0] and not is_traced(upstream, *tensors):
+        # Any other use of the logits in a backward pass must now fail.
+        torch.autograd.graph.increment_version(tensors[0])
     return on_logits, on_target
 
 
-def _derivatives(name: str, count: int, by_kernels: Function) -> Derivatives:
-    return Derivatives(name, count, by_kernels, getattr(folds, name), getattr(formulas, name))
-
-
-CROSS_ENTROPY = _derivatives("cross_entropy", 3, _cross_entropy_gradients)
-cross_entropy = register(
+CROSS_ENTROPY = LossOp(
     f"cross_entropy({_PLAIN}, *) -> (Tensor, Tensor)",
-    LossSettings,
-    native=BRIDGE.cross_entropy,
-    tiled=tiled.cross_entropy,
-    fake=_fake_plain,
-    save=_save_all,
-    backward=CROSS_ENTROPY.backward,
+    partial(tiled.forward, "cross_entropy"),
+    _fake_loss,
+    _cross_entropy_gradients,
+    folds.cross_entropy,
+    whole.cross_entropy,
 )
-cross_entropy_backward = register(
-    f"cross_entropy_backward(Tensor upstream, {_PLAIN}, Tensor state, *) -> Tensor",
-    LossSettings,
-    native=BRIDGE.cross_entropy_backward,
-    tiled=tiled.cross_entropy_backward,
-    fake=_like(1),
-)
-cross_entropy_target_backward = register(
-    f"cross_entropy_target_backward(Tensor upstream, {_PLAIN}, *) -> Tensor",
-    LossSettings,
-    native=tiled.cross_entropy_target_backward,
-    tiled=tiled.cross_entropy_target_backward,
-    fake=_like(2),
-)
+
+_by_logp = _gradient_op("nll_loss_backward", _PLAIN, tiled.nll_loss_backward, 0)
 
 
 def _nll_gradients(
     upstream: Tensor, tensors: Inputs, extras: Inputs, needs: Flags, settings: LossSettings
 ) -> Gradients:
-    return [nll_loss_backward.run(upstream, *tensors, settings) if needs[0] else None]
+    return [_by_logp(upstream, *tensors, settings) if needs[0] else None]
 
 
-NLL_LOSS = _derivatives("nll_loss", 3, _nll_gradients)
-nll_loss = register(
+NLL_LOSS = LossOp(
     f"nll_loss({_PLAIN}, *) -> Tensor",
-    LossSettings,
-    native=BRIDGE.nll_loss,
-    tiled=tiled.nll_loss,
-    fake=lambda *arguments: _fake_plain(*arguments)[0],
-    save=_save_all,
-    backward=NLL_LOSS.backward,
+    tiled.nll_loss,
+    lambda *arguments: _fake_loss(*arguments)[0],
+    _nll_gradients,
+    folds.nll_loss,
+    whole.nll_loss,
 )
-nll_loss_backward = register(
-    f"nll_loss_backward(Tensor upstream, {_PLAIN}, *) -> Tensor",
-    LossSettings,
-    native=BRIDGE.nll_loss_backward,
-    tiled=tiled.nll_loss_backward,
-    fake=_like(1),
+
+_by_lines = _gradient_op(
+    "softmax_backward", "Tensor output", tiled_softmax.softmax_backward, 0, SoftmaxSettings
 )
 
 
 def _softmax_gradients(ctx: Any, upstream: Tensor) -> Gradients:
-    function = tiled_softmax.folded_backward if needs_task(upstream) else softmax_backward.run
+    function = tiled_softmax.folded_backward if needs_task(upstream) else _by_lines
     return [function(upstream, ctx.saved_tensors[0], ctx.settings)]
 
 
-softmax = register(
+SOFTMAX = register(
     "softmax(Tensor x, *) -> Tensor",
     SoftmaxSettings,
-    native=BRIDGE.softmax,
-    tiled=tiled_softmax.softmax,
-    fake=_like(0),
-    save=lambda ctx, arguments, result: ctx.save_for_backward(result),
-    backward=_softmax_gradients,
+    checks.before("softmax", 1, tiled_softmax.softmax),
+    checks.before("softmax", 1, lambda x, settings: x.new_empty(x.shape)),
+    _softmax_gradients,
 )
-softmax_backward = register(
-    "softmax_backward(Tensor upstream, Tensor output, *) -> Tensor",
-    SoftmaxSettings,
-    native=BRIDGE.softmax_backward,
-    tiled=tiled_softmax.softmax_backward,
-    fake=_like(1),
+
+_by_layer = register(
+    f"linear_cross_entropy_backward(Tensor upstream, {_LINEAR}, Tensor state, bool[] needs, *) "
+    "-> (Tensor, Tensor, Tensor)",
+    LossSettings,
+    tiled.linear_cross_entropy_backward,
+    lambda upstream, *others: fake_gradients(others, others[-2]),
+).run
+_by_layer_target = _gradient_op(
+    "linear_cross_entropy_target_backward",
+    _LINEAR,
+    partial(tiled.target_backward, "linear_cross_entropy"),
+    3,
 )
 
 
@@ -139,17 +127,15 @@ def _linear_gradients(
 ) -> Gradients:
     """`extras` has the state, or the three gradients for an upstream of 1."""
     of_layer = list(needs[:3])
-    found: Sequence[Any] = (None, None, None)
+    found: Gradients = (None, None, None)
     if len(extras) == 3:
         found = [
             _scaled(gradient, upstream, given.dtype) if needed else None
             for gradient, given, needed in zip(extras, tensors, of_layer, strict=False)
         ]
     elif any(of_layer):
-        found = linear_cross_entropy_backward.run(upstream, *tensors, *extras, of_layer, settings)
-    on_target = None
-    if needs[3]:
-        on_target = linear_cross_entropy_target_backward.run(upstream, *tensors, settings)
+        found = _by_layer(upstream, *tensors, *extras, of_layer, settings)
+    on_target = _by_layer_target(upstream, *tensors, settings) if needs[3] else None
     return *[one if needed else None for one, needed in zip(found, needs, strict=False)], on_target
 
 
@@ -159,7 +145,7 @@ def _scaled(gradient: Tensor, upstream: Tensor, dtype: torch.dtype) -> Tensor:
     An upstream of 0 gives 0, even for a gradient of NaN.
     """
     upstream = upstream.to(gradient.dtype)
-    if is_traced((gradient, upstream)):
+    if is_traced(gradient, upstream):
         return torch.where(upstream == 0, 0, gradient * upstream).to(dtype)
     if gradient.dtype != dtype and gradient.is_cuda:
         scaled: Tensor = BRIDGE.scale_gradient(gradient, upstream, dtype)
@@ -172,55 +158,26 @@ def _scaled(gradient: Tensor, upstream: Tensor, dtype: torch.dtype) -> Tensor:
     return scaled.masked_fill_(upstream == 0, 0)
 
 
-def _fake_gradients(
-    inputs: Sequence[Any], needs: Sequence[bool], dtype: torch.dtype | None = None
-) -> tuple[Tensor, ...]:
-    return tuple(
-        given.new_empty(given.shape, dtype=dtype or given.dtype)
-        if needed
-        else inputs[0].new_empty(0, dtype=torch.uint8)
-        for given, needed in zip(inputs, needs, strict=False)
-    )
-
-
-def _fake_with_gradients(*arguments: Any) -> tuple[Tensor, ...]:
+def _fake_with_gradients(*arguments: Any) -> Gradients:
     hidden, *_, needs, settings = arguments
     loss = hidden.new_empty((), dtype=settings.dtype)
-    return loss, *_fake_gradients(arguments, needs, working_dtype(hidden.dtype))
+    return loss, *fake_gradients(arguments, needs, working_dtype(hidden.dtype))
 
 
-LINEAR = _derivatives("linear_cross_entropy", 5, _linear_gradients)
-linear_cross_entropy = register(
+LINEAR = LossOp(
     f"linear_cross_entropy({_LINEAR}, *) -> (Tensor, Tensor)",
-    LossSettings,
-    native=BRIDGE.linear_cross_entropy,
-    tiled=tiled.linear_cross_entropy,
-    fake=lambda hidden, *others: _fake_loss(hidden, hidden.shape[:-1], others[-1]),
-    save=_save_all,
-    backward=LINEAR.backward,
+    partial(tiled.forward, "linear_cross_entropy"),
+    _fake_loss,
+    _linear_gradients,
+    folds.cross_entropy,
+    whole.cross_entropy,
 )
-linear_cross_entropy_with_gradients = register(
+LINEAR_WITH_GRADIENTS = register(
     f"linear_cross_entropy_with_gradients({_LINEAR}, bool[] needs, *) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
     LossSettings,
-    native=BRIDGE.linear_cross_entropy_with_gradients,
-    tiled=BRIDGE.linear_cross_entropy_with_gradients,
-    fake=_fake_with_gradients,
-    save=lambda ctx, arguments, results: _save_all(ctx, arguments[:5], results),
-    backward=LINEAR.backward,
-)
-linear_cross_entropy_backward = register(
-    f"linear_cross_entropy_backward(Tensor upstream, {_LINEAR}, Tensor state, bool[] needs, *) "
-    "-> (Tensor, Tensor, Tensor)",
-    LossSettings,
-    native=BRIDGE.linear_cross_entropy_backward,
-    tiled=tiled.linear_cross_entropy_backward,
-    fake=lambda upstream, *others: _fake_gradients(others, others[-2]),
-)
-linear_cross_entropy_target_backward = register(
-    f"linear_cross_entropy_target_backward(Tensor upstream, {_LINEAR}, *) -> Tensor",
-    LossSettings,
-    native=tiled.linear_cross_entropy_target_backward,
-    tiled=tiled.linear_cross_entropy_target_backward,
-    fake=_like(4),
+    BRIDGE.linear_cross_entropy_with_gradients,
+    checks.before("linear_cross_entropy", 5, _fake_with_gradients),
+    LINEAR.backward,
+    keeps=(5, 1),
 )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gunwale import _core
 from gunwale._errors import OutOfMemory
-from gunwale._scalars import CPU, dtype_name
+from gunwale._scalars import CPU
 from gunwale.torch._settings import LossSettings, Settings, SoftmaxSettings
 
 # A CPU tile should stay near the caches; a GPU tile should outweigh the cost of its launches. Both
@@ -53,16 +53,6 @@ class Budget:
             (self._max_buffer // self._element_bytes, "max_buffer"),
             (self._max_elements, "max_elements"),
         )
-
-    def check_arguments(self, x: Tensor, y: Tensor | None, settings: Settings, k: int = 1) -> None:
-        """Raises what Gunwale's own kernels raise for these shapes, this dtype and this metric."""
-
-        def describe(rows: Tensor) -> _core.Operand:
-            return _core.Operand(rows.shape, dtype_name(self.op, rows.dtype), CPU)
-
-        options = _core.Options(settings.metric, settings.p)
-        other = None if y is None else describe(y)
-        _core.plan(self.op, describe(x), other, k, False, True, options)
 
     def tile(self, least: int) -> int:
         """The elements of a tile, given the least that a step needs."""

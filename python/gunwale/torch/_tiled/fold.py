@@ -7,12 +7,11 @@ some order, every gradient that reaches it is 0. It then adds nothing, but 0 tim
 a formula is told which units are idle, and gives those that are not finite harmless inputs.
 """
 
-import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -24,6 +23,17 @@ from gunwale.torch._tiled.tasks import Flags, Inputs, Result, Task, pull_back
 _DERIVATIVE_COST = 3
 
 
+class Grid(NamedTuple):
+    """How some work is cut up. A tile has a `tiles.Place` for each role."""
+
+    tiles: Callable[[Inputs, int], Iterable[Any]]
+    """Takes the inputs and the most elements in a part."""
+    least: int
+    """The elements of the smallest tile."""
+    size: int
+    """The elements of a tile that covers everything."""
+
+
 class Role(NamedTuple):
     """One way in which a formula meets an array."""
 
@@ -33,6 +43,10 @@ class Role(NamedTuple):
     """Whether several tiles have the same part."""
     own_axes: int = 1
     """How many last axes of a part do not count units."""
+
+
+Sources: TypeAlias = Sequence[tuple[Any, Role]]
+"""Arrays, or None for any that is absent, each with its role."""
 
 
 class Slot(NamedTuple):
@@ -49,35 +63,46 @@ class Slot(NamedTuple):
         return Slot(tuple(tensor.shape), tensor.dtype, roles)
 
 
-@dataclasses.dataclass(kw_only=True)
 class Fold(Task):
-    """Made by `fold`.
+    """Calling it with its inputs gives its results, which have every derivative.
 
-    Attributes:
+    Args:
         formula: Takes the idle units (None unless it is differentiated) and the inputs' parts in
-            their working types. It gives the results' parts.
-        tiles: Takes the inputs and the most elements in a part.
-        least: The elements of the smallest tile.
+            their working types. It gives the results' parts. It runs below every transform, so it
+            must hold no tensor of its own.
         cost: By how much the tiles must be smaller than the budget's.
     """
 
-    formula: Callable[..., Sequence[Tensor]]
-    tiles: Callable[[Inputs, int], Iterable[Any]]
-    inputs: Sequence[Slot]
-    outputs: Sequence[Slot]
-    least: int
-    cost: int
+    def __init__(
+        self,
+        budget: Budget,
+        grid: Grid,
+        formula: Callable[..., Sequence[Tensor]],
+        inputs: Sequence[Slot],
+        outputs: Sequence[Slot],
+        cost: int = 1,
+    ) -> None:
+        results = [
+            Result(shape, dtype, any(role.is_shared for role in roles))
+            for shape, dtype, roles in outputs
+        ]
+        size = max([grid.size, *(math.prod(slot.shape) for slot in outputs)]) * cost
+        super().__init__(budget=budget, results=results, size=size)
+        self.grid, self.formula, self.cost = grid, formula, cost
+        self.inputs, self.outputs = inputs, outputs
+
+    def values(self, inputs: Inputs, budget: Budget) -> Iterable[tuple[Any, Sequence[Tensor]]]:
+        """Each tile, and the formula's values on it."""
+        sources = _with_roles(inputs, self.inputs)
+        elements = budget.tile(max(self.grid.least, 1) * self.cost) // self.cost
+        for tile in self.grid.tiles(inputs, elements):
+            yield tile, self.formula(None, *read(sources, tile))
 
     def add_to(self, results: Sequence[Tensor], inputs: Inputs, budget: Budget) -> None:
         targets = _with_roles(results, self.outputs)
-        for tile, parts in self.parts(inputs, budget):
-            for (whole, role), values in zip(targets, self.formula(None, *parts), strict=True):
+        for tile, found in self.values(inputs, budget):
+            for (whole, role), values in zip(targets, found, strict=True):
                 getattr(tile, role.place).add(whole, values)
-
-    def parts(self, inputs: Inputs, budget: Budget) -> Iterable[tuple[Any, list[Any]]]:
-        sources = _with_roles(inputs, self.inputs)
-        for tile in self.tiles(inputs, budget.tile(self.least * self.cost) // self.cost):
-            yield tile, [_read(whole, getattr(tile, role.place)) for whole, role in sources]
 
     def pullback(self, needs: Flags) -> Task:
         part_needs = [needed for needed, _ in _with_roles(needs, self.inputs)]
@@ -89,36 +114,25 @@ class Fold(Task):
             idle = is_unused if idle is None else idle | is_unused
             return pull_back(functools.partial(self.formula, idle), given, part_needs, upstream)
 
-        outputs = list(itertools.compress(self.inputs, needs))
-        inputs, cost = [*self.inputs, *self.outputs], self.cost * _DERIVATIVE_COST
-        extent = self.least, self.size / self.cost
-        return fold(self.budget, formula, self.tiles, inputs, outputs, extent, cost)
+        slots = [*self.inputs, *self.outputs], list(itertools.compress(self.inputs, needs))
+        return Fold(self.budget, self.grid, formula, *slots, self.cost * _DERIVATIVE_COST)
 
 
 def fold(
-    budget: Budget,
-    formula: Callable[..., Sequence[Tensor]],
-    tiles: Callable[[Inputs, int], Iterable[Any]],
-    inputs: Sequence[Slot],
-    outputs: Sequence[Slot],
-    extent: tuple[int, float],
-    cost: int = 1,
-) -> Fold:
-    """`extent` has the elements of the smallest tile, and of one that covers everything."""
-    return Fold(
-        budget=budget,
-        results=[
-            Result(slot.shape, slot.dtype, any(role.is_shared for role in slot.roles))
-            for slot in outputs
-        ],
-        size=max([extent[1], *(math.prod(slot.shape) for slot in outputs)]) * cost,
-        formula=formula,
-        tiles=tiles,
-        inputs=inputs,
-        outputs=outputs,
-        least=max(extent[0], 1),
-        cost=cost,
-    )
+    budget: Budget, grid: Grid, formula: Callable[..., Tensor], sources: Sources, output: Slot
+) -> Tensor:
+    """The result of a `Fold` that has only one."""
+    slots = [Slot.of(tensor, role) for tensor, role in sources]
+    task = Fold(budget, grid, lambda *parts: [formula(*parts)], slots, [output])
+    return task(*(tensor for tensor, _ in sources))[0]
+
+
+def read(sources: Sources, tile: Any) -> list[Any]:
+    """The tile's part of each array, in its working type."""
+    return [
+        None if whole is None else _widened(getattr(tile, role.place).read(whole))
+        for whole, role in sources
+    ]
 
 
 def is_finite(*parts: Tensor) -> Tensor:
@@ -127,14 +141,11 @@ def is_finite(*parts: Tensor) -> Tensor:
     return functools.reduce(torch.logical_and, each)
 
 
-def _with_roles(values: Sequence[Any], slots: Sequence[Slot]) -> list[tuple[Any, Role]]:
+def _with_roles(values: Sequence[Any], slots: Sequence[Slot]) -> Sources:
     return [(value, role) for value, slot in zip(values, slots, strict=True) for role in slot.roles]
 
 
-def _read(whole: Tensor | None, place: Any) -> Tensor | None:
-    if whole is None:
-        return None
-    part: Tensor = place.read(whole)
+def _widened(part: Tensor) -> Tensor:
     is_whole_number = not (part.is_floating_point() or part.is_complex())
     return part if is_whole_number else part.to(working_dtype(part.dtype))
 

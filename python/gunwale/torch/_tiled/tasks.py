@@ -41,7 +41,7 @@ class Task:
     """
 
     budget: Budget
-    results: Sequence[Result]
+    results: Sequence[Result] = ()
     size: float = math.inf
     kept: int | None = None
 
@@ -80,18 +80,22 @@ class Task:
         return [_private.into_old_batch(result, level) for result in batched(*plain)]
 
 
-@dataclasses.dataclass(kw_only=True)
+@dataclasses.dataclass
 class Kernel(Task):
-    """A task that an opaque function computes, and whose pullback is given."""
+    """A task that an opaque function computes, and whose pullback is given.
 
-    function: Callable[..., Sequence[Tensor]]
+    It needs its `results` only to run under vmap.
+    """
+
+    function: Callable[..., Sequence[Tensor] | Tensor]
     gradients: Callable[[Flags], Any]
 
     def run(self, inputs: Inputs) -> Sequence[Tensor]:
-        return self.function(*inputs)
+        found = self.function(*inputs)
+        return [found] if isinstance(found, Tensor) else found
 
     def add_to(self, results: Sequence[Tensor], inputs: Inputs, budget: Budget) -> None:
-        for result, found in zip(results, self.function(*inputs), strict=True):
+        for result, found in zip(results, self.run(inputs), strict=True):
             result.add_(found)
 
     def pullback(self, needs: Flags) -> Task:

@@ -88,30 +88,68 @@ LOGITS, TARGET = torch.zeros(2, 3), torch.zeros(2, dtype=torch.int64)
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: cross_entropy(LOGITS, TARGET[:1]), r"must have the shape \(2,\)"),
-        (lambda: cross_entropy(LOGITS, TARGET.float()), r"must have the shape \(2, 3\)"),
+        (lambda: cross_entropy(LOGITS, TARGET[:1]), "need a target of 2, got 1"),
+        (lambda: cross_entropy(LOGITS, TARGET.float()), "must be 2 x 3 as the logits are"),
         (lambda: cross_entropy(LOGITS, TARGET.bool()), "cannot be torch.bool"),
         (lambda: cross_entropy(LOGITS, TARGET.to("meta")), "is on meta"),
         (lambda: cross_entropy(LOGITS.numpy(), TARGET), "must be a torch.Tensor"),
         (lambda: cross_entropy(LOGITS.long(), TARGET), "unsupported dtype"),
         (lambda: cross_entropy(LOGITS[:, :0], TARGET), "at least one class"),
-        (lambda: cross_entropy(LOGITS, TARGET, torch.ones(2)), r"weights must have the shape \(3,"),
-        (lambda: cross_entropy(LOGITS, LOGITS, ignore_index=0), "ignore_index is for"),
-        (lambda: cross_entropy(LOGITS, TARGET, reduction="max"), "reduction must be"),
+        (lambda: cross_entropy(LOGITS, TARGET, torch.ones(2)), "weights must be 3 real numbers"),
+        (lambda: cross_entropy(LOGITS, LOGITS, ignore_index=0), "ignore_index 0 cannot be used"),
+        (
+            lambda: cross_entropy(LOGITS, TARGET, reduction="max"),
+            "cross_entropy: reduction: expected",
+        ),
         (lambda: cross_entropy(LOGITS, TARGET, label_smoothing=math.nan), "label_smoothing"),
         (lambda: cross_entropy(LOGITS, TARGET, softcap=0), "softcap must be positive"),
         (lambda: cross_entropy(LOGITS, TARGET, z_loss=-1), "z_loss"),
         (lambda: cross_entropy(LOGITS, TARGET, check=False), "check must be"),
-        (lambda: nll_loss(LOGITS, LOGITS), "cannot be torch.float32"),
-        (lambda: log_softmax(LOGITS, 2), "dim 2 is outside"),
-        (lambda: linear_cross_entropy(LOGITS, LOGITS.T, TARGET), r"got \(2, 3\) and \(3, 2\)"),
-        (lambda: linear_cross_entropy(LOGITS, LOGITS.half(), TARGET), "weight is torch.float16"),
-        (lambda: linear_cross_entropy(LOGITS, LOGITS, TARGET, LOGITS[0]), "bias must have"),
+        (lambda: nll_loss(LOGITS, LOGITS), "must hold integer classes"),
+        (lambda: log_softmax(LOGITS, 2), "axis 2 is outside"),
+        (lambda: linear_cross_entropy(LOGITS, LOGITS.T, TARGET), "got 2 x 3 and 3 x 2"),
+        (lambda: linear_cross_entropy(LOGITS, LOGITS.half(), TARGET), "weight is float16"),
+        (
+            lambda: linear_cross_entropy(LOGITS, LOGITS, TARGET, LOGITS[0]),
+            "bias must be 2 floating",
+        ),
     ],
 )
-def test_bad_arguments(call, message):
+def test_bad_arguments(call, message, guarded):
     with pytest.raises(gunwale.Error, match=message):
         call()
+
+
+def with_a_learned_scale(logits, target):
+    scale = torch.ones((), device=logits.device, requires_grad=True)
+    return cross_entropy(logits, target, logit_scale=scale)
+
+
+def compiled(function):
+    return torch.compile(function, backend="aot_eager", dynamic=True)
+
+
+# In none of these does a native kernel see the tensors first.
+WITHOUT_A_KERNEL = {
+    "meta": lambda logits, target: cross_entropy(logits.to("meta"), target.to("meta")),
+    "vmap": lambda logits, target: torch.vmap(cross_entropy)(logits[None], target[None]),
+    "middle axes": lambda logits, target: linear_cross_entropy(
+        logits, torch.ones(3, 1, 3), target[:, None]
+    ),
+    "compiled": compiled(cross_entropy),
+    "compiled formulas": compiled(with_a_learned_scale),
+}
+
+
+@pytest.mark.parametrize("way", WITHOUT_A_KERNEL)
+@pytest.mark.parametrize("after_a_good_call", [False, True])
+def test_the_library_checks_a_call_that_it_does_not_run(way, after_a_good_call, guarded):
+    torch.compiler.reset()
+    call, logits = WITHOUT_A_KERNEL[way], torch.zeros(5, 3)
+    if after_a_good_call:
+        call(logits, torch.zeros(5, dtype=torch.int64))
+    with pytest.raises(gunwale.InvalidArgument, match="need a target of 5"):
+        call(logits, torch.zeros(4, dtype=torch.int64))
 
 
 def test_logits_are_overwritten_only_when_asked(guarded, device):
