@@ -35,7 +35,10 @@ def gradients(
         return _summed([pull.masked_fill_(weight == 0, 0) for pull in pulls], shapes, needs)
     # Each row is projected once, after its sum.
     sides = _Polar.of(a), _Polar.of(b)
-    pull = (weight * (sides[0].unit - sides[1].unit)).masked_fill_(weight == 0, 0)
+    # A row with no direction hands its NaN to its weights, so that no feature needs a mask.
+    weight = torch.where(weight == 0, 0, weight + (sides[0].length + sides[1].length) * 0)
+    first, second = (side.unit.masked_fill(side.length.isnan(), 0) for side in sides)
+    pull = weight * (first - second)
     return [
         side.projected(total).masked_fill_((total == 0).all(-1, keepdim=True), 0)
         for side, total in zip(compress(sides, needs), _summed([pull], shapes, needs), strict=True)
