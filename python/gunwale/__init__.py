@@ -99,9 +99,9 @@ __all__ = [
     "rank",
     "release_cached_memory",
     "reset_peak_memory",
+    "silhouette",
     "softmax",
     "softmax_backward",
-    "silhouette",
     "squareform",
     "synchronize",
 ]

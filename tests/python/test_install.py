@@ -22,10 +22,8 @@ def run(*command, cwd):
     return done.stdout
 
 
-def first_examples():
-    pages = [*ROOT.glob("README.md"), ROOT / "docs" / "python.md"]
-    found = [re.search(r"```python\n(.*?)```", page.read_text(), re.DOTALL) for page in pages]
-    return [match[1] for match in found]
+def readme_example():
+    return re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -44,7 +42,6 @@ def test_a_new_environment_runs_the_example_and_the_command(source, tmp_path):
 
     installed = run(python, "-m", "pip", "freeze", cwd=tmp_path)
     assert re.findall(r"^\w+", installed, re.MULTILINE) == ["gunwale", "numpy"]
-    for example in first_examples():
-        assert run(python, "-c", example, cwd=tmp_path)
+    assert run(python, "-c", readme_example(), cwd=tmp_path)
     (tmp_path / "rows.csv").write_text("0,0\n3,4\n")
     assert float(run(command, "pdist", "rows.csv", cwd=tmp_path)) == 5

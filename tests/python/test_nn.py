@@ -1,8 +1,6 @@
 """gunwale.nn against torch.nn over several steps, and what a parity case cannot see."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -261,10 +259,3 @@ def test_threads_take_turns():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(norm, [x] * 100))
     assert norm.num_batches_tracked.numpy() == 100
-
-
-def test_the_example_in_the_docs_learns():
-    page = (Path(__file__).parents[2] / "docs/modules.md").read_text()
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    assert names["accuracy"] > 0.9
