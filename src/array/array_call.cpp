@@ -177,7 +177,7 @@ Number number_of(const ops::Scalar& value) {
 }
 
 ArrayCall::ArrayCall(std::string_view op, Device device, const Context& context)
-    : call_(op, device, without_progress(context)), kernels_(backend_of(device).array_kernels()) {}
+    : call_(op, device, without_progress(context)), kernels_(*backend_of(device).kernels.arrays) {}
 
 int64_t ArrayCall::scratch_held() const {
   int64_t bytes = 0;

@@ -40,7 +40,7 @@ class LinalgCall : public ArrayCall {
  public:
   LinalgCall(std::string_view op, const Tensor& a, const Context& context)
       : ArrayCall(op, a.device(), context),
-        solver(backend_of(a.device()).linalg_kernels()),
+        solver(*backend_of(a.device()).kernels.linalg),
         dtype_(solver.work_dtype(a.dtype())),
         batched_(a.rank() > 2) {}
 

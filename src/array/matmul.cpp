@@ -60,7 +60,7 @@ class Multiplier {
   /// Settles the tile for factors with the strides of these.
   Multiplier(ArrayCall& call, const Tensor& left, const Tensor& right)
       : call_(call),
-        kernels_(backend_of(left.device()).matrix_kernels()),
+        kernels_(*backend_of(left.device()).kernels.matrices),
         dtype_(left.dtype()),
         parts_(is_complex(dtype_) ? 2 : 1),
         tile_{left.size(0), left.size(1), right.size(2), left.size(2)} {

@@ -11,12 +11,12 @@
 namespace gunwale::detail {
 
 class ArrayKernels;
-class Call;
 class GradientKernels;
 class LinalgKernels;
 class LossKernels;
 class MatrixKernels;
 class PairKernels;
+class SquareformKernels;
 class Workspace;
 struct PairProblem;
 
@@ -57,8 +57,22 @@ class DeviceQueue {
   virtual void throw_deferred() {}
 };
 
+/// A family may be null if the back end's supports.hpp refuses every op that needs it.
+struct KernelFamilies {
+  /// Chooses kernels and takes their call-wide memory. It does not touch the device, so that a
+  /// plan can be made without one.
+  std::unique_ptr<PairKernels> (*pairs)(const PairProblem& problem, Workspace& workspace);
+  const GradientKernels* gradients;
+  const SquareformKernels* squareform;
+  const LossKernels* losses;
+  const MatrixKernels* matrices;
+  const ArrayKernels* arrays;
+  const LinalgKernels* linalg;
+};
+
 class Backend {
  public:
+  explicit Backend(const KernelFamilies& families) : kernels(families) {}
   virtual ~Backend() = default;
 
   /// Never throws. With no device, `reason` says why.
@@ -82,25 +96,7 @@ class Backend {
   /// A null handle is the device's default queue.
   virtual std::shared_ptr<DeviceQueue> wrap_queue(int index, void* native_handle) = 0;
 
-  /// Chooses kernels and takes their call-wide memory. It does not touch the device, so that a
-  /// plan can be made without one.
-  virtual std::unique_ptr<PairKernels> pair_kernels(const PairProblem& problem,
-                                                    Workspace& workspace) = 0;
-
-  virtual const GradientKernels& gradient_kernels() = 0;
-
-  // A back end may lack a whole family. These throw Unsupported unless it overrides them.
-  virtual const LossKernels& loss_kernels();
-  virtual const MatrixKernels& matrix_kernels();
-  virtual const ArrayKernels& array_kernels();
-  virtual const LinalgKernels& linalg_kernels();
-
-  // Both sides are contiguous, on the call's device, and of one real dtype.
-  virtual void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) = 0;
-  virtual void condense(Call& call, const Tensor& condensed, const Tensor& matrix) = 0;
-  /// The first element that differs from its mirror image, or from 0 on the diagonal, as a
-  /// row-major position; kUnlimited if there is none.
-  virtual int64_t find_asymmetry(Call& call, const Tensor& matrix) = 0;
+  const KernelFamilies kernels;
 };
 
 /// For kernels, which see buffers as types of their own. Null for an undefined tensor.

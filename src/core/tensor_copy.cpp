@@ -42,7 +42,7 @@ void Tensor::copy_from(const Tensor& source, const Context& context) const {
     const Stream stream = detail::stream_on(device_, context);
     if (device_.is_cpu() && nbytes() >= detail::kMiB) {
       detail::Call call("copy", device_, {.stream = stream, .threads = context.threads});
-      call.run([&] { detail::backend_of(device_).array_kernels().copy(call, *this, from); });
+      call.run([&] { detail::backend_of(device_).kernels.arrays->copy(call, *this, from); });
     } else {
       stream.dispatch_sync_with_rethrow([&] { stream.device_queue()->convert(*this, from); });
     }

@@ -77,7 +77,7 @@ LossProblem backward_problem(const LossJob& job, const Tensor& logits, bool over
 Loss forward(const LossJob& job, const Tensor& logits) {
   Call call(job.op, job.device, job.context);
   const TileShape tile = schedule_loss(job, forward_problem(job, logits));
-  const LossKernels& kernels = backend_of(job.device).loss_kernels();
+  const LossKernels& kernels = *backend_of(job.device).kernels.losses;
   return call.run([&] {
     call.expect(logits.numel());
     call.poll();
@@ -122,7 +122,7 @@ Tensor backward(const LossJob& job, const Tensor& logits, bool overwrite) {
   if (overwrite) require_overwritable(job, logits);
   Call call(job.op, job.device, job.context);
   const TileShape tile = schedule_loss(job, backward_problem(job, logits, overwrite));
-  const LossKernels& kernels = backend_of(job.device).loss_kernels();
+  const LossKernels& kernels = *backend_of(job.device).kernels.losses;
   return call.run([&] {
     call.expect(logits.numel());
     call.poll();

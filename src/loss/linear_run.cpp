@@ -64,8 +64,8 @@ void GradientSum::flush(Call& call, int64_t first, int64_t count) const {
 LinearRun::LinearRun(Workspace& workspace, const LinearJob& job, TileShape tile)
     : job_(job),
       tile_(tile),
-      losses_(built_backend(job.loss.device.type).loss_kernels()),
-      matrices_(built_backend(job.loss.device.type).matrix_kernels()),
+      losses_(*built_backend(job.loss.device.type).kernels.losses),
+      matrices_(*built_backend(job.loss.device.type).kernels.matrices),
       common_(workspace, job.loss) {
   const LossJob& loss = job.loss;
   const auto& [hidden, weight, bias] = job.logits;
@@ -213,8 +213,7 @@ void LinearRun::add_gradients(Call& call, Tile tile, LinearNeeds needs) const {
     const Tensor rows = hidden_.slice(0, tile.row, tile.row + tile.rows);
     const Tensor finite = front_of(finite_rows_, rows.shape(), rows.dtype());
     backend_of(call.device())
-        .array_kernels()
-        .map(call, {MapOp::finite_or_zero, job_.wide(), finite, {rows}});
+        .kernels.arrays->map(call, {MapOp::finite_or_zero, job_.wide(), finite, {rows}});
     multiply(call, by_weight_.rows(tile.column, tile.columns), slopes.transpose(0, 1), finite,
              tile.row > 0, true);
   }

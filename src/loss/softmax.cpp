@@ -40,7 +40,7 @@ Tensor along_axis(std::string_view op, const Tensor& x, const Tensor* upstream, 
   problem.results.push_back({x.shape(), x.dtype(), has_rows});
   problem.leading_rows = has_rows ? x.size(0) : 1;
   schedule_loss(job, problem);
-  const LossKernels& kernels = backend_of(x.device()).loss_kernels();
+  const LossKernels& kernels = *backend_of(x.device()).kernels.losses;
   return call.run([&] {
     call.expect(x.numel());
     call.poll();

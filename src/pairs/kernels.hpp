@@ -103,4 +103,16 @@ class PairKernels {
                                                                 const Epilogue& like) const = 0;
 };
 
+/// Both sides are contiguous, on the call's device, and of one real dtype.
+class SquareformKernels {
+ public:
+  virtual ~SquareformKernels() = default;
+
+  virtual void expand(Call& call, const Tensor& matrix, const Tensor& condensed) const = 0;
+  virtual void condense(Call& call, const Tensor& condensed, const Tensor& matrix) const = 0;
+  /// The first element that differs from its mirror image, or from 0 on the diagonal, as a
+  /// row-major position; kUnlimited if there is none.
+  virtual int64_t find_asymmetry(Call& call, const Tensor& matrix) const = 0;
+};
+
 }  // namespace gunwale::detail

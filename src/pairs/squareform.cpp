@@ -5,6 +5,7 @@
 #include "core/fail.hpp"
 #include "gunwale/distance.hpp"
 #include "op_table/rows.hpp"
+#include "pairs/kernels.hpp"
 #include "plan/result_fit.hpp"
 
 namespace gunwale {
@@ -35,7 +36,8 @@ Tensor to_matrix(Call& call, const Tensor& condensed) {
          length, n, pair_count(n), n + 1, pair_count(n + 1));
   }
   Tensor matrix = allocate_result(call, {n, n}, condensed.dtype());
-  backend_of(call.device()).expand_condensed(call, matrix, condensed.contiguous(call.context()));
+  backend_of(call.device())
+      .kernels.squareform->expand(call, matrix, condensed.contiguous(call.context()));
   return matrix;
 }
 
@@ -45,14 +47,14 @@ Tensor to_condensed(Call& call, const Tensor& square, bool checks) {
     fail(kOp, "the matrix must be square, got {}", to_string(square.shape()));
   Tensor condensed = allocate_result(call, {pair_count(n)}, square.dtype());
   const Tensor matrix = square.contiguous(call.context());
-  Backend& backend = backend_of(call.device());
-  if (const int64_t at = checks ? backend.find_asymmetry(call, matrix) : kUnlimited;
+  const SquareformKernels& kernels = *backend_of(call.device()).kernels.squareform;
+  if (const int64_t at = checks ? kernels.find_asymmetry(call, matrix) : kUnlimited;
       at != kUnlimited) {
     if (at / n == at % n) fail(kOp, "the diagonal must be zero, but is not in row {}", at / n);
     fail(kOp, "the matrix must be symmetric, but ({0}, {1}) differs from ({1}, {0})", at / n,
          at % n);
   }
-  backend.condense(call, condensed, matrix);
+  kernels.condense(call, condensed, matrix);
   return condensed;
 }
 

@@ -50,40 +50,19 @@ class HostQueue final : public DeviceQueue {
   std::shared_ptr<DeviceQueue> host_ = cpu::backend().new_queue(0);
 };
 
-class FaultyBackend final : public Backend {
+class FaultySquareform final : public SquareformKernels {
  public:
-  int device_count(std::string& /*reason*/) override { return 1; }
-  DeviceInfo info(int /*index*/) override {
-    return {Device::cuda(), "A faulty device", "test", 1, kMemory, {.available = kMemory}};
-  }
-  int64_t available_memory(int /*index*/) override { return kMemory; }
-  void release_cached_memory(int /*index*/) override {}
-  std::shared_ptr<void> allocate_staging(int index, int64_t bytes) override {
-    return host_.allocate_staging(index, bytes);
-  }
-  std::shared_ptr<DeviceQueue> new_queue(int /*index*/) override {
-    return std::make_shared<HostQueue>();
-  }
-  std::shared_ptr<DeviceQueue> wrap_queue(int index, void* /*native_handle*/) override {
-    return new_queue(index);
-  }
-  std::unique_ptr<PairKernels> pair_kernels(const PairProblem& problem,
-                                            Workspace& workspace) override {
-    return host_.pair_kernels(problem, workspace);
-  }
-  const GradientKernels& gradient_kernels() override { return host_.gradient_kernels(); }
-  const ArrayKernels& array_kernels() override { return host_.array_kernels(); }
-  void condense(Call& call, const Tensor& condensed, const Tensor& matrix) override {
+  void condense(Call& call, const Tensor& condensed, const Tensor& matrix) const override {
     host_.condense(call, condensed, matrix);
   }
-  int64_t find_asymmetry(Call& call, const Tensor& matrix) override {
+  int64_t find_asymmetry(Call& call, const Tensor& matrix) const override {
     return host_.find_asymmetry(call, matrix);
   }
 
-  void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
+  void expand(Call& call, const Tensor& matrix, const Tensor& condensed) const override {
     char* last = address_of<char>(matrix) + matrix.nbytes() - item_size(matrix.dtype());
     const std::string unwritten(last, item_size(matrix.dtype()));
-    host_.expand_condensed(call, matrix, condensed);
+    host_.expand(call, matrix, condensed);
     if (condensed.numel() == 0) return;
     switch (matrix.dtype()) {
       case Dtype::float32: matrix.data<float>()[matrix.numel() - 1] = 1e-6F; break;
@@ -101,6 +80,37 @@ class FaultyBackend final : public Backend {
         break;
       default: break;
     }
+  }
+
+ private:
+  const SquareformKernels& host_ = cpu::squareform_kernels();
+};
+
+KernelFamilies faulty_kernels() {
+  static const FaultySquareform squareform;
+  KernelFamilies kernels = cpu::backend().kernels;
+  kernels.squareform = &squareform;
+  return kernels;
+}
+
+class FaultyBackend final : public Backend {
+ public:
+  FaultyBackend() : Backend(faulty_kernels()) {}
+
+  int device_count(std::string& /*reason*/) override { return 1; }
+  DeviceInfo info(int /*index*/) override {
+    return {Device::cuda(), "A faulty device", "test", 1, kMemory, {.available = kMemory}};
+  }
+  int64_t available_memory(int /*index*/) override { return kMemory; }
+  void release_cached_memory(int /*index*/) override {}
+  std::shared_ptr<void> allocate_staging(int index, int64_t bytes) override {
+    return host_.allocate_staging(index, bytes);
+  }
+  std::shared_ptr<DeviceQueue> new_queue(int /*index*/) override {
+    return std::make_shared<HostQueue>();
+  }
+  std::shared_ptr<DeviceQueue> wrap_queue(int index, void* /*native_handle*/) override {
+    return new_queue(index);
   }
 
  private:

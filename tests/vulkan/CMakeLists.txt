@@ -11,10 +11,11 @@ function(gunwale_add_vulkan_test name filter)
                        SKIP_REGULAR_EXPRESSION "no Vulkan device to test")
 endfunction()
 
-# A software driver is slow, so CTest runs a few suites and `make test-vulkan` runs them all.
-set(quick VulkanDevice.* Squareform.*/vulkan Radius.ComparesBeforeRounding/vulkan*
-          Knn.RanksByTheDistanceBeforeRounding/vulkan* Knn.ExcludedRowsAreLeftOut/vulkan*)
-list(JOIN quick : filter)
-gunwale_add_vulkan_test(vulkan ${filter})
+# Thousands of tiny tiles take a software driver minutes, so `make test-vulkan` has the suites of
+# budgets and limits, and those with the inputs on the host.
+foreach(shard RANGE 1)
+  gunwale_add_vulkan_test(vulkan.${shard} VulkanDevice.*:*/vulkan-Tiling.*:Errors.*:Contexts.*
+                          GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${shard})
+endforeach()
 # A discrete GPU's memory is reached through a staging buffer, and a software driver's is not.
 gunwale_add_vulkan_test(vulkan.staged VulkanDevice.*Past128MiB* GUNWALE_VULKAN_STAGING=1)

@@ -5,7 +5,7 @@ namespace gunwale::detail {
 FittedMetric::FittedMetric(const Job& job, Workspace& workspace)
     : features_(job.features),
       pitch_(job.problem.pitch()),
-      kernels_(built_backend(job.device.type).pair_kernels(job.problem, workspace)) {
+      kernels_(built_backend(job.device.type).kernels.pairs(job.problem, workspace)) {
   const bool whitens = job.metric.recipe.change == RowChange::whiten;
   if (whitens || job.metric.estimates_variances) statistics_.emplace(job, workspace);
   if (whitens || job.metric.weighting != Weighting::none) {

@@ -160,7 +160,7 @@ CdistGradients backward(std::string_view op, const Tensor& upstream, const Tenso
                         const DistanceOptions& options) {
   const Job job = describe_backward(op, upstream, x, y, distances, options);
   Call call(op, job.device, job.context);
-  const GradientKernels& kernels = backend_of(job.device).gradient_kernels();
+  const GradientKernels& kernels = *backend_of(job.device).kernels.gradients;
   GradientPass pass = pass_for(job.metric);
   const Dtype working = job.problem.working_dtype();
   const bool measures_again = reads_distances(pass.slope) && distances.dtype() != working;

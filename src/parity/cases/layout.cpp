@@ -242,6 +242,7 @@ void to_cases(Cell& cell) {
     const bool truncates = is_exact(dtype) && !is_exact(cell.dtype);
     Array values = truncates ? cell.random({37}, cell.dtype, dtype == Dtype::uint8 ? 0 : -99, 99)
                              : cell.special_values();
+    if (is_complex(cell.dtype)) values.values[0] = {0, 1};
     cell.add("to-" + to_string(dtype), {{"input", values}, {"dtype", dtype}},
              {Expected(values.to(dtype)).sharing(dtype == cell.dtype)});
   }

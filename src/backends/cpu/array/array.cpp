@@ -1,11 +1,10 @@
-#include "backends/cpu/array/array.hpp"
-
 #include <algorithm>
 #include <cstring>
 #include <optional>
 
 #include "backends/cpu/array/array_loops.hpp"
 #include "backends/cpu/array/reduce.hpp"
+#include "backends/cpu/runtime/backend.hpp"
 #include "backends/cpu/runtime/convert.hpp"
 #include "backends/shared/array/element_math.hpp"
 #include "backends/shared/array/sequence_math.hpp"

@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "array/linalg_kernels.hpp"
-#include "backends/cpu/array/array.hpp"
+#include "backends/cpu/runtime/backend.hpp"
 #include "core/parallel.hpp"
 
 namespace gunwale::detail::cpu {

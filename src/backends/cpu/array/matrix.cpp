@@ -1,10 +1,9 @@
 // Deals the blocks of a matrix product to threads.
-#include "backends/cpu/array/matrix.hpp"
-
 #include <algorithm>
 
 #include "array/matrix_kernels.hpp"
 #include "backends/cpu/array/matrix_block.hpp"
+#include "backends/cpu/runtime/backend.hpp"
 #include "core/parallel.hpp"
 
 namespace gunwale::detail::cpu {

@@ -1,10 +1,9 @@
 // Deals the rows of a loss to threads.
-#include "backends/cpu/loss/loss.hpp"
-
 #include <algorithm>
 #include <numeric>
 
 #include "backends/cpu/loss/loss_row.hpp"
+#include "backends/cpu/runtime/backend.hpp"
 #include "core/parallel.hpp"
 
 namespace gunwale::detail::cpu {

@@ -1,11 +1,11 @@
-#include "backends/cpu/pairs/gradient.hpp"
-
 #include <array>
 
 #include "backends/cpu/pairs/gradient_block.hpp"
+#include "backends/cpu/runtime/backend.hpp"
 #include "backends/shared/pairs/gradient_repair.hpp"
 #include "core/half.hpp"
 #include "core/parallel.hpp"
+#include "pairs/gradient/kernels.hpp"
 
 namespace gunwale::detail::cpu {
 namespace {

@@ -2,13 +2,12 @@
 #pragma once
 
 #include "backends/cpu/pairs/block_kernel.hpp"
+#include "backends/cpu/runtime/backend.hpp"
 #include "backends/cpu/runtime/convert.hpp"
 #include "backends/shared/pairs/row_change.hpp"
 #include "pairs/kernels.hpp"
 
 namespace gunwale::detail::cpu {
-
-std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& workspace);
 
 /// Each batch element takes `slots` rows of every buffer.
 struct CpuRows final : PreparedRows {

@@ -2,13 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/array/array.hpp"
-#include "backends/cpu/array/matrix.hpp"
-#include "backends/cpu/loss/loss.hpp"
 #include "backends/cpu/pairs/block_kernel.hpp"
-#include "backends/cpu/pairs/gradient.hpp"
-#include "backends/cpu/pairs/kernels.hpp"
-#include "backends/cpu/pairs/squareform.hpp"
 #include "backends/cpu/runtime/convert.hpp"
 #include "core/host_memory.hpp"
 #include "core/platform.hpp"
@@ -39,6 +33,8 @@ class CpuQueue final : public DeviceQueue {
 
 class CpuBackend final : public Backend {
  public:
+  using Backend::Backend;
+
   int device_count(std::string& /*reason*/) override { return 1; }
 
   DeviceInfo info(int index) override {
@@ -65,35 +61,14 @@ class CpuBackend final : public Backend {
   std::shared_ptr<DeviceQueue> wrap_queue(int index, void* /*native_handle*/) override {
     return new_queue(index);
   }
-
-  std::unique_ptr<PairKernels> pair_kernels(const PairProblem& problem,
-                                            Workspace& workspace) override {
-    return make_kernels(problem, workspace);
-  }
-
-  const GradientKernels& gradient_kernels() override { return cpu::gradient_kernels(); }
-  const LossKernels& loss_kernels() override { return cpu::loss_kernels(); }
-  const MatrixKernels& matrix_kernels() override { return cpu::matrix_kernels(); }
-  const ArrayKernels& array_kernels() override { return cpu::array_kernels(); }
-  const LinalgKernels& linalg_kernels() override { return cpu::linalg_kernels(); }
-
-  void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
-    cpu::expand_condensed(call, matrix, condensed);
-  }
-
-  void condense(Call& call, const Tensor& condensed, const Tensor& matrix) override {
-    cpu::condense(call, condensed, matrix);
-  }
-
-  int64_t find_asymmetry(Call& call, const Tensor& matrix) override {
-    return cpu::find_asymmetry(call, matrix);
-  }
 };
 
 }  // namespace
 
 Backend& backend() {
-  static CpuBackend instance;
+  static CpuBackend instance({make_kernels, &gradient_kernels(), &squareform_kernels(),
+                              &loss_kernels(), &matrix_kernels(), &array_kernels(),
+                              &linalg_kernels()});
   return instance;
 }
 

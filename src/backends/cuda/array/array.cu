@@ -1,9 +1,9 @@
 // The array kernels, of which those that only write are here: filling and sequences.
 #include <cstring>
 
-#include "backends/cuda/array/array.hpp"
 #include "backends/cuda/array/launches.hpp"
-#include "backends/cuda/runtime/copies.hpp"
+#include "backends/cuda/runtime/backend.hpp"
+#include "backends/cuda/runtime/runtime.hpp"
 #include "backends/cuda/runtime/strided.cuh"
 #include "backends/shared/array/element_math.hpp"
 #include "backends/shared/array/sequence_math.hpp"

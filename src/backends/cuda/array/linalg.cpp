@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "array/linalg_kernels.hpp"
-#include "backends/cuda/array/array.hpp"
+#include "backends/cuda/runtime/backend.hpp"
 #include "backends/cuda/runtime/library.hpp"
 #include "backends/cuda/runtime/runtime.hpp"
 #include "core/fail.hpp"

@@ -1,12 +1,11 @@
 // Matrix products through cuBLAS.
-#include "backends/cuda/array/matrix.hpp"
-
 #include <cublas_v2.h>
 
 #include <map>
 #include <mutex>
 
 #include "array/matrix_kernels.hpp"
+#include "backends/cuda/runtime/backend.hpp"
 #include "backends/cuda/runtime/library.hpp"
 #include "backends/cuda/runtime/runtime.hpp"
 #include "core/fail.hpp"

@@ -6,8 +6,6 @@
 
 namespace gunwale::detail::cuda {
 
-const LossKernels& loss_kernels();
-
 /// Throws the bad target that a deferred check has found on the queue's device, if there is one.
 void throw_deferred_target(const DeviceQueue& queue);
 

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "backends/cuda/pairs/views.hpp"
+#include "backends/cuda/runtime/backend.hpp"
 #include "pairs/kernels.hpp"
 
 namespace gunwale::detail::cuda {
-
-std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& workspace);
 
 /// The buffers of a RowsView.
 struct CudaRows final : PreparedRows {

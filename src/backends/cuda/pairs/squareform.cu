@@ -1,5 +1,6 @@
-#include "backends/cuda/runtime/copies.hpp"
+#include "backends/cuda/runtime/runtime.hpp"
 #include "backends/shared/array/stored_bits.hpp"
+#include "pairs/kernels.hpp"
 
 namespace gunwale::detail::cuda {
 namespace {
@@ -37,27 +38,41 @@ __global__ void asymmetry_kernel(const Bits* square, int64_t n, StoredValues val
   });
 }
 
+class Kernels final : public SquareformKernels {
+ public:
+  void expand(Call& call, const Tensor& matrix, const Tensor& condensed) const override {
+    const Launcher launch(call);
+    visit_bits(matrix.dtype(), [&]<class Bits>(Bits) {
+      launch(expand_kernel<Bits>, {matrix.size(0), kThreads}, address_of<Bits>(matrix),
+             address_of<Bits>(condensed), matrix.size(0));
+    });
+  }
+
+  void condense(Call& call, const Tensor& condensed, const Tensor& matrix) const override {
+    const Launcher launch(call);
+    visit_bits(matrix.dtype(), [&]<class Bits>(Bits) {
+      launch(condense_kernel<Bits>, {matrix.size(0), kThreads}, address_of<Bits>(condensed),
+             address_of<Bits>(matrix), matrix.size(0));
+    });
+  }
+
+  int64_t find_asymmetry(Call& call, const Tensor& matrix) const override {
+    const Launcher launch(call);
+    const Tensor first = call.allocate({1}, Dtype::int64, call.device());
+    first.copy_from(Tensor::from_values<int64_t>({kUnlimited}, {1}), call.context());
+    visit_bits(matrix.dtype(), [&]<class Bits>(Bits) {
+      launch(asymmetry_kernel<Bits>, {matrix.size(0), kThreads}, address_of<Bits>(matrix),
+             matrix.size(0), StoredValues(matrix.dtype()), address_of<long long>(first));
+    });
+    return first.to_vector<int64_t>({.stream = call.context().stream}).front();
+  }
+};
+
 }  // namespace
 
-void expand_condensed(const Launcher& launch, const Tensor& matrix, const Tensor& condensed) {
-  visit_bits(matrix.dtype(), [&]<class Bits>(Bits) {
-    launch(expand_kernel<Bits>, {matrix.size(0), kThreads}, address_of<Bits>(matrix),
-           address_of<Bits>(condensed), matrix.size(0));
-  });
-}
-
-void condense(const Launcher& launch, const Tensor& condensed, const Tensor& matrix) {
-  visit_bits(matrix.dtype(), [&]<class Bits>(Bits) {
-    launch(condense_kernel<Bits>, {matrix.size(0), kThreads}, address_of<Bits>(condensed),
-           address_of<Bits>(matrix), matrix.size(0));
-  });
-}
-
-void find_asymmetry(const Launcher& launch, const Tensor& matrix, const Tensor& first) {
-  visit_bits(matrix.dtype(), [&]<class Bits>(Bits) {
-    launch(asymmetry_kernel<Bits>, {matrix.size(0), kThreads}, address_of<Bits>(matrix),
-           matrix.size(0), StoredValues(matrix.dtype()), address_of<long long>(first));
-  });
+const SquareformKernels& squareform_kernels() {
+  static const Kernels kernels;
+  return kernels;
 }
 
 }  // namespace gunwale::detail::cuda

@@ -1,11 +1,6 @@
 #include "backends/cuda/runtime/backend.hpp"
 
-#include "backends/cuda/array/array.hpp"
-#include "backends/cuda/array/matrix.hpp"
 #include "backends/cuda/loss/loss.hpp"
-#include "backends/cuda/pairs/gradient/gradient.hpp"
-#include "backends/cuda/pairs/kernels.hpp"
-#include "backends/cuda/runtime/copies.hpp"
 #include "backends/cuda/runtime/runtime.hpp"
 #include "core/fail.hpp"
 
@@ -132,6 +127,8 @@ class CudaQueue final : public DeviceQueue, public std::enable_shared_from_this<
 
 class CudaBackend final : public Backend {
  public:
+  using Backend::Backend;
+
   int device_count(std::string& reason) override { return cuda::device_count(reason); }
 
   std::string_view defect(int index) override { return gpu(index).defect; }
@@ -181,38 +178,14 @@ class CudaBackend final : public Backend {
   std::shared_ptr<DeviceQueue> wrap_queue(int index, void* native_handle) override {
     return std::make_shared<CudaQueue>(index, static_cast<cudaStream_t>(native_handle));
   }
-
-  std::unique_ptr<PairKernels> pair_kernels(const PairProblem& problem,
-                                            Workspace& workspace) override {
-    return make_kernels(problem, workspace);
-  }
-
-  const GradientKernels& gradient_kernels() override { return cuda::gradient_kernels(); }
-  const LossKernels& loss_kernels() override { return cuda::loss_kernels(); }
-  const MatrixKernels& matrix_kernels() override { return cuda::matrix_kernels(); }
-  const ArrayKernels& array_kernels() override { return cuda::array_kernels(); }
-  const LinalgKernels& linalg_kernels() override { return cuda::linalg_kernels(); }
-
-  void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
-    cuda::expand_condensed(Launcher(call), matrix, condensed);
-  }
-
-  void condense(Call& call, const Tensor& condensed, const Tensor& matrix) override {
-    cuda::condense(Launcher(call), condensed, matrix);
-  }
-
-  int64_t find_asymmetry(Call& call, const Tensor& matrix) override {
-    const Tensor first = call.allocate({1}, Dtype::int64, call.device());
-    first.copy_from(Tensor::from_values<int64_t>({kUnlimited}, {1}), call.context());
-    cuda::find_asymmetry(Launcher(call), matrix, first);
-    return first.to_vector<int64_t>({.stream = call.context().stream}).front();
-  }
 };
 
 }  // namespace
 
 Backend& backend() {
-  static CudaBackend instance;
+  static CudaBackend instance({make_kernels, &gradient_kernels(), &squareform_kernels(),
+                               &loss_kernels(), &matrix_kernels(), &array_kernels(),
+                               &linalg_kernels()});
   return instance;
 }
 

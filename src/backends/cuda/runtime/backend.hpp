@@ -1,3 +1,4 @@
+// The back end, and the kernels that each of its folders supplies.
 #pragma once
 
 #include "core/backend.hpp"
@@ -5,5 +6,13 @@
 namespace gunwale::detail::cuda {
 
 Backend& backend();
+
+std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& workspace);
+const GradientKernels& gradient_kernels();
+const SquareformKernels& squareform_kernels();
+const LossKernels& loss_kernels();
+const MatrixKernels& matrix_kernels();
+const ArrayKernels& array_kernels();
+const LinalgKernels& linalg_kernels();
 
 }  // namespace gunwale::detail::cuda

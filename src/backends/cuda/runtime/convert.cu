@@ -1,4 +1,4 @@
-#include "backends/cuda/runtime/copies.hpp"
+#include "backends/cuda/runtime/runtime.hpp"
 #include "backends/cuda/runtime/strided.cuh"
 
 namespace gunwale::detail::cuda {

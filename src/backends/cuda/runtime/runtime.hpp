@@ -103,4 +103,7 @@ class Launcher {
   int64_t max_grid_;
 };
 
+/// Copies between tensors of one shape, with any dtypes, strides and flags.
+void convert(const Launcher& launch, const Tensor& to, const Tensor& from);
+
 }  // namespace gunwale::detail::cuda

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "array/kernels.hpp"
-#include "backends/vulkan/runtime/families.hpp"
+#include "backends/vulkan/runtime/backend.hpp"
 #include "backends/vulkan/runtime/launcher.hpp"
 #include "core/allocation.hpp"
 #include "core/layout.hpp"

@@ -1,5 +1,5 @@
 #include "array/matrix_kernels.hpp"
-#include "backends/vulkan/runtime/families.hpp"
+#include "backends/vulkan/runtime/backend.hpp"
 #include "backends/vulkan/runtime/launcher.hpp"
 
 namespace gunwale::detail::vulkan {

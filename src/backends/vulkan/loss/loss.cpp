@@ -2,7 +2,7 @@
 #include <bit>
 #include <numbers>
 
-#include "backends/vulkan/runtime/families.hpp"
+#include "backends/vulkan/runtime/backend.hpp"
 #include "backends/vulkan/runtime/launcher.hpp"
 #include "loss/kernels.hpp"
 

@@ -1,4 +1,4 @@
-#include "backends/vulkan/runtime/families.hpp"
+#include "backends/vulkan/runtime/backend.hpp"
 #include "backends/vulkan/runtime/launcher.hpp"
 #include "core/fail.hpp"
 #include "pairs/gradient/kernels.hpp"

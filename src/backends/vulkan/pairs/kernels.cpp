@@ -1,7 +1,7 @@
 // Prepares rows for the distance shaders.
 #include "backends/vulkan/pairs/kernels.hpp"
 
-#include "backends/vulkan/runtime/families.hpp"
+#include "backends/vulkan/runtime/backend.hpp"
 #include "core/layout.hpp"
 
 namespace gunwale::detail::vulkan {
@@ -90,7 +90,7 @@ class Kernels final : public PairKernels {
 
 }  // namespace
 
-std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem) {
+std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& /*workspace*/) {
   return std::make_unique<Kernels>(problem);
 }
 

@@ -1,10 +1,8 @@
 #include "backends/vulkan/runtime/backend.hpp"
 
-#include "backends/vulkan/runtime/families.hpp"
 #include "backends/vulkan/runtime/launcher.hpp"
 #include "backends/vulkan/runtime/loader.hpp"
 #include "core/fail.hpp"
-#include "pairs/kernels.hpp"
 
 namespace gunwale::detail::vulkan {
 namespace {
@@ -69,17 +67,10 @@ class VulkanQueue final : public DeviceQueue {
   int index_;
 };
 
-/// `other` is the condensed form, or the row and column of the first asymmetry.
-void run_squareform(const Call& call, int32_t step, const Tensor& matrix, const Tensor& other) {
-  const Launcher launch(call);
-  const int64_t n = matrix.size(0);
-  launch.run({&shaders::squareform},
-             SquareformArguments{launch.view(matrix), launch.address(other), n, step, 0},
-             n * ceil_div(n, kGroupSize), 1 << 20);
-}
-
 class VulkanBackend final : public Backend {
  public:
+  using Backend::Backend;
+
   int device_count(std::string& reason) override {
     return static_cast<int>(adapters(reason).size());
   }
@@ -131,42 +122,13 @@ class VulkanBackend final : public Backend {
     if (native_handle != nullptr) fail<Unsupported>("vulkan", "it cannot use a caller's queue");
     return new_queue(index);
   }
-
-  std::unique_ptr<PairKernels> pair_kernels(const PairProblem& problem,
-                                            Workspace& /*workspace*/) override {
-    return make_kernels(problem);
-  }
-
-  const ArrayKernels& array_kernels() override { return vulkan::array_kernels(); }
-  const GradientKernels& gradient_kernels() override { return vulkan::gradient_kernels(); }
-  const LossKernels& loss_kernels() override { return vulkan::loss_kernels(); }
-  const MatrixKernels& matrix_kernels() override { return vulkan::matrix_kernels(); }
-
-  void expand_condensed(Call& call, const Tensor& matrix, const Tensor& condensed) override {
-    run_squareform(call, kExpand, matrix, condensed);
-  }
-
-  void condense(Call& call, const Tensor& condensed, const Tensor& matrix) override {
-    run_squareform(call, kCondense, matrix, condensed);
-  }
-
-  // With 32-bit atomics alone, the first row is found before its first column.
-  int64_t find_asymmetry(Call& call, const Tensor& matrix) override {
-    const Tensor place = call.allocate({2}, Dtype::int32, call.device());
-    const Context context{.stream = call.context().stream};
-    place.copy_from(Tensor::from_values<int32_t>({INT32_MAX, INT32_MAX}, {2}), context);
-    run_squareform(call, kFindRow, matrix, place);
-    if (place.to_vector<int32_t>(context)[0] == INT32_MAX) return kUnlimited;
-    run_squareform(call, kFindColumn, matrix, place);
-    const std::vector<int32_t> found = place.to_vector<int32_t>(context);
-    return found[0] * matrix.size(0) + found[1];
-  }
 };
 
 }  // namespace
 
 Backend& backend() {
-  static VulkanBackend instance;
+  static VulkanBackend instance({make_kernels, &gradient_kernels(), &squareform_kernels(),
+                                 &loss_kernels(), &matrix_kernels(), &array_kernels(), nullptr});
   return instance;
 }
 

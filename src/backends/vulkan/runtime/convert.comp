@@ -31,6 +31,9 @@ void main() {
       const int negated_parts = to.negated ^ (part < from.parts ? from.negated : 0);
       bits = converted(bits, to, from, (negated_parts >> part & 1) != 0);
     }
+    if (to.dtype == Dtype_boolean && from.parts == 2) {
+      bits |= converted(load_bits(at[1] + from.bytes, from.bytes), to, from, false);
+    }
     store_bits(at[0] + part * to.bytes, to.bytes, bits);
   }
 }

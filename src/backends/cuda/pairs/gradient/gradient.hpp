@@ -5,8 +5,6 @@
 
 namespace gunwale::detail::cuda {
 
-const GradientKernels& gradient_kernels();
-
 /// Whether a pass's pairs are matrices in its rows' dtype, whose offsets within a tile fit in 32
 /// bits.
 bool has_plain_pairs(const GradientPass& pass);

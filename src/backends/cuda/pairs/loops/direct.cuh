@@ -122,27 +122,14 @@ void Direct<T>::distances(const Launcher& launch, const MetricView& metric, cons
 
 template <class T>
 void Direct<T>::propose(const Launcher& launch, const SearchView& search) {
-  launch_direct<T>(launch, {search.metric,
-                            search.queries,
-                            search.base,
-                            {},
-                            search.proposals,
-                            nullptr,
-                            0,
-                            search.proposals.visits * (kPanel / kDirectColumns)});
+  launch_direct<T>(launch, DirectJob::screening(search));
 }
 
 template <class T>
 void Direct<T>::repair(const Launcher& launch, const MetricView& metric, const RowsView& x,
                        const RowsView& y, const OutputView& out, const std::uint32_t* flags) {
-  const DirectJob job{metric,
-                      x,
-                      y,
-                      out,
-                      {},
-                      flags,
-                      ceil_div(x.count, DirectTile<T, scalar::Squares>::kRows),
-                      ceil_div(y.count, kDirectColumns)};
+  const int64_t down = ceil_div(x.count, DirectTile<T, scalar::Squares>::kRows);
+  const DirectJob job{metric, x, y, out, {}, flags, down, ceil_div(y.count, kDirectColumns)};
   // Rows of doubles come here only with plain squares.
   auto* kernel = repair_kernel<T, scalar::Squares>;
   if constexpr (sizeof(T) == 4) {

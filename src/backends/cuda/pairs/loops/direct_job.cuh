@@ -18,6 +18,11 @@ struct DirectJob {
   int64_t tiles_down;
   int64_t tiles_across;
 
+  static DirectJob screening(const SearchView& search) {
+    const int64_t across = search.proposals.visits * (kPanel / kDirectColumns);
+    return {search.metric, search.queries, search.base, {}, search.proposals, nullptr, 0, across};
+  }
+
   [[nodiscard]] constexpr int64_t tiles() const { return x.batch * tiles_down * tiles_across; }
   /// The first column of a round's tile, of which a panel has two.
   [[nodiscard]] constexpr int64_t screened_column(int64_t across) const {

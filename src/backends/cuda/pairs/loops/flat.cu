@@ -279,14 +279,8 @@ void launch_search(const Launcher& launch, const SearchView& search, bool scores
   const auto working = [&](const RowsView& rows) {
     return SourceRows{{rows.working, Dtype::float32, 1}, 0, search.metric.pitch, 1, 0};
   };
-  const int64_t across = search.proposals.visits * (kPanel / kColumns);
-  launch_flat(
-      launch,
-      {{search.metric, search.queries, search.base, {}, search.proposals, nullptr, 0, across},
-       working(search.queries),
-       working(search.base),
-       nullptr,
-       scores});
+  launch_flat(launch, {DirectJob::screening(search), working(search.queries), working(search.base),
+                       nullptr, scores});
 }
 
 }  // namespace
@@ -303,18 +297,11 @@ void flat_distances(const Launcher& launch, const MetricView& metric, const Tens
   const Tensor& down = turns ? y : x;
   const Tensor& across = turns ? x : y;
   const auto counts = [](const Tensor& rows) { return RowsView{{}, rows.size(0), rows.size(1)}; };
-  FlatJob job{{metric,
-               counts(down),
-               counts(across),
-               out,
-               {},
-               nullptr,
-               0,
-               ceil_div(across.size(1), kColumns)},
-              SourceRows::of(down, metric.recipe),
-              SourceRows::of(across, metric.recipe),
-              metric.row.factors,
-              false};
+  const int64_t tiles_across = ceil_div(across.size(1), kColumns);
+  FlatJob job{{metric, counts(down), counts(across), out, {}, nullptr, 0, tiles_across}};
+  job.x_source = SourceRows::of(down, metric.recipe);
+  job.y_source = SourceRows::of(across, metric.recipe);
+  job.factors = metric.row.factors;
   if (turns) std::swap(job.out.row_stride, job.out.column_stride);
   launch_flat(launch, job);
 }
