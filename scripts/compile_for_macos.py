@@ -18,8 +18,8 @@ COMPILER = [
     # Zig turns off the checks that a library function exists in that release.
     "-U_LIBCPP_HAS_VENDOR_AVAILABILITY_ANNOTATIONS",
     "-D_LIBCPP_HAS_VENDOR_AVAILABILITY_ANNOTATIONS=1",
-    # Apple's math.h reads a part of float.h, after which Zig's libc++ would skip the rest.
-    *("-include", "float.h"),
+    # Zig's libc++ reads float.h once, but Apple's math.h asks for it in parts. So read all parts.
+    *("-D__need_float_float", "-D__need_infinity_nan", "-include", "float.h"),
     *("-O0", "-g0", "-Werror=unguarded-availability"),
 ]
 # These serve any system. The rest of /usr/include is Linux's.

@@ -111,7 +111,7 @@ void Statistics::measure(Call& call, const std::vector<Rows>& inputs) const {
     }
   };
   Moments moments(moments_);
-  for_each_chunk([&](RowMatrix chunk) {
+  for_each_chunk([&](const RowMatrix& chunk) {
     moments.sizes() = moments.sizes().cwiseMax(chunk.cwiseAbs().colwise().maxCoeff());
   });
   for (int64_t k = 0; complex_ && k < width_; k += 2) {
