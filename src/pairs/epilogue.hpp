@@ -68,7 +68,8 @@ struct Count {
 using Screen = std::variant<Keep, List, Measure, Count>;
 
 /// Adds each distance to the float64 `sums[query][groups[base row]]`, one by one and by rising base
-/// row, so that no sum depends on the tiles. `groups` covers the whole base.
+/// row, so that no sum depends on the tiles. `groups` covers the whole base. `sums` is row-major on
+/// a CPU, and column-major on a GPU, whose neighbouring threads take neighbouring queries.
 struct Fold {
   Tensor groups{};
   Tensor sums{};

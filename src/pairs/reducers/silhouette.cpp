@@ -66,13 +66,16 @@ class Silhouette final : public Reducer {
     }
     const Tensor groups = groups_.upload(call, {job.rows()});
     run.for_each_band([&](Band band) {
-      const Tensor sums = front_of(sums_.device(), {band.count, count_});
-      call.queue().clear(sums);
+      call.queue().clear(front_of(sums_.device(), {band.count, count_}));
+      const Tensor sums = job.device.is_cpu()
+                              ? front_of(sums_.device(), {band.count, count_})
+                              : front_of(sums_.device(), {count_, band.count}).transpose(0, 1);
       run.sweep(band, epilogue::Fold{groups, sums});
       // Each score takes the place of a sum that has been read.
       auto* values = sums_.download(call, sums.shape()).data<double>();
-      for (int64_t i = 0; i < band.count; ++i)
-        values[i] = score(values + i * count_, own[band.first + i]);
+      for (int64_t i = 0; i < band.count; ++i) {
+        values[i] = score(values + i * sums.stride(0), sums.stride(1), own[band.first + i]);
+      }
       const Tensor scores = front_of(rounded_, {band.count});
       scores.copy_from(front_of(sums_.host(), {band.count}));
       band.of(result).copy_from(scores, job.context);
@@ -83,12 +86,12 @@ class Silhouette final : public Reducer {
 
  private:
   /// A row's own sum includes its distance to itself, which is 0.
-  [[nodiscard]] double score(const double* sums, int64_t own) const {
+  [[nodiscard]] double score(const double* sums, int64_t step, int64_t own) const {
     if (clusters_.sizes[own] == 1) return 0;
-    const double within = sums[own] / static_cast<double>(clusters_.sizes[own] - 1);
+    const double within = sums[own * step] / static_cast<double>(clusters_.sizes[own] - 1);
     double nearest = INFINITY;
     for (int64_t other = 0; other < count_; ++other) {
-      const double mean = sums[other] / static_cast<double>(clusters_.sizes[other]);
+      const double mean = sums[other * step] / static_cast<double>(clusters_.sizes[other]);
       if (other != own && (mean < nearest || std::isnan(mean))) nearest = mean;
     }
     return within == 0 && nearest == 0 ? 0 : (nearest - within) / std::max(within, nearest);

@@ -87,7 +87,7 @@ __device__ __noinline__ Cut cut_back(Candidate* pool, int64_t count, int64_t lea
 template <class T, Crew kCrew>
 __global__ void __launch_bounds__(kCrew == Crew::warp ? kQueryThreads : kMostCrewThreads,
                                   kCrew == Crew::warp ? 6 : 1)
-    offer_kernel(const __grid_constant__ SearchView search, Pools pools, bool seeds) {
+    keep_kernel(const __grid_constant__ SearchView search, Pools pools, bool seeds) {
   for_each_query<kCrew>(search.queries.count, [&](int64_t query) {
     Candidate* pool = pools.entries + query * pools.capacity;
     Candidate limit = pools.limits[query];
@@ -164,15 +164,16 @@ void clear_pools(const Launcher& launch, const Pools& pools, int64_t queries) {
 void keep_proposed(const Launcher& launch, const SearchView& search, const Pools& pools,
                    bool seeds) {
   const int64_t queries = search.queries.count;
-  const bool wide = search.metric.wide;
   // A multiprocessor has registers for kMostCrewThreads, and all crews should run at once.
   const int64_t room = kMostCrewThreads / ceil_div(queries, launch.gpu().multiprocessors);
-  if (room < kQueryThreads) {
-    return launch(wide ? offer_kernel<double, Crew::warp> : offer_kernel<float, Crew::warp>,
-                  {ceil_div(queries, kQueryWarps), kQueryThreads}, search, pools, seeds);
-  }
-  launch(wide ? offer_kernel<double, Crew::block> : offer_kernel<float, Crew::block>,
-         {queries, static_cast<int>(std::bit_floor<uint64_t>(room))}, search, pools, seeds);
+  visit_exact_path(search, [&]<class T>(T) {
+    if (room < kQueryThreads) {
+      return launch(keep_kernel<T, Crew::warp>, {ceil_div(queries, kQueryWarps), kQueryThreads},
+                    search, pools, seeds);
+    }
+    launch(keep_kernel<T, Crew::block>, {queries, static_cast<int>(std::bit_floor<uint64_t>(room))},
+           search, pools, seeds);
+  });
 }
 
 void sort_pools(const Launcher& launch, const Pools& pools, const MetricRecipe& recipe,

@@ -22,11 +22,32 @@ __device__ __forceinline__ void for_each_query(int64_t queries, Visit visit) {
   for (int64_t query = first; query < queries; query += step) visit(query);
 }
 
+/// The kernels' T is the type of the working rows, or this for floats under one of the commonest
+/// metrics. Their float64 sums cannot overflow or underflow, so these kernels call no general code,
+/// whose registers would make them spill.
+struct PlainFloat {};
+
+template <class T>
+using Stored = std::conditional_t<std::is_same_v<T, PlainFloat>, float, T>;
+
+/// Calls `visit` with a value of the search's T.
+template <class Visit>
+void visit_exact_path(const SearchView& search, Visit visit) {
+  const MetricView& metric = search.metric;
+  const MetricRecipe& recipe = metric.recipe;
+  if (metric.wide) return visit(double{});
+  const bool is_plain =
+      search.base.normalisers != nullptr
+          ? recipe.change == RowChange::unit_length && metric.row.factors == nullptr
+          : recipe.formula == Formula::squares || recipe.formula == Formula::products;
+  return is_plain ? visit(PlainFloat{}) : visit(float{});
+}
+
 struct Widened {
   __device__ double operator()(double value) const { return value; }
 };
 
-/// The commonest formulas with wide loads; NaN if the sum cannot be trusted.
+/// The commonest formulas with wide loads; NaN if a sum of doubles cannot be trusted.
 template <class F, class T, class Read = Widened>
 __device__ __forceinline__ double sum_packs(const scalar::RowPair<T>& pair,
                                             const MetricView& metric, Read of_a = {},
@@ -55,8 +76,8 @@ __device__ __forceinline__ double sum_packs(const scalar::RowPair<T>& pair,
     }
   }
   sums.first = team.sum(sums.first);
-  return scalar::is_trusted<F>(sums, pair.exact_floors(), parameters) ? F::finish(sums, parameters)
-                                                                      : kNaN;
+  const bool is_trusted = sizeof(T) == 4 || scalar::is_trusted<F>(sums, pair.floors, parameters);
+  return is_trusted ? F::finish(sums, parameters) : kNaN;
 }
 
 /// Out of line, since it holds every formula.
@@ -85,14 +106,6 @@ inline __device__ __noinline__ double measure_given(const SearchView& search, in
   const scalar::RowPair<float, NormalisedRow> pair{row_of(search.queries, query),
                                                    row_of(search.base, column), nullptr,
                                                    metric.row.width, floors};
-  if (metric.recipe.change == RowChange::unit_length && metric.row.factors == nullptr) {
-    const auto reader = [](const NormalisedRow& row) {
-      return [to = row.normaliser](float value) { return to.plain(value); };
-    };
-    return sum_packs<scalar::Squares, float>(
-        {pair.a.given, pair.b.given, nullptr, pair.width, floors}, metric, reader(pair.a),
-        reader(pair.b));
-  }
   const LaneTeam team(kPairTeam);
   return metric.recipe.is_angular()
              ? scalar::exact_distance_by<scalar::Squares>(team, pair, metric.recipe, metric.exact)
@@ -105,16 +118,26 @@ template <class T>
 __device__ __forceinline__ scalar::Candidate measure(const SearchView& search, int64_t query,
                                                      int64_t column) {
   const MetricView& metric = search.metric;
-  const auto pair = row_pair<T>(metric, search.queries, search.base, query, column);
+  const auto pair = row_pair<Stored<T>>(metric, search.queries, search.base, query, column);
+  const bool is_normalised = search.base.normalisers != nullptr;
   double distance = kNaN;
-  if (sizeof(T) == 4 && search.base.normalisers != nullptr) {
-    distance = measure_given(search, query, column, pair.floors);
+  if constexpr (std::is_same_v<T, float>) {
+    distance = is_normalised ? measure_given(search, query, column, pair.floors)
+                             : any_formula(pair, metric);
+  } else if (std::is_same_v<T, PlainFloat> && is_normalised) {
+    const auto reader = [](const RowsView& rows, int64_t at) {
+      return [to = rows.normalisers[at]](float value) { return to.plain(value); };
+    };
+    distance = sum_packs<scalar::Squares, float>(
+        {search.queries.given + query * metric.pitch, search.base.given + column * metric.pitch},
+        metric, reader(search.queries, query), reader(search.base, column));
   } else {
-    if (metric.recipe.formula == Formula::squares)
-      distance = sum_packs<scalar::Squares>(pair, metric);
-    if (metric.recipe.formula == Formula::products)
-      distance = sum_packs<scalar::Products>(pair, metric);
-    if (isnan(distance)) distance = any_formula(pair, metric);
+    const Formula formula = metric.recipe.formula;
+    if (formula == Formula::squares) distance = sum_packs<scalar::Squares>(pair, metric);
+    if (formula == Formula::products) distance = sum_packs<scalar::Products>(pair, metric);
+    if constexpr (std::is_same_v<T, double>) {
+      if (isnan(distance)) distance = any_formula(pair, metric);
+    }
   }
   return {scalar::ordinal_of(distance * metric.recipe.sign()), search.base.first + column};
 }
@@ -128,10 +151,11 @@ __device__ __forceinline__ scalar::Candidate measure_each(const SearchView& sear
   if (column >= 0) {
     // The pairs are measured a few at a time, but their rows can all be on the way.
     const void* rows = search.base.normalisers != nullptr ? search.base.given : search.base.working;
-    const T* row = static_cast<const T*>(rows) + column * search.metric.pitch;
-    const int length = min(search.metric.pitch, int64_t{1024 / sizeof(T)});
-    for (int k = 0; k < length; k += 64 / sizeof(T)) prefetch(row + k);
-    prefetch(static_cast<const T*>(search.base.floors) + column);
+    const auto* row = static_cast<const Stored<T>*>(rows) + column * search.metric.pitch;
+    const int length = min(search.metric.pitch, int64_t{1024 / sizeof(*row)});
+    for (int k = 0; k < length; k += 64 / sizeof(*row)) prefetch(row + k);
+    if constexpr (std::is_floating_point_v<T>)
+      prefetch(static_cast<const T*>(search.base.floors) + column);
   }
   uint64_t ordinal = 0;
   for (int first = 0; first < count; first += kTeams) {

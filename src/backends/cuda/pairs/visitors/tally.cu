@@ -123,22 +123,27 @@ void set_bounds(const Launcher& launch, const SearchView& search, Form form,
 
 void list_proposed(const Launcher& launch, const SearchView& search, double key, int64_t* cursors,
                    const Tensor& indices, const Tensor& distances) {
-  launch(search.metric.wide ? list_kernel<double> : list_kernel<float>, warp_per_query(search),
-         search, key, cursors,
-         {address_of<int64_t>(indices), distances.raw_data(), distances.dtype(), indices.numel()});
+  visit_exact_path(search, [&]<class T>(T) {
+    launch(
+        list_kernel<T>, warp_per_query(search), search, key, cursors,
+        {address_of<int64_t>(indices), distances.raw_data(), distances.dtype(), indices.numel()});
+  });
 }
 
 void measure_limits(const Launcher& launch, const SearchView& search, const int64_t* targets,
                     Candidate* limits) {
-  launch(search.metric.wide ? measure_kernel<double> : measure_kernel<float>,
-         {ceil_div(search.queries.count * kPairTeam, kQueryThreads), kQueryThreads}, search,
-         targets, limits);
+  visit_exact_path(search, [&]<class T>(T) {
+    launch(measure_kernel<T>,
+           {ceil_div(search.queries.count * kPairTeam, kQueryThreads), kQueryThreads}, search,
+           targets, limits);
+  });
 }
 
 void count_proposed(const Launcher& launch, const SearchView& search, const Candidate* limits,
                     int64_t* ties, bool take_off_skipped) {
-  launch(search.metric.wide ? count_kernel<double> : count_kernel<float>, warp_per_query(search),
-         search, limits, ties, take_off_skipped);
+  visit_exact_path(search, [&]<class T>(T) {
+    launch(count_kernel<T>, warp_per_query(search), search, limits, ties, take_off_skipped);
+  });
 }
 
 }  // namespace gunwale::detail::cuda
