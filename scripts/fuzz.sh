@@ -4,7 +4,7 @@ set -euo pipefail
 python=$(cd "$1/bin" && pwd)/python
 shift
 cd "$(dirname "$0")/.."
-(($# > 0)) || set -- csv npy npz resume safetensors vecs
+(($# > 0)) || set -- csv manifest npy npz resume safetensors vecs
 
 build=build/fuzz
 cmake -S tests/fuzz -B $build -G Ninja -DCMAKE_CXX_COMPILER=clang++ --log-level=ERROR

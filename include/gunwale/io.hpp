@@ -52,6 +52,8 @@ struct ReadOptions {
   std::optional<std::string> encoding{};
   /// Options that describe a table are an InvalidArgument for other formats, unless this is set.
   bool only_if_text = false;
+  /// The program that reads Parquet and HDF5, which pip installs with the Python package.
+  std::string columnar_reader = "gunwale-read";
 
   [[nodiscard]] bool describe_a_table() const {
     return !columns.empty() || header || id_column || delimiter || decimal || skip_rows || encoding;
@@ -69,10 +71,13 @@ class InputFile : public RowSource {
   [[nodiscard]] virtual bool has_labels() const { return false; }
   /// The row's label in UTF-8, or else its number from 0.
   virtual std::string label(std::int64_t row) { return std::to_string(row); }
+  /// True for an index, whose rows go by their ids in a .npz result.
+  [[nodiscard]] virtual bool has_ids() const { return false; }
+  [[nodiscard]] virtual std::int64_t id(std::int64_t row) const { return row; }
 };
 
-/// Opens .npy, .npz, .safetensors, .fvecs, .bvecs, .ivecs, or a text table, which is parsed at once
-/// to float64. "FILE:name" picks one of several arrays, and "-" is standard input.
+/// Opens .npy, .npz, .safetensors, .fvecs, .bvecs, .ivecs, Parquet, HDF5, or a text table, which is
+/// parsed at once to float64. "FILE:name" picks one of several arrays, and "-" is standard input.
 std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions& options = {});
 
 /// `base` with its features in the order of `queries`, matched by name in any ASCII letter case.
@@ -136,7 +141,8 @@ bool is_resumable(const std::string& path);
 /// For cdist and pdist; also .npy.
 std::unique_ptr<DistanceFile> create_distance_file(const std::string& path,
                                                    const WriteOptions& options = {});
-/// For knn; also .npz, with the arrays `distances` and `indices`.
+/// For knn; also .npz, with the arrays `distances` and `indices`. If the base has ids, `labels`
+/// and `query_labels` join them where there are any.
 std::unique_ptr<NeighborFile> create_neighbor_file(const std::string& path,
                                                    const WriteOptions& options = {});
 /// For radius_neighbors.

@@ -47,6 +47,8 @@ struct DistanceOptions {
   /// Short for `context.limits.memory`; the tighter of the two holds.
   std::optional<std::int64_t> memory{};
   Context context{};
+  /// hamming and jaccard: each uint8 of a row holds eight features, one in each bit.
+  bool packed = false;
 };
 
 }  // namespace gunwale

@@ -11,6 +11,7 @@
 namespace gunwale::detail {
 
 class ArrayKernels;
+class CodeKernels;
 class GradientKernels;
 class LinalgKernels;
 class LossKernels;
@@ -45,6 +46,8 @@ class DeviceQueue {
   virtual void transfer(const Tensor& to, const Tensor& from) = 0;
   /// Copies between tensors of one shape on the device, with any dtypes, strides and flags.
   virtual void convert(const Tensor& to, const Tensor& from) = 0;
+  /// Row i of `to` becomes row `rows[i]` of `from`. All three are contiguous and on the device.
+  virtual void gather(const Tensor& to, const Tensor& from, const Tensor& rows) = 0;
 
   /// Fills a contiguous tensor with zeros.
   virtual void clear(const Tensor& tensor) = 0;
@@ -62,6 +65,7 @@ struct KernelFamilies {
   /// Chooses kernels and takes their call-wide memory. It does not touch the device, so that a
   /// plan can be made without one.
   std::unique_ptr<PairKernels> (*pairs)(const PairProblem& problem, Workspace& workspace);
+  const CodeKernels* codes;
   const GradientKernels* gradients;
   const SquareformKernels* squareform;
   const LossKernels* losses;

@@ -2,12 +2,14 @@ target_sources(gunwale PRIVATE
   array_choice.cpp
   bytes.cpp
   checksum.cpp
+  columnar.cpp
   create_result.cpp
   csv/columns.cpp
   csv/layout.cpp
   csv/reader.cpp
   csv/records.cpp
   file.cpp
+  index_manifest.cpp
   names.cpp
   npy.cpp
   npz.cpp

@@ -32,6 +32,10 @@ class File {
 
   static File standard_input();
   static File standard_output();
+  /// Closes the descriptor in the end.
+  static File adopt(int descriptor, std::string name) {
+    return {descriptor, std::move(name), "open"};
+  }
   static File open_to_read(std::string path);
   /// Opens a pipe or a device; creates and truncates nothing.
   static File open_to_write(std::string path);

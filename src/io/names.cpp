@@ -19,6 +19,8 @@ class ReorderedInput final : public InputFile {
   [[nodiscard]] bool is_text() const override { return file_->is_text(); }
   [[nodiscard]] bool has_labels() const override { return file_->has_labels(); }
   std::string label(std::int64_t row) override { return file_->label(row); }
+  [[nodiscard]] bool has_ids() const override { return file_->has_ids(); }
+  [[nodiscard]] std::int64_t id(std::int64_t row) const override { return file_->id(row); }
 
   [[nodiscard]] std::vector<std::string> feature_names() const override {
     const std::vector<std::string> stored = file_->feature_names();

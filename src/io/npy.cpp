@@ -163,12 +163,16 @@ StoredArray read_npy(std::shared_ptr<Bytes> bytes) {
 }
 
 std::string npy_header(const Shape& shape, Dtype dtype) {
+  return npy_header(shape, message("<{}{}", is_floating(dtype) ? 'f' : 'i', item_size(dtype)));
+}
+
+std::string npy_header(const Shape& shape, std::string_view type) {
   constexpr std::size_t kLeadBytes = 10;
   constexpr std::size_t kAlignment = 64;
   std::string extents;
   for (const std::int64_t extent : shape) extents += message("{}, ", extent);
-  std::string text = message("{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                             is_floating(dtype) ? 'f' : 'i', item_size(dtype), extents);
+  std::string text =
+      message("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}", type, extents);
   text.append(kAlignment - 1 - (kLeadBytes + text.size()) % kAlignment, ' ');
   text += '\n';
   const auto length = static_cast<std::uint16_t>(text.size());

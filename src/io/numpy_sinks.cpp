@@ -1,4 +1,6 @@
 // Results as .npy and .npz. Every size is known at the start, so values go straight to their place.
+#include <iconv.h>
+
 #include <algorithm>
 #include <array>
 #include <vector>
@@ -7,6 +9,7 @@
 #include "io/checksum.hpp"
 #include "io/npy.hpp"
 #include "io/sinks.hpp"
+#include "io/text.hpp"
 #include "io/zip_records.hpp"
 
 namespace gunwale::io {
@@ -86,9 +89,47 @@ class NpyFile final : public Writer<DistanceFile> {
   std::int64_t item_ = 0;
 };
 
+/// A file's labels as NumPy's strings, which are UTF-32 padded with zeros to one length.
+class WideLabels {
+ public:
+  explicit WideLabels(InputFile& file)
+      : file_(file), converter_(::iconv_open("UTF-32LE", "UTF-8"), ::iconv_close) {
+    const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
+    for (std::int64_t row = 0; row < file.rows(); ++row) {
+      length_ =
+          std::max<std::int64_t>(length_, std::ranges::count_if(file.label(row), starts_character));
+    }
+  }
+
+  [[nodiscard]] std::string type() const { return message("<U{}", length_); }
+  [[nodiscard]] std::int64_t item() const { return 4 * length_; }
+
+  [[nodiscard]] std::string at(std::int64_t row) const {
+    std::string label = file_.label(row);
+    std::string wide(item(), '\0');
+    char* from = label.data();
+    char* to = wide.data();
+    std::size_t left = label.size();
+    std::size_t room = wide.size();
+    ::iconv(static_cast<iconv_t>(converter_.get()), &from, &left, &to, &room);
+    if (left > 0) fail(file_.path(), message("the label {} is not UTF-8", excerpt(label)));
+    return wide;
+  }
+
+ private:
+  InputFile& file_;
+  std::shared_ptr<void> converter_;
+  std::int64_t length_ = 1;
+};
+
 class NpzFile final : public Writer<NeighborFile> {
  public:
   NpzFile(const std::string& path, const WriteOptions& options) : Writer(path, options) {
+    if (options.base && options.base->has_ids()) {
+      index_ = options.base;
+      queries_ = options.queries;
+      if (index_->has_labels()) labels_.emplace(*index_);
+    }
     if (output_.sequential())
       fail(path, "a .npz result needs a regular file; use CSV for a stream");
   }
@@ -96,13 +137,17 @@ class NpzFile final : public Writer<NeighborFile> {
   void begin(std::int64_t queries, std::int64_t k, Dtype dtype) override {
     const Shape shape{queries, k};
     const std::int64_t count = detail::product_of(shape);
-    const std::int64_t bytes_each = item_size(stored_dtype(dtype)) + item_size(Dtype::int64);
+    const std::int64_t bytes_each =
+        item_size(stored_dtype(dtype)) + item_size(Dtype::int64) + (labels_ ? labels_->item() : 0);
     if (detail::multiply_sizes(count, bytes_each) > kUnlimited / 2) {
       fail(output_.name(), "the result is larger than any file");
     }
     k_ = k;
-    add_member("distances.npy", shape, stored_dtype(dtype));
-    add_member("indices.npy", shape, Dtype::int64);
+    add_member("distances.npy",
+               {npy_header(shape, stored_dtype(dtype)), item_size(stored_dtype(dtype))}, count);
+    add_member("indices.npy", {npy_header(shape, Dtype::int64), 8}, count);
+    if (labels_)
+      add_member("labels.npy", {npy_header(shape, labels_->type()), labels_->item()}, count);
     start(describe_result("archive", shape, dtype), count, bytes_each);
     for (std::size_t i = 0; i < members_.size(); ++i) {
       if (is_resumed()) {
@@ -117,15 +162,27 @@ class NpzFile final : public Writer<NeighborFile> {
   void write(std::int64_t first_query, const Tensor& distances, const Tensor& indices) override {
     add(first_query * k_, distances.numel(), true);
     for_stored_bytes(distances, [&](std::string_view bytes) { extend_member(0, bytes); });
-    for_stored_bytes(indices, [&](std::string_view bytes) { extend_member(1, bytes); });
+    if (!index_)
+      return for_stored_bytes(indices, [&](std::string_view bytes) { extend_member(1, bytes); });
+    const std::span rows(indices.data<std::int64_t>(), indices.numel());
+    for (const std::int64_t row : rows) {
+      const std::int64_t id = index_->id(row);
+      extend_member(1, bytes_of(&id));
+    }
+    for (std::size_t i = 0; labels_ && i < rows.size(); ++i) extend_member(2, labels_->at(rows[i]));
   }
 
   void reached(const Checkpoint& checkpoint) override {
-    output_.checkpoint({checkpoint, done_, 0, 0, {entries_[0].crc, entries_[1].crc}});
+    output_.checkpoint({checkpoint,
+                        done_,
+                        0,
+                        0,
+                        {entries_[0].crc, entries_[1].crc, labels_ ? entries_[2].crc : 0}});
   }
 
   void commit() override {
     require_all();
+    if (queries_ && queries_->has_labels()) add_query_labels();
     // The headers hold the checksums, so they are written last.
     for (const ZipEntry& entry : entries_) {
       output_.write_at(entry.header_offset, zip_local_header(entry));
@@ -147,10 +204,19 @@ class NpzFile final : public Writer<NeighborFile> {
     }
   };
 
-  void add_member(std::string name, const Shape& shape, Dtype dtype) {
-    Member& member = members_.emplace_back(Member{npy_header(shape, dtype), item_size(dtype)});
-    const ZipEntry& entry = entries_.emplace_back(
-        ZipEntry{std::move(name), end_, member.bytes_with(detail::product_of(shape))});
+  void add_query_labels() {
+    const WideLabels labels(*queries_);
+    add_member("query_labels.npy", {npy_header({queries_->rows()}, labels.type()), labels.item()},
+               queries_->rows());
+    extend_member(members_.size() - 1, members_.back().header);
+    for (std::int64_t row = 0; row < queries_->rows(); ++row)
+      extend_member(members_.size() - 1, labels.at(row));
+  }
+
+  void add_member(std::string name, Member given, std::int64_t values) {
+    Member& member = members_.emplace_back(std::move(given));
+    const ZipEntry& entry =
+        entries_.emplace_back(ZipEntry{std::move(name), end_, member.bytes_with(values)});
     member.offset = end_ + std::ssize(zip_local_header(entry));
     end_ = member.offset + entry.size;
   }
@@ -163,10 +229,17 @@ class NpzFile final : public Writer<NeighborFile> {
   }
 
   [[nodiscard]] std::vector<Extent> written(const WriterState& state) const override {
-    return {{members_[0].offset, members_[0].bytes_with(state.values)},
-            {members_[1].offset, members_[1].bytes_with(state.values)}};
+    std::vector<Extent> extents;
+    extents.reserve(members_.size());
+    for (const Member& member : members_)
+      extents.push_back({member.offset, member.bytes_with(state.values)});
+    return extents;
   }
 
+  /// These are set if the base has ids.
+  std::shared_ptr<InputFile> index_;
+  std::shared_ptr<InputFile> queries_;
+  std::optional<WideLabels> labels_;
   std::int64_t k_ = 0;
   std::vector<Member> members_;
   std::vector<ZipEntry> entries_;

@@ -39,8 +39,8 @@ void refuse_foreign_formats(const Bytes& bytes, std::string_view start) {
   constexpr std::array<Signature, 6> kSignatures{{
       {"\x1F\x8B", "it is compressed with gzip; unpack it, or pipe it in as -"},
       {"\x28\xB5\x2F\xFD", "it is compressed with zstd; unpack it, or pipe it in as -"},
-      {"\x89HDF", "HDF5 is not supported; save the array as .npy"},
-      {"PAR1\x15", "Parquet is not supported; save the table as CSV or .npy"},
+      {"\x89HDF", "HDF5 cannot be read from a pipe; name the file"},
+      {"PAR1\x15", "Parquet cannot be read from a pipe; name the file"},
       {"\xD0\xCF\x11\xE0", "workbooks are not supported; save the sheet as CSV"},
       {"version https://git-lfs", "it is a Git LFS pointer, not the data; run git lfs pull"},
   }};
@@ -105,6 +105,13 @@ std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions
   };
   if (!vecs) {
     if (starts_like_safetensors(start)) return input(read_safetensors(bytes, location.array));
+    // An HDF5 file may start with a block of the user's own.
+    const bool is_parquet = start.starts_with("PAR1\x15") || extension == ".parquet";
+    const bool is_hdf5 = start.starts_with("\x89HDF") || extension == ".h5" || extension == ".hdf5";
+    if ((is_parquet || is_hdf5) && !piped && fs::is_regular_file(path) &&
+        !start.starts_with("version https")) {
+      return input(read_columnar(path, is_parquet ? "parquet" : "hdf5", location.array, options));
+    }
     refuse_foreign_formats(*bytes, start);
   }
   if (!start.starts_with(kNpyMagic)) {
@@ -115,7 +122,8 @@ std::shared_ptr<InputFile> open_input(const std::string& name, const ReadOptions
   }
   if (location.array) {
     fail(bytes->name(),
-         message("only .npz and .safetensors files have named arrays; drop :{}", *location.array));
+         message("only .npz, .safetensors, Parquet and HDF5 files have named arrays; drop :{}",
+                 *location.array));
   }
   if (start.starts_with(kNpyMagic) || extension == ".npy") return input(read_npy(bytes));
   if (vecs) return input(read_vecs(bytes, *vecs));

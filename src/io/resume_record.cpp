@@ -44,7 +44,7 @@ class RecordParser {
                     number("values"),
                     number("bytes"),
                     checksum("bytes_crc"),
-                    {checksum("first_crc"), checksum("second_crc")}};
+                    {checksum("first_crc"), checksum("second_crc"), checksum("third_crc")}};
     const std::string_view summed(text_.data(), text_.size() - rest_.size());
     if (checksum("crc") != extend_crc(0, summed) || !rest_.empty()) refuse("its checksum is wrong");
     return record;
@@ -89,10 +89,10 @@ std::string format_resume_record(const ResumeRecord& record) {
   const WriterState& state = record.state;
   text += message(
       "seconds {}\nrows {}\nband_rows {}\nband_columns {}\nvalues {}\nbytes {}\n"
-      "bytes_crc {}\nfirst_crc {}\nsecond_crc {}\n",
+      "bytes_crc {}\nfirst_crc {}\nsecond_crc {}\nthird_crc {}\n",
       record.seconds, state.checkpoint.rows, state.checkpoint.band_rows,
       state.checkpoint.band_columns, state.values, state.bytes, state.checksum,
-      state.member_crcs[0], state.member_crcs[1]);
+      state.member_crcs[0], state.member_crcs[1], state.member_crcs[2]);
   return text + message("crc {}\n", extend_crc(0, text));
 }
 

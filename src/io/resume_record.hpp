@@ -22,7 +22,7 @@ struct WriterState {
   /// Of the bytes that have been written; see `checksum_part`.
   std::uint32_t checksum = 0;
   /// For .npz: the CRC of each array so far.
-  std::array<std::uint32_t, 2> member_crcs{};
+  std::array<std::uint32_t, 3> member_crcs{};
 };
 
 struct ResumeRecord {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "core/arithmetic.hpp"
 #include "io/array_choice.hpp"
 #include "io/formats.hpp"
 #include "io/text.hpp"
@@ -132,6 +133,24 @@ Element element_named(std::string_view dtype, std::string_view name) {
 }
 
 }  // namespace
+
+std::string safetensors_header(const std::vector<NamedArray>& arrays) {
+  nlohmann::json entries;
+  std::int64_t end = 0;
+  for (const NamedArray& array : arrays) {
+    const auto* type = std::ranges::find_if(kTypeNames, [&](const TypeName& known) {
+      return known.element.dtype == array.dtype && !known.element.is_unsigned;
+    });
+    const std::int64_t begin =
+        std::exchange(end, end + detail::product_of(array.shape) * item_size(array.dtype));
+    entries[array.name] = {
+        {"dtype", type->name}, {"shape", array.shape}, {"data_offsets", {begin, end}}};
+  }
+  std::string text = entries.dump();
+  text.resize(detail::round_up(std::ssize(text), kLengthBytes), ' ');
+  const std::uint64_t length = text.size();
+  return std::string(bytes_of(&length)) + text;
+}
 
 StoredArray read_safetensors(const std::shared_ptr<Bytes>& bytes,
                              const std::optional<std::string>& name) {

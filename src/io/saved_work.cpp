@@ -39,6 +39,7 @@ std::string fingerprint(InputFile& input, const CancelCheck& cancelled) {
     values = extend_crc(values, bytes_of(buffer.data(), count * row_bytes));
     for (std::int64_t row = first; input.has_labels() && row < first + count; ++row) {
       labels = extend_crc(labels, input.label(row) + '\0');
+      if (input.has_ids()) labels = extend_crc(labels, std::to_string(input.id(row)) + '\0');
     }
   }
   return message("{} x {} {}, values {:08x}, labels {:08x}", input.rows(), input.features(),

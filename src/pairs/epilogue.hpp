@@ -43,7 +43,7 @@ struct Keep {
 
 /// Adds to each query's cursor the number of its pairs at `limit` or closer. If `indices` is
 /// defined, they are first written there and to `distances`, from the cursor on and by rising
-/// index.
+/// position.
 struct List {
   double limit = 0;
   Tensor cursors{};

@@ -26,8 +26,6 @@ struct PairProblem {
   /// The rows given to `load` are the caller's own, and stay as they are. This flag may choose only
   /// among kernels that give the same bits.
   bool is_resident = false;
-  /// The base is kept for any number of queries, whatever `whole` says.
-  bool is_indexed = false;
 
   /// Working rows are padded with zeros to this length.
   [[nodiscard]] int64_t pitch() const { return round_up(width > 0 ? width : 1, 4); }
@@ -56,6 +54,8 @@ struct PreparedRows {
   int64_t count = 0;
   /// The position of row 0 in the whole input.
   int64_t first = -1;
+  /// If defined, what a screen's candidates are named by, in place of their positions.
+  Tensor ids;
 };
 
 struct PairTile {

@@ -14,7 +14,7 @@ add_compile_definitions(_GLIBCXX_ASSERTIONS)
 # The linker drops what the parsers never call, and with it all need of a back end.
 set(core dtype.cpp fail.cpp layout.cpp limits.cpp platform.cpp tensor.cpp threads.cpp)
 list(TRANSFORM core PREPEND ${root}/src/core/)
-add_library(gunwale_fuzz_core OBJECT ${core})
+add_library(gunwale_fuzz_core OBJECT ${core} ${root}/src/pairs/metric/table.cpp)
 
 set(parsers
   array_choice.cpp
@@ -25,6 +25,7 @@ set(parsers
   csv/reader.cpp
   csv/records.cpp
   file.cpp
+  index_manifest.cpp
   names.cpp
   npy.cpp
   npz.cpp

@@ -34,6 +34,10 @@ def csv():
         yield table.encode(encoding)
 
 
+def manifest():
+    yield (Path(__file__).parents[1] / "python/index_format_1/index.json").read_bytes()
+
+
 def npy():
     for dtype, order, version in itertools.product(DTYPES, "CF", [1, 2, 3]):
         yield saved(np.lib.format.write_array, ROWS.astype(dtype, order), (version, 0))
@@ -59,6 +63,7 @@ def resume():
         "bytes_crc",
         "first_crc",
         "second_crc",
+        "third_crc",
     ]
     numbers = "".join(f"{field} {number}\n" for number, field in enumerate(fields))
     yield f"gunwale-resume 2\njob op knn\njob k 10\njob maker Gunwale 0.1.0\n{numbers}".encode()
@@ -77,6 +82,7 @@ def vecs():
 
 SEEDS = {
     "csv": csv,
+    "manifest": manifest,
     "npy": npy,
     "npz": npz,
     "resume": resume,

@@ -4,11 +4,13 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <nlohmann/json.hpp>
 #include <stdexcept>
 #include <vector>
 
 #include "io/checksum.hpp"
 #include "io/formats.hpp"
+#include "io/index_manifest.hpp"
 #include "io/npy.hpp"
 #include "io/resume_record.hpp"
 
@@ -90,6 +92,27 @@ void fuzz_csv(unsigned choice, std::string_view content) {
   }
 }
 
+/// Half of the inputs get the checksum that a fuzzer cannot guess.
+void fuzz_manifest(unsigned choice, std::string_view content) {
+  std::string text(content);
+  if (choice % 2 == 0 && std::ranges::count(text, '[') + std::ranges::count(text, '{') < 100) {
+    nlohmann::json json = nlohmann::json::parse(text, nullptr, false);
+    if (!json.is_object()) return;
+    json.erase("checksum");
+    json["checksum"] = extend_crc(0, json.dump());
+    text = json.dump();
+  }
+  const std::string written = write_manifest(read_manifest(text, "input"));
+  try {
+    const IndexManifest again = read_manifest(written, "input");
+    require(write_manifest(again) == written, "a manifest changed");
+    for (const auto& part : again.parts)
+      require(is_part_file(part.file()), "a part leaves the folder");
+  } catch (const IoError&) {
+    require(false, "a manifest that was written cannot be read");
+  }
+}
+
 void fuzz_npy(unsigned /*choice*/, std::string_view content) { read_all(read_npy(given(content))); }
 
 void fuzz_npz(unsigned choice, std::string_view content) {
@@ -122,8 +145,9 @@ void fuzz_vecs(unsigned choice, std::string_view content) {
 
 using Target = void (*)(unsigned choice, std::string_view content);
 
-constexpr std::array<std::pair<std::string_view, Target>, 6> kTargets{{
+constexpr std::array<std::pair<std::string_view, Target>, 7> kTargets{{
     {"--parser=csv", fuzz_csv},
+    {"--parser=manifest", fuzz_manifest},
     {"--parser=npy", fuzz_npy},
     {"--parser=npz", fuzz_npz},
     {"--parser=resume", fuzz_resume},

@@ -1,7 +1,5 @@
 #include <thread>
 
-#include "pairs/engine/row_set.hpp"
-#include "pairs/reducers/reducers.hpp"
 #include "support/fixture.hpp"
 #include "support/streaming.hpp"
 
@@ -104,18 +102,16 @@ TEST_P(Indexes, SegmentsMayHaveAnySizes) {
   for (const Measure measure : sample_measures()) {
     Problem p = problem({measure, 20, 1000, 16, Dtype::float32, Data::duplicates});
     const Tensor rows = p.y.to(device());
-    detail::Job job = describe(detail::kKnn, {rows}, Delivery::sink, p.options);
-    job.problem.is_indexed = true;
-    detail::Call call("Index", device(), {});
-    const detail::RowSet set(call, job, rows, {1, 300, 2, 640, 57});
-    const detail::PairInputs inputs{p.x, {}, &set};
-    p.options.device = device();
+    Index index(rows.slice(0, 0, 0), p.options);
+    for (const std::int64_t end : {1, 301, 303, 943, 1000})
+      index.add(rows.slice(0, index.size(), end));
     p.options.exclude = random_exclusions(p, 50);
     const double radius = radius_holding(0.1, p);
     const Tensor targets = random_targets(p, 2);
-    EXPECT_TRUE(same_bits(find_nearest(inputs, 30, p.options), knn(p.x, p.y, 30, p.options)));
-    EXPECT_TRUE(is_radius(find_within(inputs, radius, p.options), p, radius));
-    EXPECT_TRUE(is_rank(find_ranks(inputs, targets, p.options), p, targets));
+    const SearchOptions search{.exclude = p.options.exclude};
+    EXPECT_TRUE(same_bits(index.knn(p.x, 30, search), knn(p.x, p.y, 30, p.options)));
+    EXPECT_TRUE(is_radius(index.radius_neighbors(p.x, radius, search), p, radius));
+    EXPECT_TRUE(is_rank(index.rank(p.x, targets, search), p, targets));
   }
 }
 

@@ -15,9 +15,12 @@ gunwale_add_io_tests(gunwale_io_tests
   results_test.cpp
   resume_test.cpp)
 
-# A program of its own, since it replaces operator new. Apple's linker cannot wrap a function.
+# Programs of their own, since they replace system calls. Apple's linker cannot wrap a function.
 if(NOT APPLE)
   gunwale_add_io_tests(gunwale_fault_tests injected_faults_test.cpp)
   target_link_options(gunwale_fault_tests PRIVATE
     LINKER:--wrap=pwrite,--wrap=ftruncate,--wrap=fsync,--wrap=rename)
+  gunwale_add_io_tests(gunwale_index_fault_tests index_faults_test.cpp)
+  target_link_options(gunwale_index_fault_tests PRIVATE
+    LINKER:--wrap=pwrite,--wrap=fsync,--wrap=rename,--wrap=unlink)
 endif()

@@ -41,6 +41,9 @@ class HostQueue final : public DeviceQueue {
     }
   }
   void convert(const Tensor& to, const Tensor& from) override { host_->convert(to, from); }
+  void gather(const Tensor& to, const Tensor& from, const Tensor& rows) override {
+    host_->gather(to, from, rows);
+  }
   void clear(const Tensor& tensor) override { host_->clear(tensor); }
   std::shared_ptr<Event> record() override { return host_->record(); }
   void wait(const Event& /*event*/) override {}

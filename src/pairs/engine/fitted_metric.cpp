@@ -5,6 +5,7 @@ namespace gunwale::detail {
 FittedMetric::FittedMetric(const Job& job, Workspace& workspace)
     : features_(job.features),
       pitch_(job.problem.pitch()),
+      held_(job.inputs.held.get()),
       kernels_(built_backend(job.device.type).kernels.pairs(job.problem, workspace)) {
   const bool whitens = job.metric.recipe.change == RowChange::whiten;
   if (whitens || job.metric.estimates_variances) statistics_.emplace(job, workspace);
@@ -47,6 +48,11 @@ void FittedMetric::fit(Call& call, const RowStack& base) {
   }
   const Shape shape{1, count, features_};
   const Tensor host = front_of(sample_->host(), shape);
+  if (held_ != nullptr && held_->dtype() == host.dtype()) {
+    const Tensor sample = front_of(sample_->device(), shape);
+    held_->sample(sample.select(0, 0), host.select(0, 0));
+    return kernels_->fit(call, constants_, sample);
+  }
   for (int64_t i = 0; i < count; ++i) base.read(call, 0, i * step, host.slice(1, i, i + 1));
   kernels_->fit(call, constants_, sample_->upload(call, shape));
 }

@@ -15,6 +15,7 @@ class FittedMetric {
   FittedMetric(const Job& job, Workspace& workspace);
 
   [[nodiscard]] const PairKernels& kernels() const { return *kernels_; }
+  [[nodiscard]] const MetricConstants& constants() const { return constants_; }
 
   /// Sets the metric's constants, estimating from `inputs` what was not given.
   void set_constants(Call& call, const MetricSpec& metric, const std::vector<Rows>& inputs);
@@ -24,6 +25,7 @@ class FittedMetric {
  private:
   int64_t features_;
   int64_t pitch_;
+  const RowSet* held_;
   std::unique_ptr<PairKernels> kernels_;
   std::optional<Statistics> statistics_;
   /// The weights, the factors or the origin: no metric has two of them.

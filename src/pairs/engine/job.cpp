@@ -15,12 +15,6 @@ Dtype distance_dtype(Dtype dtype) {
   return item_size(dtype) <= 2 ? Dtype::float32 : Dtype::float64;
 }
 
-/// The type in which rows of these two types are compared: float32 or float64.
-Dtype precision_of(Dtype a, Dtype b) {
-  const bool is_wide = distance_dtype(a) == Dtype::float64 || distance_dtype(b) == Dtype::float64;
-  return is_wide ? Dtype::float64 : Dtype::float32;
-}
-
 void refuse_unused(const PairOp& op, Delivery delivery, const DistanceOptions& options) {
   const Takes& takes = op.takes;
   if (delivery != Delivery::array && !(delivery == Delivery::tiles ? takes.tiles : takes.sinks)) {
@@ -104,6 +98,10 @@ void settle_devices(Job& job, const DistanceOptions& options) {
 void settle_dtypes(Job& job, const DistanceOptions& options) {
   for (const Dtype dtype : {job.x.dtype, job.y.dtype}) {
     require_support(job.name(), to_string(options.metric), dtype, job.device);
+    if (options.packed && dtype != Dtype::uint8) {
+      fail(job.name(), "packed bits are rows of uint8, as numpy.packbits makes them; got {}",
+           to_string(dtype));
+    }
   }
   const Dtype x = distance_dtype(job.x.dtype);
   const Dtype y = distance_dtype(job.y.dtype);
@@ -135,31 +133,19 @@ void settle_filter(Job& job, const DistanceOptions& options) {
 }
 
 /// With `splits`, int64 rows pass through the host, and reach the kernels in two parts.
-void settle_metric(Job& job, const DistanceOptions& options, bool splits, const RowSet* held) {
+void settle_metric(Job& job, const DistanceOptions& options, bool splits) {
   const bool has_complex = is_complex(job.x.dtype) || is_complex(job.y.dtype);
   if (splits && has_complex) {
     fail<Unsupported>(job.name(), "complex rows cannot be compared with integers beyond 2^53");
   }
-  if (held != nullptr) {
-    const PairProblem& fitted = held->problem();
-    const bool serves = precision_of(job.x.dtype, fitted.precision) == fitted.precision &&
-                        splits == fitted.recipe.split_integers &&
-                        (fitted.recipe.complex || !has_complex);
-    if (serves) job.prepared = held;
-  }
   for (Operand* operand : {&job.x, &job.y}) {
     if (splits && operand->dtype == Dtype::int64) {
-      *operand = {operand->shape, Dtype::complex128, operand->device, true};
+      *operand = {operand->shape, Dtype::complex128, Device::cpu(), true};
     }
   }
-  if (job.prepared != nullptr) {
-    job.problem.precision = held->problem().precision;
-    job.metric.recipe = held->problem().recipe;
-  } else {
-    const Numbers numbers = has_complex ? Numbers::complex : Numbers::real;
-    job.metric = specify_metric(job.name(), options, job.features,
-                                splits ? Numbers::split_integers : numbers);
-  }
+  const Numbers numbers = has_complex ? Numbers::complex : Numbers::real;
+  job.metric =
+      specify_metric(job.name(), options, job.features, splits ? Numbers::split_integers : numbers);
   job.problem.is_resident = is_resident(job.x, job.device) && is_resident(job.y, job.device);
   job.problem.recipe = job.metric.recipe;
   job.problem.width = multiply_sizes(job.features, job.metric.recipe.complex ? 2 : 1);
@@ -169,6 +155,17 @@ void settle_metric(Job& job, const DistanceOptions& options, bool splits, const 
     fail(job.name(), "rows and features are limited to 2^48 each, got {} and {}",
          to_string(job.x.shape), to_string(job.y.shape));
   }
+}
+
+/// Rows that lie as one tensor are read as one. Otherwise they are gathered tile by tile, on the
+/// device itself if all of them are there.
+void settle_held(Job& job) {
+  const std::shared_ptr<RowSet>& held = job.inputs.held;
+  const Tensor whole = held->in_place(job.device, 0, held->rows());
+  job.inputs.y = whole.defined() ? Rows(whole) : Rows(held);
+  job.y.streamed = !whole.defined();
+  if (held->is_on(job.device)) job.y.device = job.device;
+  job.problem.precision = precision_of(job.x.dtype, held->kind().precision);
 }
 
 Job without_metric(const PairOp& op, const PlanRequest& request, const DistanceOptions& options) {
@@ -189,9 +186,14 @@ Job without_metric(const PairOp& op, const PlanRequest& request, const DistanceO
 
 }  // namespace
 
+Dtype precision_of(Dtype a, Dtype b) {
+  const bool is_wide = distance_dtype(a) == Dtype::float64 || distance_dtype(b) == Dtype::float64;
+  return is_wide ? Dtype::float64 : Dtype::float32;
+}
+
 Job describe(const PairOp& op, const PlanRequest& request, const DistanceOptions& options) {
   Job job = without_metric(op, request, options);
-  settle_metric(job, options, false, nullptr);
+  settle_metric(job, options, false);
   return job;
 }
 
@@ -202,19 +204,15 @@ Job describe(const PairOp& op, const PairInputs& inputs, Delivery delivery,
   PlanRequest request{Operand::of(x), std::nullopt, 0, delivery};
   if (y.defined()) request.y = Operand::of(y);
   // A held base counts as on the host, so that results are made where the queries are.
-  if (held != nullptr) request.y = Operand{held->rows().shape(), held->rows().dtype()};
+  if (held != nullptr) request.y = Operand{{held->rows(), held->features()}, held->dtype()};
   Job job = without_metric(op, request, options);
-  const auto loses_digits = [&](const Rows& rows) {
-    return needs_every_digit(options.metric) && has_wide_integers(rows, options.context);
-  };
-  const bool base_splits =
-      held != nullptr ? held->problem().recipe.split_integers : loses_digits(y);
-  settle_metric(job, options, base_splits || loses_digits(x), held);
   job.inputs = inputs;
-  if (held != nullptr) {
-    job.inputs.y = held->rows();
-    job.y.device = held->rows().device();
-  }
+  if (held != nullptr) settle_held(job);
+  const bool splits =
+      needs_every_digit(options.metric) &&
+      ((held != nullptr ? held->kind().has_wide_integers : has_wide_integers(y, options.context)) ||
+       has_wide_integers(x, options.context));
+  settle_metric(job, options, splits);
   return job;
 }
 

@@ -48,8 +48,8 @@ struct PairInputs {
   Rows x{};
   /// Undefined if x meets itself, or the rows of `held`.
   Rows y{};
-  /// A base that was fitted and prepared beforehand, without the queries.
-  const RowSet* held = nullptr;
+  /// An index's rows.
+  std::shared_ptr<RowSet> held{};
 };
 
 struct Job {
@@ -57,8 +57,6 @@ struct Job {
   /// Undefined in a plan.
   PairInputs inputs;
   Exclusions exclude;
-  /// The held base, if its prepared rows can meet these queries with nothing rounded.
-  const RowSet* prepared = nullptr;
 
   Operand x;
   /// x again if `self` is set.
@@ -89,6 +87,9 @@ struct Job {
     return delivery == Delivery::array && result_device == device;
   }
 };
+
+/// The type in which rows of these two types are compared: float32 or float64.
+Dtype precision_of(Dtype a, Dtype b);
 
 /// From shapes and types alone.
 Job describe(const PairOp& op, const PlanRequest& request, const DistanceOptions& options);

@@ -1,6 +1,7 @@
 #include "pairs/engine/row_feed.hpp"
 
 #include "core/layout.hpp"
+#include "core/parallel.hpp"
 #include "pairs/metric/wide_integers.hpp"
 
 namespace gunwale::detail {
@@ -45,11 +46,16 @@ DeviceQueue& CopyLane::queue(const Call& call) {
 }
 
 RowTransport::RowTransport(Workspace& workspace, const Operand& operand, int64_t batch,
-                           int64_t count)
-    : resident_(is_resident(operand, workspace.device())), features_(operand.shape.back()) {
+                           int64_t count, const RowSet* held)
+    : resident_(is_resident(operand, workspace.device())),
+      held_(held),
+      features_(operand.shape.back()) {
+  if (held != nullptr && !held->ids_are_positions())
+    ids_ = Mirror(workspace, Dtype::int64, {count});
   if (resident_) return;
   raw_ = workspace.take(operand.dtype, {batch, count, features_});
-  if (workspace.device().is_cpu()) return;
+  if (workspace.device().is_cpu() || (held != nullptr && operand.device == workspace.device()))
+    return;
   const int64_t row_bytes =
       multiply_sizes(std::max<int64_t>(features_, 1), item_size(operand.dtype));
   chunk_rows_ = std::min(ceil_div(multiply_sizes(batch, count), 2), ceil_div(8 * kMiB, row_bytes));
@@ -63,17 +69,39 @@ void RowTransport::load(Call& call, const PairKernels& kernels, const RowStack& 
   prepared.first = first;
   if (resident_) {
     kernels.load(call, prepared, rows.tensor().slice(1, first, first + count));
-    return;
-  }
-  const Tensor raw = front_of(raw_, {rows.batch(), count, features_});
-  if (call.device().is_cpu()) {
-    rows.read(call, 0, first, raw);
+  } else if (held_ != nullptr && raw_.dtype() == held_->dtype()) {
+    kernels.load(call, prepared, collect(call, rows, first, count));
   } else {
-    upload(call, rows, first, raw);
+    const Tensor raw = front_of(raw_, {rows.batch(), count, features_});
+    call.device().is_cpu() ? rows.read(call, 0, first, raw) : upload(call, rows, first, raw);
+    kernels.load(call, prepared, raw);
   }
-  kernels.load(call, prepared, raw);
   // The next upload can start here, while the tile's own kernels still run.
-  raw_consumed_ = call.queue().record();
+  if (chunk_rows_ > 0) raw_consumed_ = call.queue().record();
+  if (!ids_.host().defined()) return;
+  held_->read_ids(first, count, ids_.host().data<int64_t>());
+  prepared.ids = ids_.upload(call, {count});
+}
+
+Tensor RowTransport::collect(Call& call, const RowStack& rows, int64_t first, int64_t count) {
+  if (const Tensor there = held_->in_place(call.device(), first, count); there.defined()) {
+    return there.unsqueeze(0);
+  }
+  Tensor raw = front_of(raw_, {1, count, features_});
+  if (call.device().is_cpu()) {
+    const int64_t step = ceil_div(64 * kKiB, features_ + 1);
+    parallel_for(call, ceil_div(count, step), [&](int64_t task, int /*worker*/) {
+      const int64_t begin = task * step;
+      rows.read(call, 0, first + begin, raw.slice(1, begin, std::min(count, begin + step)));
+    });
+    return raw;
+  }
+  held_->for_each_part(first, count, [&](RowSet::Part part) {
+    const Tensor target = raw.slice(1, part.at, part.at + part.count);
+    if (!part.run.is_on(call.device())) return upload(call, rows, first + part.at, target);
+    part.run.copy_to(target.select(0, 0), part.first, call.context(), ids_.device());
+  });
+  return raw;
 }
 
 void RowTransport::upload(Call& call, const RowStack& rows, int64_t first, const Tensor& target) {

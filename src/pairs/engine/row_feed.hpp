@@ -4,6 +4,8 @@
 #include <array>
 
 #include "pairs/engine/job.hpp"
+#include "pairs/engine/mirror.hpp"
+#include "pairs/engine/row_set.hpp"
 #include "pairs/kernels.hpp"
 
 namespace gunwale::detail {
@@ -50,7 +52,9 @@ class CopyLane {
 /// Gives kernels a tensor of rows on their device.
 class RowTransport {
  public:
-  RowTransport(Workspace& workspace, const Operand& operand, int64_t batch, int64_t count);
+  /// `held` is given if the rows are those of a RowSet.
+  RowTransport(Workspace& workspace, const Operand& operand, int64_t batch, int64_t count,
+               const RowSet* held);
 
   /// Rows [first, first + count) of every element, loaded into `prepared`.
   void load(Call& call, const PairKernels& kernels, const RowStack& rows, int64_t first,
@@ -58,8 +62,12 @@ class RowTransport {
 
  private:
   void upload(Call& call, const RowStack& rows, int64_t first, const Tensor& target);
+  /// The held rows as 1 x count x features, in `raw_` unless they lie side by side.
+  Tensor collect(Call& call, const RowStack& rows, int64_t first, int64_t count);
 
   bool resident_;
+  const RowSet* held_;
+  Mirror ids_;
   int64_t features_;
   int64_t chunk_rows_ = 0;
   Tensor raw_;
@@ -75,10 +83,10 @@ class RowTransport {
 class RowFeed {
  public:
   RowFeed(Workspace& workspace, const PairKernels& kernels, const Operand& operand, Side side,
-          int64_t batch, int64_t count)
+          int64_t batch, int64_t count, const RowSet* held = nullptr)
       : kernels_(kernels),
         prepared_(kernels.make_rows(workspace, side, batch, count)),
-        transport_(workspace, operand, batch, count) {}
+        transport_(workspace, operand, batch, count, held) {}
 
   const PreparedRows& get(Call& call, const RowStack& rows, int64_t first, int64_t count);
   /// For when the kernels have been fitted anew.

@@ -1,29 +1,87 @@
-// A base that is fitted and prepared once, for any number of searches at a time.
+// A base that lies in several arrays, of which a search may see only some rows.
 #pragma once
 
-#include "pairs/engine/fitted_metric.hpp"
+#include <functional>
+
+#include "core/call.hpp"
+#include "gunwale/tiles.hpp"
 
 namespace gunwale::detail {
 
-class RowSet {
+/// Some rows of one array.
+struct RowRun {
+  /// A tensor on any device, which is contiguous if there are picks, or a source.
+  Rows rows{};
+  /// On the host, one for each row of the array. They outlive the run.
+  const int64_t* ids = nullptr;
+  int64_t count = 0;
+  /// The array's rows that belong to the run; empty for its first `count`.
+  std::vector<int64_t> picks{};
+
+  [[nodiscard]] int64_t row(int64_t at) const { return picks.empty() ? at : picks[at]; }
+  [[nodiscard]] bool is_on(Device device) const {
+    return rows.source() == nullptr && rows.device() == device;
+  }
+  /// Fills `to`, which is contiguous and of the rows' dtype, from the run's row `first` on. A GPU
+  /// reads its picks from `room`, or from a buffer of its own if that is undefined.
+  void copy_to(const Tensor& to, int64_t first, const Context& context,
+               const Tensor& room = {}) const;
+};
+
+/// Its runs one after another. Searches name these rows by their ids, which also break ties.
+class RowSet final : public RowSource {
  public:
-  /// Keeps `rows`, which are the job's y, and prepares them in consecutive segments of `sizes`.
-  RowSet(Call& call, const Job& job, Tensor rows, const std::vector<int64_t>& sizes);
+  /// What holds for all of an index's rows, whichever of them a search sees.
+  struct Kind {
+    Dtype dtype = Dtype::float32;
+    int64_t features = 0;
+    /// Rows are compared in this type, unless the queries are wider.
+    Dtype precision = Dtype::float32;
+    bool has_wide_integers = false;
+  };
 
-  [[nodiscard]] const Tensor& rows() const { return rows_; }
-  [[nodiscard]] const PairProblem& problem() const { return problem_; }
+  /// With `ids_rise`, each row has a larger id than the one before.
+  RowSet(Kind kind, std::vector<RowRun> runs, bool ids_rise, Context context);
+  /// Appends rows that can be measured as targets, but that no screen meets.
+  void add_outsiders(RowRun run);
 
-  // These are for a set that has rows.
-  [[nodiscard]] const PairKernels& kernels() const { return metric_->kernels(); }
-  [[nodiscard]] const auto& segments() const { return segments_; }
-  [[nodiscard]] int64_t longest_segment() const { return longest_; }
+  [[nodiscard]] int64_t rows() const override { return starts_.back(); }
+  [[nodiscard]] int64_t features() const override { return kind_.features; }
+  [[nodiscard]] Dtype dtype() const override { return kind_.dtype; }
+  /// Any number of threads may read at once.
+  void read(int64_t first, const Tensor& block) override;
+
+  [[nodiscard]] const Kind& kind() const { return kind_; }
+  /// The position of a row that a run has. Empty runs are not numbered.
+  [[nodiscard]] int64_t position(int64_t run, int64_t row) const;
+  /// The rows before the outsiders.
+  [[nodiscard]] int64_t searched() const { return searched_; }
+  [[nodiscard]] bool ids_rise() const { return ids_rise_; }
+  [[nodiscard]] bool ids_are_positions() const;
+  [[nodiscard]] bool is_on(Device device) const;
+  /// Undefined unless these rows are consecutive rows of one tensor on `device`.
+  [[nodiscard]] Tensor in_place(Device device, int64_t first, int64_t count) const;
+  void read_ids(int64_t first, int64_t count, int64_t* ids) const;
+  /// Fills `to` with rows from all over the runs' arrays. `host` is as large, and may be `to`.
+  void sample(const Tensor& to, const Tensor& host) const;
+
+  /// A run's share of a range: its rows from `first` on are the range's from `at` on.
+  struct Part {
+    const RowRun& run;
+    int64_t first;
+    int64_t count;
+    int64_t at;
+  };
+  void for_each_part(int64_t first, int64_t count, const std::function<void(Part)>& visit) const;
 
  private:
-  Tensor rows_;
-  PairProblem problem_;
-  std::unique_ptr<FittedMetric> metric_;
-  std::vector<std::unique_ptr<PreparedRows>> segments_;
-  int64_t longest_ = 0;
+  Kind kind_;
+  std::vector<RowRun> runs_;
+  /// Of each run, and then of none.
+  std::vector<int64_t> starts_{0};
+  int64_t searched_ = 0;
+  bool ids_rise_;
+  Context context_;
 };
 
 }  // namespace gunwale::detail

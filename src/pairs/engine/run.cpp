@@ -1,7 +1,5 @@
 #include "pairs/engine/run.hpp"
 
-#include "pairs/engine/row_set.hpp"
-
 namespace gunwale::detail {
 
 void reduce_pairs(Reducer& reducer) {
@@ -15,11 +13,8 @@ void reduce_pairs(Reducer& reducer) {
 
 PairRun::Scratch::Scratch(const Call& call, Reducer& reducer, TileShape tile)
     : workspace(call),
-      metric(reducer.job.prepared == nullptr
-                 ? std::make_unique<FittedMetric>(reducer.job, workspace)
-                 : nullptr),
-      buffers(reducer, metric ? metric->kernels() : reducer.job.prepared->kernels(), workspace,
-              tile) {}
+      metric(reducer.job, workspace),
+      buffers(reducer, metric.kernels(), workspace, tile) {}
 
 PairRun::PairRun(Call& call, Reducer& reducer) : call_(call), reducer_(reducer), job_(reducer.job) {
   start(job_.allocates_result());
@@ -40,11 +35,9 @@ void PairRun::start(bool with_result) {
   scratch_->filter = lists().load(call_, job_);
   call_.expect(reducer_.outline.pairs);
   call_.poll();
-  if (!scratch_->metric) return;
-  std::vector<Rows> all;
-  if (job_.inputs.held == nullptr) all.push_back(job_.inputs.x);
+  std::vector<Rows> all{job_.inputs.x};
   if (!job_.self) all.push_back(job_.inputs.y);
-  scratch_->metric->set_constants(call_, job_.metric, all);
+  scratch_->metric.set_constants(call_, job_.metric, all);
 }
 
 void PairRun::release() {
@@ -79,13 +72,13 @@ void PairRun::for_each_band(const std::function<void(Band)>& visit, Sink* sink) 
 /// Fits the metric first, if these are not rows that it serves.
 const PreparedRows& PairRun::base_rows(const RowStack& y, int64_t first, int64_t count) {
   auto& [workspace, metric, buffers, filter, fitted_to] = *scratch_;
-  if (!fitted_to || (!metric->kernels().takes_batches() && !fitted_to->same_as(y))) {
-    metric->fit(call_, y);
+  if (!fitted_to || (!metric.kernels().takes_batches() && !fitted_to->same_as(y))) {
+    metric.fit(call_, y);
     fitted_to = y;
     buffers.queries.forget();
-    buffers.base->forget();
+    buffers.base.forget();
   }
-  return buffers.base->get(call_, y, first, count);
+  return buffers.base.get(call_, y, first, count);
 }
 
 void PairRun::visit(const RowStack& x, const RowStack& y, const TilePlace& place,
@@ -99,22 +92,21 @@ void PairRun::sweep(Band band, const Epilogue& chosen, const std::function<void(
   const RowStack x(job_.inputs.x);
   const RowStack y(job_.self ? job_.inputs.x : job_.inputs.y);
   TileBuffers& buffers = scratch_->buffers;
+  const bool measures = visitor_of<epilogue::Measure>(chosen) != nullptr;
+  const int64_t columns =
+      job_.inputs.held != nullptr && !measures ? job_.inputs.held->searched() : job_.columns();
   bool is_first = true;
-  for (int64_t column = 0, segment = 0; column < job_.columns(); ++segment) {
-    const PreparedRows* base =
-        job_.prepared != nullptr ? job_.prepared->segments()[segment].get() : nullptr;
-    const int64_t count =
-        base != nullptr ? base->count : std::min(tile_.columns, job_.columns() - column);
-    const int64_t end = column + count;
-    if (job_.self_rule != SelfRule::skip_up_to_same || end > band.first + 1) {
-      if (base == nullptr) base = &base_rows(y, column, count);
-      const PairTile tile{buffers.queries.get(call_, x, band.first, band.count), *base,
-                          scratch_->filter, std::exchange(is_first, false), end == job_.columns()};
+  for (int64_t column = 0; column < columns; column += tile_.columns) {
+    const int64_t count = std::min(tile_.columns, columns - column);
+    if (job_.self_rule != SelfRule::skip_up_to_same || column + count > band.first + 1) {
+      const PreparedRows& base = base_rows(y, column, count);
+      const PairTile tile{buffers.queries.get(call_, x, band.first, band.count), base,
+                          scratch_->filter, std::exchange(is_first, false),
+                          column + count == columns};
       buffers.worker->run(call_, tile, chosen);
       if (after_each) after_each();
     }
-    if (visitor_of<epilogue::Measure>(chosen) == nullptr) call_.finish_tile(band.count * count);
-    column = end;
+    if (!measures) call_.finish_tile(band.count * count);
   }
 }
 

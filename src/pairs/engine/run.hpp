@@ -41,8 +41,7 @@ class PairRun {
     Scratch(const Call& call, Reducer& reducer, TileShape tile);
 
     Workspace workspace;
-    /// Null if the base is prepared.
-    std::unique_ptr<FittedMetric> metric;
+    FittedMetric metric;
     TileBuffers buffers;
     RowFilter filter;
     std::optional<RowStack> fitted_to;

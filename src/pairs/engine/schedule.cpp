@@ -2,7 +2,7 @@
 
 #include "core/allocation.hpp"
 #include "core/fail.hpp"
-#include "pairs/engine/row_set.hpp"
+#include "pairs/engine/fitted_metric.hpp"
 #include "plan/tiling.hpp"
 
 namespace gunwale::detail {
@@ -29,10 +29,7 @@ TilingProblem tiling_of(const Reducer& reducer, const PairKernels& kernels, int 
   preference.max_pairs = std::min(preference.max_pairs, reducer.outline.most_pairs_in_a_tile);
   tiling.sequential = job.delivery == Delivery::sequential_sink;
   if (!kernels.takes_batches()) tiling.whole.batch = 1;
-  if (job.prepared != nullptr) {
-    tiling.whole.columns = job.prepared->longest_segment();
-    tiling.fixed_columns = true;
-  } else if (job.delivery == Delivery::array) {
+  if (job.delivery == Delivery::array) {
     tiling.whole.columns = std::min(job.columns(), preference.max_columns);
   }
   if (job.delivery != Delivery::sink) preference.rows_between_checkpoints = kUnlimited;
@@ -56,9 +53,8 @@ Schedule schedule_within(Reducer& reducer, bool count_free, int64_t most_scratch
   if (reducer.has_no_pairs()) return schedule;
 
   Workspace fixed(job.device, threads_for(job.context));
-  std::optional<FittedMetric> metric;
-  const PairKernels& kernels =
-      job.prepared != nullptr ? job.prepared->kernels() : metric.emplace(job, fixed).kernels();
+  const FittedMetric metric(job, fixed);
+  const PairKernels& kernels = metric.kernels();
   TilingProblem tiling = tiling_of(reducer, kernels, fixed.threads());
   tiling.cost = [&](TileShape tile) {
     Workspace workspace = fixed;
@@ -104,10 +100,9 @@ TileBuffers::TileBuffers(Reducer& reducer, const PairKernels& kernels, Workspace
                          TileShape tile)
     : lists(reducer.job, workspace),
       queries(workspace, kernels, reducer.job.x, Side::queries, tile.batch, tile.rows),
+      base(workspace, kernels, reducer.job.y, Side::base, tile.batch, tile.columns,
+           reducer.job.inputs.held.get()),
       worker(kernels.make_worker(workspace, tile, reducer.outline.epilogue)) {
-  if (reducer.job.prepared == nullptr) {
-    base.emplace(workspace, kernels, reducer.job.y, Side::base, tile.batch, tile.columns);
-  }
   reducer.take_buffers(workspace, tile);
 }
 

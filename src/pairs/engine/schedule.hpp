@@ -15,8 +15,7 @@ struct TileBuffers {
 
   FilterLists lists;
   RowFeed queries;
-  /// Unless the base is prepared.
-  std::optional<RowFeed> base;
+  RowFeed base;
   std::unique_ptr<PairWorker> worker;
 };
 

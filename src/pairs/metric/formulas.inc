@@ -2,7 +2,7 @@
 //
 // There is no include guard: Highway compiles a copy for each instruction set. The enclosing
 // namespace supplies GUNWALE_FORMULA, and for its number types V the operators, Scalar<V>, mul_add,
-// magnitude, larger, choose, unless, square_root, logarithm and power.
+// magnitude, larger, choose, unless, square_root, logarithm, power and differing_bits.
 //
 // A formula is a struct here and a case of visit_formula. `add` takes one feature of each row, real
 // or Complex, and must add nothing for two zeros.
@@ -197,6 +197,23 @@ struct Jaccard : Summed {
   }
 };
 
+/// In these two a number is a byte, and each of its bits a feature.
+struct BitMismatches : Mismatches {
+  template <class V>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, V a, V b, V /*weight*/, const Parameters<V>&) {
+    sums.first = sums.first + differing_bits(a, b);
+  }
+};
+
+struct BitJaccard : Jaccard {
+  template <class V>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, V a, V b, V /*weight*/, const Parameters<V>&) {
+    const V in_one = differing_bits(a, b);
+    const V twice_in_either = differing_bits(a, V(0)) + differing_bits(b, V(0)) + in_one;
+    sums = {sums.first + in_one, mul_add(twice_in_either, V(0.5), sums.second)};
+  }
+};
+
 struct Canberra : Summed {
   static constexpr Cost kCost = Cost::divides;
   static constexpr Rescue kRescue = Rescue::scale_both_rows;
@@ -314,6 +331,8 @@ constexpr auto visit_formula(const MetricRecipe& recipe, Visitor&& visitor) {
     case Formula::canberra: return real_or_pairs(Canberra{});
     case Formula::braycurtis: return real_or_pairs(BrayCurtis{});
     case Formula::jensenshannon: return visitor(JensenShannon{});
+    case Formula::bit_mismatches: return visitor(BitMismatches{});
+    case Formula::bit_jaccard: return visitor(BitJaccard{});
     case Formula::squares: break;
   }
   // clang-format on

@@ -18,6 +18,8 @@ enum class Formula : std::uint8_t {
   canberra,
   braycurtis,
   jensenshannon,
+  bit_mismatches,
+  bit_jaccard,
 };
 
 enum class RowChange : std::uint8_t { none, unit_length, centred_unit_length, unit_sum, whiten };
@@ -45,6 +47,9 @@ struct MetricRecipe {
   /// Cosine and correlation: half the squared distance of unit rows, with an absolute bound.
   [[nodiscard]] constexpr bool is_angular() const {
     return change == RowChange::unit_length || change == RowChange::centred_unit_length;
+  }
+  [[nodiscard]] constexpr bool counts_bits() const {
+    return formula == Formula::bit_mismatches || formula == Formula::bit_jaccard;
   }
   /// Squares and products of complex numbers are sums over their parts; the rest need the modulus.
   [[nodiscard]] constexpr bool takes_pairs() const {

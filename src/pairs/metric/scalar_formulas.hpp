@@ -1,6 +1,7 @@
 // The formulas on plain floats and doubles, for the host and for GPU threads.
 #pragma once
 
+#include <bit>
 #include <cmath>
 
 #include "pairs/metric/formula_constants.hpp"
@@ -40,10 +41,13 @@ GUNWALE_FORMULA double mul_add(double a, double b, double c) { return fma(a, b, 
 GUNWALE_FORMULA float larger(float a, float b) { return fmaxf(a, b); }
 GUNWALE_FORMULA double larger(double a, double b) { return fmax(a, b); }
 GUNWALE_FORMULA float power(float base, float p) { return exp2f(p * __log2f(base)); }
+template <class V> GUNWALE_FORMULA V differing_bits(V a, V b) { return __popc(static_cast<int>(a) ^ static_cast<int>(b)); }
 #else
 // Without the instruction, which this code is not compiled for, std::fma is a slow call.
 GUNWALE_FORMULA double mul_add(double a, double b, double c) { return a * b + c; }
+template <class V> GUNWALE_FORMULA V larger(V a, V b) { return b > a ? b : a; }
 GUNWALE_FORMULA double larger(double a, double b) { return b > a ? b : a; }
+GUNWALE_FORMULA double differing_bits(double a, double b) { return std::popcount(static_cast<unsigned>(a) ^ static_cast<unsigned>(b)); }
 #endif
 // clang-format on
 

@@ -125,11 +125,19 @@ MetricSpec specify_metric(std::string_view op, const DistanceOptions& options,
     fail(op, "statistics are for mahalanobis, and for seuclidean with no variances");
   }
 
+  if (options.packed) {
+    if ((metric != Metric::hamming && metric != Metric::jaccard) || options.weights.defined()) {
+      fail(op, "packed bits are for hamming and jaccard, without weights");
+    }
+    spec.recipe.formula =
+        metric == Metric::hamming ? Formula::bit_mismatches : Formula::bit_jaccard;
+  }
+
   if (!spec.weights.empty() || spec.estimates_variances) spec.weighting = row.weighting;
   if (spec.weighting == Weighting::root_terms) spec.recipe.formula = Formula::weighted_squares;
   if (metric == Metric::hamming) {
     spec.recipe.divisor = spec.weights.empty()
-                              ? static_cast<double>(features)
+                              ? static_cast<double>(features) * (options.packed ? 8 : 1)
                               : std::accumulate(spec.weights.begin(), spec.weights.end(), 0.0);
   }
   return spec;

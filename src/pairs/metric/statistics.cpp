@@ -86,6 +86,14 @@ double* Statistics::read(const Call& call, const RowStack& rows, Dtype dtype, in
 void Statistics::learn(Call& call, const MetricSpec& metric,
                        const std::vector<Rows>& inputs) const {
   if (metric.statistics.defined()) {
+    if (complex_ && metric.statistics.shape() == Shape{moments_.size(0), features_}) {
+      // Those of real rows, whose imaginary parts are 0 and share their scales.
+      std::fill_n(moments_.data<double>(), moments_.numel(), 0.0);
+      moments_.slice(1, 0, width_, 2).copy_from(metric.statistics, call.context());
+      Moments moments(moments_);
+      for (int64_t k = 0; k < width_; k += 2) moments.sizes()[k + 1] = moments.sizes()[k];
+      return;
+    }
     if (metric.statistics.shape() != moments_.shape()) {
       fail(call.op(), "the statistics are those of another metric or kind of rows");
     }

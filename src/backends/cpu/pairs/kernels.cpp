@@ -1,5 +1,6 @@
 #include "backends/cpu/pairs/kernels.hpp"
 
+#include "backends/cpu/pairs/exact_path.hpp"
 #include "backends/cpu/pairs/rounded_rows.hpp"
 #include "backends/cpu/pairs/row_loops.hpp"
 #include "backends/cpu/pairs/workers.hpp"
@@ -112,9 +113,7 @@ class Kernels final : public PairKernels {
   [[nodiscard]] int64_t sample_rows() const override { return sample_rows_; }
 
   void fit(Call& /*call*/, const MetricConstants& constants, const Tensor& sample) override {
-    fitted_.constants = {
-        width_, address_of<double>(constants.weights), address_of<double>(constants.factors),
-        address_of<double>(constants.origin), address_of<double>(constants.whitening)};
+    fitted_.constants = scalar::RowConstants::of(constants, width_);
     for (int64_t k = 0; k < width_; ++k) {
       address_of<P>(fitted_.weights)[k] = fast_weight<P>(weight(k));
     }
@@ -285,6 +284,7 @@ std::unique_ptr<PairKernels> make_kernels_over(const PairProblem& problem, const
 }  // namespace
 
 std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& workspace) {
+  if (suits_flat_kernels(problem)) return make_flat_kernels(problem);
   const Choice choice = choose_kernel(problem);
   return choice.working_dtype == Dtype::float32
              ? make_kernels_over<float>(problem, choice, workspace)

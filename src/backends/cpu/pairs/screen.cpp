@@ -1,5 +1,6 @@
 // The screen: bounds settle most pairs, and the rest are measured for a visitor.
 #include "backends/cpu/pairs/block_walk.hpp"
+#include "backends/cpu/pairs/results.hpp"
 #include "backends/cpu/pairs/shortlist.hpp"
 #include "backends/cpu/pairs/sort_candidates.hpp"
 #include "backends/cpu/pairs/workers.hpp"
@@ -9,18 +10,6 @@ namespace {
 
 using scalar::Candidate;
 using scalar::SkipList;
-
-/// Half results are the float32 result rounded once.
-void store_distance(const Tensor& distances, int64_t at, double value) {
-  auto single = static_cast<float>(value);
-  if (distances.dtype() == Dtype::float64) {
-    address_of<double>(distances)[at] = value;
-  } else if (distances.dtype() == Dtype::float32) {
-    address_of<float>(distances)[at] = single;
-  } else {
-    convert_run(Run::along(distances, at), {&single, Dtype::float32}, 1);
-  }
-}
 
 template <class P>
 class ScreenWorker final : public PairWorker {
@@ -93,10 +82,7 @@ class ScreenWorker final : public PairWorker {
         const Shortlist<P> other = shortlist(row * splits + split);
         shortlist(row * splits).keep(other.kept, other.counts.kept);
       }
-      for (int64_t i = 0; i < k_; ++i) {
-        address_of<int64_t>(keep.indices)[row * k_ + i] = best[i].index;
-        store_distance(keep.distances, row * k_ + i, best[i].distance(recipe_));
-      }
+      write_nearest(keep, row, best, recipe_);
     });
   }
 
@@ -109,15 +95,10 @@ class ScreenWorker final : public PairWorker {
       int64_t closer = 0;
       const int open = screen(line, kNoBound, high, closer);
       for (int i = 0; i < open; ++i) {
-        const Candidate found = measure(tile, line.row, line.first_column + line.open.columns[i]);
-        if (found.ordinal > limit || skipped.contains(tile.queries.first + line.row, found.index)) {
-          continue;
-        }
-        const int64_t at = address_of<int64_t>(list.cursors)[line.row]++;
-        // The bound holds even if the rows have changed since they were counted.
-        if (!list.indices.defined() || at >= list.indices.size(0)) continue;
-        address_of<int64_t>(list.indices)[at] = found.index;
-        store_distance(list.distances, at, found.distance(recipe_));
+        const int64_t column = line.first_column + line.open.columns[i];
+        if (skipped.contains(tile.queries.first + line.row, tile.base.first + column)) continue;
+        const Candidate found = measure(tile, line.row, column);
+        if (found.ordinal <= limit) append(list, line.row, found, recipe_);
       }
     });
   }
@@ -170,7 +151,7 @@ class ScreenWorker final : public PairWorker {
 
   [[nodiscard]] Candidate measure(const PairTile& tile, int64_t row, int64_t column) const {
     const double distance = walk_.exact(own(tile.queries), own(tile.base), 0, row, column);
-    return {scalar::ordinal_of(distance * recipe_.sign()), tile.base.first + column};
+    return {scalar::ordinal_of(distance * recipe_.sign()), name_of(tile.base, column)};
   }
 
   [[nodiscard]] Shortlist<P> shortlist(int64_t number) const {

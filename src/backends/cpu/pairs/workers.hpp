@@ -17,4 +17,8 @@ struct WorkerRequest {
   std::unique_ptr<PairWorker> operator()(const epilogue::Fold& like) const;
 };
 
+// flat.cpp, for searches that read the base where it is
+bool suits_flat_kernels(const PairProblem& problem);
+std::unique_ptr<PairKernels> make_flat_kernels(const PairProblem& problem);
+
 }  // namespace gunwale::detail::cpu

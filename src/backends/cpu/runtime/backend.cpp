@@ -23,6 +23,14 @@ class CpuQueue final : public DeviceQueue {
   std::shared_ptr<void> allocate(int64_t bytes) override { return allocate_host(bytes); }
   void transfer(const Tensor& to, const Tensor& from) override { cpu::convert(to, from); }
   void convert(const Tensor& to, const Tensor& from) override { cpu::convert(to, from); }
+  void gather(const Tensor& to, const Tensor& from, const Tensor& rows) override {
+    const int64_t bytes = to.size(1) * item_size(to.dtype());
+    auto* target = address_of<std::byte>(to);
+    const auto* source = address_of<std::byte>(from);
+    for (const int64_t row : std::span(address_of<int64_t>(rows), rows.numel())) {
+      target = std::copy_n(source + row * bytes, bytes, target);
+    }
+  }
   void clear(const Tensor& tensor) override {
     std::fill_n(address_of<std::byte>(tensor), tensor.nbytes(), std::byte{0});
   }
@@ -66,9 +74,9 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 Backend& backend() {
-  static CpuBackend instance({make_kernels, &gradient_kernels(), &squareform_kernels(),
-                              &loss_kernels(), &matrix_kernels(), &array_kernels(),
-                              &linalg_kernels()});
+  static CpuBackend instance({make_kernels, &code_kernels(), &gradient_kernels(),
+                              &squareform_kernels(), &loss_kernels(), &matrix_kernels(),
+                              &array_kernels(), &linalg_kernels()});
   return instance;
 }
 

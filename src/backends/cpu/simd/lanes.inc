@@ -90,6 +90,15 @@ HWY_INLINE Lanes<D> power(Lanes<D> base, Lanes<D> p) {
   return unless(base == V(0), V(hn::Exp(D(), bounded.raw)));
 }
 
+/// Of whole numbers below 256.
+template <class D>
+HWY_INLINE Lanes<D> differing_bits(Lanes<D> a, Lanes<D> b) {
+  // Beside this power of two, a whole number is the low bits of a lane.
+  const Lanes<D> offset(sizeof(Scalar<Lanes<D>>) == 4 ? 0x1p23 : 0x1p52);
+  const auto bits = hn::BitCast(hn::RebindToUnsigned<D>(), hn::Xor((a + offset).raw, (b + offset).raw));
+  return Lanes<D>(hn::Or(hn::BitCast(D(), hn::PopulationCount(bits)), offset.raw)) - offset;
+}
+
 /// Bit i is lane i.
 template <class D>
 HWY_INLINE unsigned bits_of(LaneMask<D> mask) {

@@ -63,7 +63,7 @@ Form choose_form(const PairProblem& problem) {
                             problem.width <= kMostProductWidth;
   const bool has_flat = kernel_override() == KernelOverride::none &&
                         has_flat_kernel(recipe, problem.working_dtype(), problem.width);
-  return problem.search ? choose_for_search(problem, has_products, has_flat && !problem.is_indexed)
+  return problem.search ? choose_for_search(problem, has_products, has_flat)
                         : choose_for_distances(problem, has_products,
                                                has_flat && recipe.change == RowChange::none);
 }
@@ -117,9 +117,7 @@ class Kernels final : public PairKernels {
   [[nodiscard]] int64_t sample_rows() const override { return sample_.slots; }
 
   void fit(Call& call, const MetricConstants& constants, const Tensor& sample) override {
-    metric_.row = {problem_.width, address_of<double>(constants.weights),
-                   address_of<double>(constants.factors), address_of<double>(constants.origin),
-                   address_of<double>(constants.whitening)};
+    metric_.row = scalar::RowConstants::of(constants, problem_.width);
     if (sample_.slots == 0) return;
     auto* statistics = address_of<double>(statistics_);
     metric_.fit = address_of<Fit>(statistics_);

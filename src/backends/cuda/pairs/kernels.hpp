@@ -39,7 +39,8 @@ inline RowsView view_of(const PreparedRows& prepared) {
           rows.packed.raw_data(),
           rows.marks.raw_data(),
           address_of<float>(rows.source.defined() ? rows.source : rows.given),
-          address_of<scalar::Normaliser>(rows.normalisers)};
+          address_of<scalar::Normaliser>(rows.normalisers),
+          address_of<int64_t>(rows.ids)};
 }
 
 /// A worker for each epilogue. `metric` must outlive it.

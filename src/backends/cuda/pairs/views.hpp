@@ -13,6 +13,15 @@ inline constexpr int kTileRows = 2 * kPanel;
 inline constexpr int kMaxPivots = 32;
 inline constexpr int kPivotSample = 256;
 
+// Where a row lies in its panel. These orders undo the one in which products reach a thread's
+// registers: a warp then holds 32 consecutive queries, and a thread 32 consecutive rows of the
+// base, which make one word of bits.
+constexpr int place_of_query(int row) { return row / 16 % 2 * 64 + row / 32 * 16 + row % 16; }
+constexpr int place_for_words(int row) { return row % 32 / 2 * 8 + row / 32 * 2 + row % 2; }
+
+/// The lanes that load a row. That sets the order of its sums, so it depends on the width alone.
+constexpr int loading_team(int64_t pitch) { return pitch <= 8 ? 4 : (pitch <= 256 ? 8 : 32); }
+
 enum class Form : std::uint8_t {
   direct,  ///< the formula itself, on the ordinary cores
   flat,    ///< the same in tiles of few rows; for distances, from the caller's rows
@@ -89,6 +98,12 @@ struct RowsView {
   /// normalises each. The exact path reads these, since the working rows have been rounded.
   float* given;
   scalar::Normaliser* normalisers;
+  const int64_t* ids;
+
+  /// What a candidate from this row is called.
+  [[nodiscard]] constexpr int64_t name(int64_t row) const {
+    return ids != nullptr ? ids[row] : first + row;
+  }
 };
 
 /// An epilogue::Store, addressed by position in the tile.

@@ -73,6 +73,10 @@ class CudaQueue final : public DeviceQueue, public std::enable_shared_from_this<
     cuda::convert(Launcher(*this), to, from);
   }
 
+  void gather(const Tensor& to, const Tensor& from, const Tensor& rows) override {
+    cuda::gather(Launcher(*this), to, from, rows);
+  }
+
   void clear(const Tensor& tensor) override {
     const DeviceGuard guard(index_);
     check(cudaMemsetAsync(tensor.raw_data(), 0, tensor.nbytes(), stream_), "clearing");
@@ -183,9 +187,9 @@ class CudaBackend final : public Backend {
 }  // namespace
 
 Backend& backend() {
-  static CudaBackend instance({make_kernels, &gradient_kernels(), &squareform_kernels(),
-                               &loss_kernels(), &matrix_kernels(), &array_kernels(),
-                               &linalg_kernels()});
+  static CudaBackend instance({make_kernels, &code_kernels(), &gradient_kernels(),
+                               &squareform_kernels(), &loss_kernels(), &matrix_kernels(),
+                               &array_kernels(), &linalg_kernels()});
   return instance;
 }
 

@@ -30,6 +30,18 @@ __global__ void convert_packs_kernel(To* to, const From* from, int64_t count) {
   if (last < count) to[last] = rounded_to<To>(unpacked(from[last]));
 }
 
+/// A warp copies a row of `length` units.
+template <class Unit>
+__global__ void gather_kernel(Unit* to, const Unit* from, const int64_t* rows, int64_t count,
+                              int64_t length) {
+  for (int64_t row = grid_thread() / 32; row < count; row += grid_threads() / 32) {
+    const Unit* source = from + rows[row] * length;
+#pragma unroll 4
+    for (int64_t at = warp_lane(); at < length; at += 32)
+      to[row * length + at] = __ldg(source + at);
+  }
+}
+
 /// Converts between float32 and a floating dtype, or their complex forms, if both are packed.
 bool convert_packs(const Launcher& launch, const Tensor& to, const Tensor& from) {
   const bool widens = real_dtype(to.dtype()) == Dtype::float32;
@@ -56,6 +68,19 @@ bool convert_packs(const Launcher& launch, const Tensor& to, const Tensor& from)
 cudaError_t try_loading_kernels() {
   cudaFuncAttributes attributes{};
   return cudaFuncGetAttributes(&attributes, convert_kernel<double>);
+}
+
+void gather(const Launcher& launch, const Tensor& to, const Tensor& from, const Tensor& rows) {
+  const int64_t bytes = to.size(1) * item_size(to.dtype());
+  const auto copy_in = [&]<class Unit>(Unit) {
+    launch(gather_kernel<Unit>, {ceil_div(to.size(0), kThreads / 32), kThreads},
+           address_of<Unit>(to), address_of<Unit>(from), address_of<int64_t>(rows), to.size(0),
+           bytes / sizeof(Unit));
+  };
+  const auto places = reinterpret_cast<std::uintptr_t>(to.raw_data()) |
+                      reinterpret_cast<std::uintptr_t>(from.raw_data()) | bytes;
+  if (places % 16 == 0) return copy_in(uint4{});
+  places % 4 == 0 ? copy_in(0U) : copy_in(std::uint8_t{});
 }
 
 void convert(const Launcher& launch, const Tensor& to, const Tensor& from) {

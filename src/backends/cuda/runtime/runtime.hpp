@@ -105,5 +105,7 @@ class Launcher {
 
 /// Copies between tensors of one shape, with any dtypes, strides and flags.
 void convert(const Launcher& launch, const Tensor& to, const Tensor& from);
+/// See DeviceQueue::gather.
+void gather(const Launcher& launch, const Tensor& to, const Tensor& from, const Tensor& rows);
 
 }  // namespace gunwale::detail::cuda

@@ -1,6 +1,7 @@
 // What a metric does to each row on its own, in place and in float64.
 #pragma once
 
+#include "pairs/kernels.hpp"
 #include "pairs/metric/scalar_formulas.hpp"
 
 namespace gunwale::detail::scalar {
@@ -12,6 +13,11 @@ struct RowConstants {
   const double* factors = nullptr;
   const double* origin = nullptr;
   const double* whitening = nullptr;
+
+  static RowConstants of(const MetricConstants& constants, int64_t width) {
+    return {width, address_of<double>(constants.weights), address_of<double>(constants.factors),
+            address_of<double>(constants.origin), address_of<double>(constants.whitening)};
+  }
 
   [[nodiscard]] GUNWALE_FORMULA double factor(int64_t k) const {
     return factors != nullptr ? factors[k] : 1.0;
@@ -56,8 +62,8 @@ struct Normaliser {
 };
 
 /// A row of zeros, or with `centred` a constant one, becomes NaN.
-template <class T, class Team>
-GUNWALE_FORMULA Normaliser unit_length_of(const Team& team, const T* row,
+template <class Row, class Team>
+GUNWALE_FORMULA Normaliser unit_length_of(const Team& team, const Row& row,
                                           const RowConstants& constants, bool centred,
                                           bool complex) {
   const int64_t width = constants.width;
@@ -67,7 +73,7 @@ GUNWALE_FORMULA Normaliser unit_length_of(const Team& team, const T* row,
   };
   Normaliser to;
   const double size = largest([&](int64_t k) { return static_cast<double>(row[k]); });
-  if (sizeof(T) == 8) to.scale = unit_scale(size);
+  if (sizeof(row[0]) == 8) to.scale = unit_scale(size);
   to.divisor = size * to.scale;
   if (centred && width > 0) {
     // Differences from a feature that counts are exactly 0 in a constant row, and lose nothing to a

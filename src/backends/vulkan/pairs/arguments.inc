@@ -74,6 +74,8 @@ struct RowsView {
   uint64_t marks;
   /// If not 0, the exact shader reads these float64 rows.
   uint64_t unrounded;
+  /// If not 0, these name the rows in place of their positions.
+  uint64_t ids;
   int64_t count;
   int64_t first;
 };

@@ -30,6 +30,9 @@ bool differ(Wide a, Wide b) {
 }
 Wide differ(Feature a, Feature b) { return flag(differ(a.real, b.real) || differ(a.imag, b.imag)); }
 
+uint byte_of(Feature value) { return uint(uintBitsToFloat(to_single(value.real))); }
+Wide count_bits(uint byte) { return from_single(floatBitsToUint(float(bitCount(byte)))); }
+
 /// a log2 a + b log2 b - 2 m log2 m, with m their mean.
 Wide divergence(Wide a, Wide b) {
   Wide sum = kWideZero;

@@ -71,7 +71,7 @@ void main() {
   }
   const uint64_t key = to_double(choose(args.sign < 0, negated(distance), distance));
   if (args.epilogue == kMeasure) {
-    limit_at(row).value = Candidate(ordinal_of(key), args.y.first + column);
+    limit_at(row).value = Candidate(ordinal_of(key), name_of(column));
   } else {
     BitsAt(args.keys + 8 * pair).value = ordinal_of(key);
     const uint in_block = uint(column - args.column);

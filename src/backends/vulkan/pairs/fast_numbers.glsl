@@ -38,6 +38,9 @@ vec4 is_set(vec4 values) {
 
 vec4 differ(vec4 a, vec4 b) { return is_set(a - b); }
 
+#define byte_of uvec4
+vec4 count_bits(uvec4 bytes) { return vec4(bitCount(bytes)); }
+
 /// a log(a / m) + b log(b / m), with m their mean; a series where the two would cancel.
 vec4 divergence(vec4 a, vec4 b) {
   const vec4 mean = max((a + b) * 0.5, 1e-36);

@@ -25,17 +25,22 @@ void add_feature(inout Sum first, inout Sum second, Feature a, Feature b, Term w
       add_product(second, size_of(plus(a, b)), weight);
       break;
     CASE(Formula, jensenshannon) add_product(first, divergence(real_of(a), real_of(b)), weight); break;
+    CASE(Formula, bit_mismatches) add_product(first, count_bits(byte_of(a) ^ byte_of(b)), weight); break;
+    CASE(Formula, bit_jaccard)
+      add_product(first, count_bits(byte_of(a) ^ byte_of(b)), weight);
+      add_product(second, count_bits(byte_of(a) | byte_of(b)), weight);
+      break;
     COVERS(GUNWALE_VULKAN_FORMULAS)
   }
 }
 
 Sum distance_of(Sum first, Sum second) {
   switch (kFormula) {
-    CASE(Formula, squares) CASE(Formula, weighted_squares) CASE(Formula, mismatches)
+    CASE(Formula, squares) CASE(Formula, weighted_squares) CASE(Formula, mismatches) CASE(Formula, bit_mismatches)
       return args.root != 0 ? square_root(first) : ratio(first, given(args.divisor));
     CASE(Formula, products) CASE(Formula, absolute) CASE(Formula, largest) CASE(Formula, canberra) break;
     CASE(Formula, powers) return root_of_powers(first, second);
-    CASE(Formula, jaccard) return unless_zero(second, ratio(first, second));
+    CASE(Formula, jaccard) CASE(Formula, bit_jaccard) return unless_zero(second, ratio(first, second));
     CASE(Formula, braycurtis) return ratio(first, second);
     CASE(Formula, jensenshannon) return square_root(half_in_nats(larger(first, given(0ul))));
     COVERS(GUNWALE_VULKAN_FORMULAS)

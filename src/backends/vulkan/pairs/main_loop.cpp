@@ -35,8 +35,12 @@ PairArguments MainLoop::arguments(const Launcher& launch, const PairTile& tile,
                                   int32_t epilogue) const {
   const auto view = [&](const PreparedRows& prepared) {
     const auto& rows = static_cast<const VulkanRows&>(prepared);
-    return RowsView{launch.address(rows.working), launch.address(rows.marks),
-                    launch.address(rows.unrounded), rows.count, rows.first};
+    return RowsView{launch.address(rows.working),
+                    launch.address(rows.marks),
+                    launch.address(rows.unrounded),
+                    launch.address(rows.ids),
+                    rows.count,
+                    rows.first};
   };
   const int64_t width = metric_.problem.width;
   PairArguments pairs{};

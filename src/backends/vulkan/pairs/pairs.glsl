@@ -18,6 +18,10 @@ MarkAt mark_at(RowsView rows, int64_t element, int64_t row) {
   return MarkAt(rows.marks + 8 * (element * rows.count + row));
 }
 
+int64_t name_of(int64_t column) {
+  return args.y.ids != 0 ? LongAt(args.y.ids + 8 * column).value : args.y.first + column;
+}
+
 bool is_last_pass() { return args.feature + args.features == args.pitch; }
 
 uint64_t result_at(int64_t element, int64_t row, int64_t column) {

@@ -40,7 +40,7 @@ void settle_block() {
       const uint column = first + findLSB(bits);
       const Candidate found =
           Candidate(BitsAt(args.keys + 8 * (row_in_block * args.columns + column)).value,
-                    args.y.first + args.column + column);
+                    name_of(args.column + column));
       if (args.epilogue == kKeep) {
         offer(heap, args.k, found);
       } else if (args.epilogue == kList) {

@@ -43,6 +43,16 @@ struct Walk {
   int32_t count;
 };
 
+struct GatherArguments {
+  uint64_t to;
+  uint64_t from;
+  uint64_t rows;
+  /// The bytes that an invocation copies, and how many such units a row and the result have.
+  int64_t unit;
+  int64_t units;
+  int64_t count;
+};
+
 const int32_t kExpand = 0;
 const int32_t kCondense = 1;
 const int32_t kFindRow = 2;
@@ -58,4 +68,5 @@ struct SquareformArguments {
 
 #include "backends/vulkan/array/arguments.inc"
 #include "backends/vulkan/pairs/arguments.inc"
+#include "backends/vulkan/index/arguments.inc"
 #include "backends/vulkan/loss/arguments.inc"

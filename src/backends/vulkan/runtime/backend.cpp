@@ -44,6 +44,17 @@ class VulkanQueue final : public DeviceQueue {
     vulkan::convert(Launcher(device()), to, from);
   }
 
+  void gather(const Tensor& to, const Tensor& from, const Tensor& rows) override {
+    const Launcher launch(device());
+    const int64_t bytes = to.size(1) * item_size(to.dtype());
+    GatherArguments arguments{
+        launch.address(to), launch.address(from), launch.address(rows), 0, 0, 0};
+    arguments.unit = (arguments.to | arguments.from | bytes) % 4 == 0 ? 4 : 1;
+    arguments.units = bytes / arguments.unit;
+    arguments.count = to.size(0) * arguments.units;
+    launch.run_items({&shaders::gather}, arguments, arguments.count, 1 << 26);
+  }
+
   void clear(const Tensor& tensor) override {
     if (tensor.numel() == 0) return;
     // The device fills whole words, so the bytes at either end come from the host.
@@ -127,8 +138,9 @@ class VulkanBackend final : public Backend {
 }  // namespace
 
 Backend& backend() {
-  static VulkanBackend instance({make_kernels, &gradient_kernels(), &squareform_kernels(),
-                                 &loss_kernels(), &matrix_kernels(), &array_kernels(), nullptr});
+  static VulkanBackend instance({make_kernels, &code_kernels(), &gradient_kernels(),
+                                 &squareform_kernels(), &loss_kernels(), &matrix_kernels(),
+                                 &array_kernels(), nullptr});
   return instance;
 }
 

@@ -8,6 +8,7 @@ namespace gunwale::detail::vulkan {
 Backend& backend();
 
 std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& workspace);
+const CodeKernels& code_kernels();
 const GradientKernels& gradient_kernels();
 const SquareformKernels& squareform_kernels();
 const LossKernels& loss_kernels();

@@ -10,9 +10,9 @@ namespace gunwale::detail::vulkan {
 
 /// Defined by the build, from the .comp files of the same names.
 namespace shaders {
-extern const std::span<const uint32_t> convert, exact_pairs, fast_pairs, fold, generate,
+extern const std::span<const uint32_t> convert, exact_pairs, fast_pairs, fold, gather, generate,
     loss_classes, loss_sums, loss_tally, loss_totals, map, prepare_rows, product, pulls, reduce,
-    select, settle, squareform, unit_rows;
+    scan_codes, select, settle, squareform, unit_rows;
 }  // namespace shaders
 
 class Launcher {

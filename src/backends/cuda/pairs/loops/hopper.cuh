@@ -87,26 +87,40 @@ __device__ __forceinline__ void pin(float (&sums)[64]) {
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
-#define GUNWALE_EIGHT(at)                                                                         \
-  "+f"(sums[at]), "+f"(sums[at + 1]), "+f"(sums[at + 2]), "+f"(sums[at + 3]), "+f"(sums[at + 4]), \
-      "+f"(sums[at + 5]), "+f"(sums[at + 6]), "+f"(sums[at + 7])
-
-/// Starts 64 rows of a times 128 rows of b over 16 features, added to `sums` or replacing them.
-__device__ __forceinline__ void multiply(float (&sums)[64], std::uint64_t a, std::uint64_t b,
-                                         int accumulate) {
-  asm volatile(
-      "{ .reg .pred keep; setp.ne.b32 keep, %66, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-      " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"
-      " %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47,"
-      " %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-      "%64, %65, keep, 1, 1, 0, 0; }"
-      : GUNWALE_EIGHT(0), GUNWALE_EIGHT(8), GUNWALE_EIGHT(16), GUNWALE_EIGHT(24), GUNWALE_EIGHT(32),
-        GUNWALE_EIGHT(40), GUNWALE_EIGHT(48), GUNWALE_EIGHT(56)
-      : "l"(a), "l"(b), "r"(accumulate));
+__device__ __forceinline__ void pin(int (&sums)[64]) {
+#pragma unroll
+  for (int& sum : sums) asm volatile("" : "+r"(sum)::"memory");
 }
 
+#define GUNWALE_EIGHT(as, at)                                                           \
+  as(sums[at]), as(sums[at + 1]), as(sums[at + 2]), as(sums[at + 3]), as(sums[at + 4]), \
+      as(sums[at + 5]), as(sums[at + 6]), as(sums[at + 7])
+
+#define GUNWALE_MULTIPLY(form, as, scales)                                                         \
+  asm volatile(                                                                                    \
+      "{ .reg .pred keep; setp.ne.b32 keep, %66, 0;\n"                                             \
+      "wgmma.mma_async.sync.aligned." form                                                         \
+      " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"                    \
+      " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"           \
+      " %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47,"           \
+      " %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "         \
+      "%64, %65, keep" scales "; }"                                                                \
+      : GUNWALE_EIGHT(as, 0), GUNWALE_EIGHT(as, 8), GUNWALE_EIGHT(as, 16), GUNWALE_EIGHT(as, 24),  \
+        GUNWALE_EIGHT(as, 32), GUNWALE_EIGHT(as, 40), GUNWALE_EIGHT(as, 48), GUNWALE_EIGHT(as, 56) \
+      : "l"(a), "l"(b), "r"(accumulate))
+
+/// Starts 64 rows of a times 128 rows of b over 32 bytes, added to `sums` or replacing them.
+__device__ __forceinline__ void multiply(float (&sums)[64], std::uint64_t a, std::uint64_t b,
+                                         int accumulate) {
+  GUNWALE_MULTIPLY("m64n128k16.f32.f16.f16", "+f", ", 1, 1, 0, 0");
+}
+
+__device__ __forceinline__ void multiply(int (&sums)[64], std::uint64_t a, std::uint64_t b,
+                                         int accumulate) {
+  GUNWALE_MULTIPLY("m64n128k32.s32.s8.s8", "+r", "");
+}
+
+#undef GUNWALE_MULTIPLY
 #undef GUNWALE_EIGHT
 
 }  // namespace gunwale::detail::cuda::hopper

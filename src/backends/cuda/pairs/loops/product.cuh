@@ -2,6 +2,7 @@
 // registers. Eight warps share a tile of 256 x 128, each with 32 consecutive rows.
 //
 // An Epilogue supplies:
+//   Sum                          float for rows of float16; int for signed bytes, two to a "half"
 //   kSharedBytes                 shared memory for each warp
 //   depth()                      halves of each packed row to multiply
 //   period(depth)                halves after which a row of x starts again
@@ -17,13 +18,15 @@
 
 #include "backends/cuda/pairs/launches.hpp"
 #include "backends/cuda/pairs/loops/hopper.cuh"
+#include "backends/cuda/pairs/loops/warp_products.cuh"
 #include "backends/cuda/runtime/threads.cuh"
 
 namespace gunwale::detail::cuda {
 
 /// sums[half][4 j + 2 h + e] is row 16 half + 8 h + lane / 4 of the warp, and place
 /// 8 j + 2 (lane % 4) + e of the panel.
-using WarpSums = float[2][64];
+template <class Sum>
+using WarpSums = Sum[2][64];
 
 inline constexpr int kProductWarps = 8;
 inline constexpr int kChunkBytes = 16 * kPanel;
@@ -80,7 +83,7 @@ __global__ void __launch_bounds__(32 * kProductWarps)
       const auto* b =
           reinterpret_cast<const unsigned*>(job.y + epilogue.panel(visit) * job.panel_bytes) +
           warp_lane();
-      WarpSums sums = {};
+      WarpSums<typename Epilogue::Sum> sums = {};
       for (int chunk = 0; chunk < chunks; ++chunk, a += kChunkBytes / 4, b += kChunkBytes / 4) {
         const unsigned rows[2][2] = {{__ldg(a), __ldg(a + 32)}, {__ldg(a + 256), __ldg(a + 288)}};
 #pragma unroll
@@ -88,12 +91,7 @@ __global__ void __launch_bounds__(32 * kProductWarps)
           const unsigned columns = __ldg(b + 32 * j);
 #pragma unroll
           for (int half = 0; half < 2; ++half) {
-            float* four = sums[half] + 4 * j;
-            asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, "
-                "{%6}, "
-                "{%0, %1, %2, %3};"
-                : "+f"(four[0]), "+f"(four[1]), "+f"(four[2]), "+f"(four[3])
-                : "r"(rows[half][0]), "r"(rows[half][1]), "r"(columns));
+            multiply_chunk(sums[half] + 4 * j, rows[half][0], rows[half][1], columns);
           }
         }
       }
@@ -204,7 +202,7 @@ __device__ __forceinline__ void multiply_stages(const ProductJob& job, const Epi
   const int x_end = x.stage_bytes / 32;
   Turns turns(x.barriers - 16, warp / 4, job.x_stays && depth <= y.stages * kStageDepth);
   typename Epilogue::Warp own(epilogue, shared + warp * Epilogue::kSharedBytes);
-  WarpSums sums = {};
+  WarpSums<typename Epilogue::Sum> sums = {};
   job.for_each_unit([&](int64_t row, int64_t first, int64_t end) {
     while (first < end && epilogue.skips(row, first)) own.skip(row + 32 * warp, first++);
     for (int64_t visit = first; visit < end; ++visit) {
@@ -317,12 +315,12 @@ bool has_hopper_kernel(const Launcher& launch) {
 #endif
 }
 
-/// Multiplies all rows of x with `visits` panels of y.
+/// Multiplies `rows` rows of x with `visits` panels of y. Both have room for `depth` halves a row.
 template <class Epilogue>
-void launch_product(const Launcher& launch, const MetricView& metric, const RowsView& x,
-                    const RowsView& y, int64_t visits, const Epilogue& epilogue) {
-  ProductJob job{static_cast<const std::byte*>(x.packed), static_cast<const std::byte*>(y.packed),
-                 metric.depth / 8 * kChunkBytes, ceil_div(x.count, kTileRows), visits};
+void launch_product(const Launcher& launch, int64_t depth, const void* x, int64_t rows,
+                    const void* y, int64_t visits, const Epilogue& epilogue) {
+  ProductJob job{static_cast<const std::byte*>(x), static_cast<const std::byte*>(y),
+                 depth / 8 * kChunkBytes, ceil_div(rows, kTileRows), visits};
   constexpr int kStepBytes = kProductWarps * Epilogue::kSharedBytes;
   if (!has_hopper_kernel<Epilogue>(launch)) {
     return launch(portable_product_kernel<Epilogue>, {job.units(), 32 * kProductWarps, kStepBytes},
@@ -332,8 +330,7 @@ void launch_product(const Launcher& launch, const MetricView& metric, const Rows
   // If a tile's rows of x fit beside three stages of y, they stay for a run of panels, which cuts
   // the reads from L2 to a third.
   const int64_t blocks = launch.gpu().multiprocessors;
-  job.x_stays =
-      x_stage_bytes(epilogue.period(metric.depth)) + 3 * kStageBytes <= kRingBytes<Epilogue>;
+  job.x_stays = x_stage_bytes(epilogue.period(depth)) + 3 * kStageBytes <= kRingBytes<Epilogue>;
   if (job.x_stays) {
     job.run = std::clamp<int64_t>(job.tiles_down * visits / (16 * blocks), 1, 32);
     job.run = ceil_div(visits, job.runs());

@@ -25,6 +25,7 @@ struct DistanceEpilogue {
     float sums[8][kPitch];
     SplitMarks rows[32];
   };
+  using Sum = float;
   static constexpr int kSharedBytes = sizeof(Staging);
 
   MetricView metric;
@@ -64,7 +65,7 @@ struct DistanceEpilogue {
       }
     }
 
-    __device__ __forceinline__ void finish(int64_t row, int64_t visit, const WarpSums& sums) {
+    __device__ __forceinline__ void finish(int64_t row, int64_t visit, const WarpSums<Sum>& sums) {
       const OutputView& out = epilogue_.out;
       const int64_t column = visit * kPanel;
       const bool whole = row + 32 <= epilogue_.x.count && column + kPanel <= epilogue_.y.count &&
@@ -215,7 +216,7 @@ void launch_ending(const Launcher& launch, const MetricView& metric, const RowsV
   const bool in_fours = out.dtype == Dtype::float32 && out.condensed_rows == 0 &&
                         out.row_stride % 4 == 0 &&
                         reinterpret_cast<std::uintptr_t>(out.data) % 16 == 0;
-  launch_product(launch, metric, x, y, ceil_div(y.count, kPanel),
+  launch_product(launch, metric.depth, x.packed, x.count, y.packed, ceil_div(y.count, kPanel),
                  DistanceEpilogue<kEnding>{metric, x, y, out, flags, in_fours});
 }
 

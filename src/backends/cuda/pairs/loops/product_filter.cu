@@ -7,6 +7,7 @@ namespace {
 
 template <bool kScores>
 struct FilterEpilogue {
+  using Sum = float;
   static constexpr int kSharedBytes = 0;
 
   MetricView metric;
@@ -34,7 +35,8 @@ struct FilterEpilogue {
       }
     }
 
-    __device__ __forceinline__ void finish(int64_t row, int64_t visit, const WarpSums& sums) const {
+    __device__ __forceinline__ void finish(int64_t row, int64_t visit,
+                                           const WarpSums<Sum>& sums) const {
       const Proposals& proposals = epilogue_.proposals;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
@@ -67,7 +69,8 @@ struct FilterEpilogue {
 
 template <bool kScores>
 void launch_filter(const Launcher& launch, const SearchView& search) {
-  launch_product(launch, search.metric, search.queries, search.base, search.proposals.visits,
+  launch_product(launch, search.metric.depth, search.queries.packed, search.queries.count,
+                 search.base.packed, search.proposals.visits,
                  FilterEpilogue<kScores>{search.metric, search.proposals, search.queries.count});
 }
 

@@ -79,8 +79,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void load_rows(const Launcher& launch, const MetricView& metric, const RowsView& rows,
                const Tensor& tensor) {
-  // The team's size sets the order of a row's sums, so it depends on the width alone.
-  const int team = metric.pitch <= 8 ? 4 : (metric.pitch <= 256 ? 8 : 32);
+  const int team = loading_team(metric.pitch);
   launch(metric.wide ? load_kernel<double> : load_kernel<float>,
          {ceil_div(rows.batch * rows.count, kThreads / team), kThreads}, metric, rows,
          SourceRows::of(tensor, metric.recipe), team);

@@ -29,12 +29,9 @@ struct alignas(16) Chunk {
   __half values[8];
 };
 
-/// Where a row lies in its panel. The order undoes the one in which products reach a thread's
-/// registers: a warp then holds 32 consecutive queries, and in the filter a thread holds 32
-/// consecutive rows of the base, which make one word of proposals.
 __device__ int place_in_panel(int row, Side side, Form form) {
-  if (side == Side::queries) return row / 16 % 2 * 64 + row / 32 * 16 + row % 16;
-  return form == Form::filter ? row % 32 / 2 * 8 + row / 32 * 2 + row % 2 : row;
+  if (side == Side::queries) return place_of_query(row);
+  return form == Form::filter ? place_for_words(row) : row;
 }
 
 /// From a row of whole, aligned packs. Those past `width` are not read.

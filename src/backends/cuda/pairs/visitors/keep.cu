@@ -121,13 +121,13 @@ constexpr int64_t kMostShared = 48 * 1024 / sizeof(Candidate);
 /// A block for each query. In this form of the bitonic network every exchange puts the smaller
 /// first, so those with a partner past the end can be left out, and any count will do.
 __global__ void sort_kernel(Pools pools, int64_t queries, MetricRecipe recipe, void* distances,
-                            Dtype dtype, int64_t* indices) {
+                            Dtype dtype, int64_t* indices, int64_t room) {
   extern __shared__ Candidate copied[];
   const int64_t k = pools.k;
   for (int64_t query = blockIdx.x; query < queries; query += gridDim.x) {
     const int64_t count = pools.counts[query];
     Candidate* pool = pools.entries + query * pools.capacity;
-    if (k + pools.slack() <= kMostShared) {
+    if (count <= room) {
       __syncthreads();
       for (int i = threadIdx.x; i < count; i += blockDim.x) copied[i] = pool[i];
       __syncthreads();
@@ -180,9 +180,10 @@ void sort_pools(const Launcher& launch, const Pools& pools, const MetricRecipe& 
                 const Tensor& distances, const Tensor& indices) {
   const int threads = std::clamp<uint64_t>(std::bit_ceil<uint64_t>(pools.k) / 2, 32, 512);
   const int64_t most = pools.k + pools.slack();
-  const auto shared = static_cast<int>(most <= kMostShared ? most * sizeof(Candidate) : 0);
-  launch(sort_kernel, {indices.size(0), threads, shared}, pools, indices.size(0), recipe,
-         distances.raw_data(), distances.dtype(), address_of<int64_t>(indices));
+  const int64_t room = most <= kMostShared ? most : 0;
+  launch(sort_kernel, {indices.size(0), threads, static_cast<int>(room * sizeof(Candidate))}, pools,
+         indices.size(0), recipe, distances.raw_data(), distances.dtype(),
+         address_of<int64_t>(indices), room);
 }
 
 }  // namespace gunwale::detail::cuda

@@ -139,7 +139,7 @@ __device__ __forceinline__ scalar::Candidate measure(const SearchView& search, i
       if (isnan(distance)) distance = any_formula(pair, metric);
     }
   }
-  return {scalar::ordinal_of(distance * metric.recipe.sign()), search.base.first + column};
+  return {scalar::ordinal_of(distance * metric.recipe.sign()), search.base.name(column)};
 }
 
 /// Each of the first `count` lanes names a column, or -1 for none, and gets its candidate back.
@@ -164,7 +164,7 @@ __device__ __forceinline__ scalar::Candidate measure_each(const SearchView& sear
     const uint64_t mine = __shfl_sync(kWholeWarp, found, lane % kTeams * kPairTeam);
     if (lane / kTeams == first / kTeams) ordinal = mine;
   }
-  return column >= 0 ? scalar::Candidate{ordinal, search.base.first + column}
+  return column >= 0 ? scalar::Candidate{ordinal, search.base.name(column)}
                      : scalar::Candidate::last();
 }
 
