@@ -30,6 +30,7 @@ nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/distance.cpp
   src/dlpack.cpp
   src/errors.cpp
+  src/index.cpp
   src/loss.cpp
   src/machine.cpp
   src/module.cpp

@@ -4,8 +4,9 @@
 >>> gunwale.cdist([[0.0, 0.0]], [[3.0, 4.0], [6.0, 8.0]])
 array([[ 5., 10.]])
 
-The modules `gunwale.torch`, `gunwale.sklearn`, `gunwale.pykeen` and `gunwale.max_mem` stand in
-for parts of other libraries, and `gunwale.dask` runs on a cluster. Each is imported on first use.
+The modules `gunwale.torch`, `gunwale.faiss`, `gunwale.sklearn`, `gunwale.pykeen` and
+`gunwale.max_mem` stand in for parts of other libraries, and `gunwale.dask` runs on a cluster. Each
+is imported on first use.
 """
 
 import importlib
@@ -31,7 +32,7 @@ from gunwale._errors import (
     OutOfRange,
     Unsupported,
 )
-from gunwale._index import Index
+from gunwale._index import Index, Selection
 from gunwale._limits import Limits
 from gunwale._linear_loss import (
     LinearGradients,
@@ -75,6 +76,7 @@ __all__ = [
     "Plan",
     "RadiusNeighbors",
     "Ranks",
+    "Selection",
     "Tensor",
     "Unsupported",
     "cdist",
@@ -108,6 +110,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("dask", "max_mem", "pykeen", "sklearn", "torch"):
+    if name in ("dask", "faiss", "max_mem", "pykeen", "sklearn", "torch"):
         return importlib.import_module(f"gunwale.{name}")
     raise AttributeError(f"module 'gunwale' has no attribute {name!r}")

@@ -10,6 +10,7 @@ import numpy as np
 
 from gunwale import _core, _numpy_arrays
 from gunwale._errors import InvalidArgument, Unsupported
+from gunwale._list_columns import is_arrow_lists
 
 Array: TypeAlias = Any
 """A NumPy array, a PyTorch tensor, any other DLPack array, or something that NumPy converts."""
@@ -35,7 +36,8 @@ def library_of(value: Array) -> Library:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         return Library.TORCH
-    return Library.OTHER if hasattr(value, "__dlpack__") else Library.NUMPY
+    shareable = hasattr(value, "__dlpack__") and not is_arrow_lists(value)
+    return Library.OTHER if shareable else Library.NUMPY
 
 
 @functools.cache

@@ -64,6 +64,10 @@ class Call:
                 options.variances = self.array(name, value)
             case "VI":
                 options.inverse_covariance = self.array(name, value)
+            case "packed" if isinstance(value, bool | np.bool_):
+                options.packed = bool(value)
+            case "packed":
+                raise InvalidArgument(f"{op}: packed must be a bool, got {value!r}")
             case "dtype":
                 options.set_dtype(_scalars.dtype_name(op, value))
             case "device":
@@ -119,13 +123,13 @@ class Call:
                 self._library, self._model = library, value
         return array
 
-    def indices(self, name: str, value: Array) -> _core.Array:
+    def indices(self, name: str, value: Array, is_main: bool = False) -> _core.Array:
         """Reads row numbers. NumPy would take an empty list for floats."""
         if _arrays.library_of(value) is Library.NUMPY:
             value = _numpy_arrays.convert(self.op, name, value)
             if value.size == 0 or value.dtype.kind == "u":
                 value = value.astype(np.int64)
-        return self.array(name, value)
+        return self.rows(name, value) if is_main else self.array(name, value)
 
     def write_to(self, out: Array) -> None:
         library = _arrays.library_of(out)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from gunwale import _core
+from gunwale import _core, _list_columns
 from gunwale._errors import InvalidArgument, Unsupported
 
 NDArray: TypeAlias = npt.NDArray[Any]
@@ -43,7 +43,9 @@ def view(array: NDArray) -> _core.Array | None:
 
 def read(op: str, name: str, value: Any) -> _core.Array:
     """`value` as an input, copied only if it must be."""
-    array = value if type(value) is np.ndarray else convert(op, name, value)
+    array = (
+        value if type(value) is np.ndarray and value.dtype.kind != "O" else convert(op, name, value)
+    )
     result = view(array)
     if result is None:
         dtype = _CONVERSIONS.get(array.dtype.name) or array.dtype.newbyteorder("=")
@@ -76,7 +78,7 @@ def convert(op: str, name: str, value: Any) -> NDArray:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise Unsupported(f"{op}: {name} has masked values; pass {name}.filled(numpy.nan)")
     try:
-        array = np.asarray(value)
+        array = _list_columns.as_array(value)
     except (TypeError, ValueError) as error:
         raise InvalidArgument(f"{op}: {name} is not a rectangular array: {error}") from None
     may_be_mixed = array.dtype == np.float64 and not hasattr(value, "dtype")

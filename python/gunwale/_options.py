@@ -32,22 +32,30 @@ _SCIPY_ALIASES = {
 }
 
 
-class RunOptions(TypedDict, total=False):
+class Resources(TypedDict, total=False):
     """How a call runs. None is the same as leaving a keyword out.
 
     Attributes:
-        dtype: The floating type of the distances; by default that of `out` or of the inputs.
         memory: The most bytes to hold beyond the inputs and the result, such as "512MiB".
         limits: "mps", a `Limits` or a mapping of its fields, to tighten the device's own.
         threads: The most CPU threads to use; by default OMP_NUM_THREADS, or else all cores.
         progress: True for a bar on standard error, or a function of (done, total).
     """
 
-    dtype: object
     memory: Bytes | None
     limits: LimitsLike | None
     threads: int | None
     progress: bool | Callable[[int, int], object] | None
+
+
+class RunOptions(Resources, total=False):
+    """The result's type, besides `Resources`.
+
+    Attributes:
+        dtype: The floating type of the distances; by default that of `out` or of the inputs.
+    """
+
+    dtype: object
 
 
 class Options(RunOptions, total=False):
@@ -59,6 +67,8 @@ class Options(RunOptions, total=False):
         w: One weight per feature.
         V: The variances for "seuclidean"; by default estimated from all input rows.
         VI: The inverse covariance for "mahalanobis"; by default estimated likewise.
+        packed: For "hamming" and "jaccard": the rows are uint8 with a feature in each bit, as
+            `numpy.packbits` makes them.
         device: Where to compute: "cpu", "cuda[:N]", "vulkan[:N]" or "auto"; by default where the
             inputs are.
     """
@@ -67,6 +77,7 @@ class Options(RunOptions, total=False):
     w: Array
     V: Array
     VI: Array
+    packed: bool | None
     device: object
 
 

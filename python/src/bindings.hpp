@@ -18,6 +18,7 @@ namespace nb = nanobind;
 void bind_array(nb::module_& module);
 void bind_distance(nb::module_& module);
 void bind_dlpack(nb::module_& module);
+void bind_index(nb::module_& module);
 void bind_loss(nb::module_& module);
 void bind_machine(nb::module_& module);
 void bind_neighbors(nb::module_& module);

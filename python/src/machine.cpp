@@ -67,6 +67,7 @@ void bind_memory(nb::module_& module) {
 
 void bind_machine(nb::module_& module) {
   module.def("version", &version);
+  module.def("default_threads", &default_threads);
   module.def("set_default_threads", &set_default_threads);
   module.attr("HAS_CUDA") = GUNWALE_HAS_CUDA != 0;
   bind_limits(module);

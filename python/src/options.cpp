@@ -37,6 +37,7 @@ void bind_options(nb::module_& module) {
       .def_rw("out", &Options::out)
       .def_rw("max_pairs", &Options::max_pairs)
       .def_rw("each_pair_once", &Options::each_pair_once)
+      .def_rw("packed", &Options::packed)
       .def_rw("device", &Options::device)
       .def_rw("memory", &Options::memory)
       .def("set_dtype",

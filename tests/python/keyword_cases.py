@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import tempfile
 from collections.abc import Callable
 
 import dask
@@ -54,11 +55,13 @@ CASES = {}
 # Distances and searches
 
 
-def table(x=X, y=Y, metric=None, dtype="float64", exclude=None, out=None, **options):
+def table(x=X, y=Y, metric=None, dtype="float64", exclude=None, out=None, only=None, **options):
     metric = metric or ("minkowski" if "p" in options else "euclidean")
     found = distance.cdist(x, y, metric, **options).astype(dtype if out is None else out.dtype)
     if exclude is not None:
         found[np.repeat(np.arange(len(x)), np.diff(exclude[0])), exclude[1]] = np.inf
+    if only is not None:
+        found[:, np.setdiff1d(np.arange(len(y)), only)] = np.inf
     return found
 
 
@@ -68,10 +71,10 @@ def condensed(**options):
     return distance.squareform(table(X, X, **options), checks=False)
 
 
-def nearest(k=4, **options):
+def nearest(k=4, ids=None, **options):
     found = table(**options)
     order = np.argsort(found)[:, :k]
-    return np.take_along_axis(found, order, 1), order
+    return np.take_along_axis(found, order, 1), order if ids is None else ids[order]
 
 
 def within(radius=0.7, each_pair_once=False, base=Y, **options):
@@ -168,6 +171,42 @@ CASES |= {
 }
 
 
+def opened(**how):
+    with tempfile.TemporaryDirectory() as folder:
+        INDEX.save(folder)
+        return gunwale.Index.open(folder, **how).knn(X, 4)
+
+
+def saved(**how):
+    with tempfile.TemporaryDirectory() as folder:
+        INDEX.save(folder, **how)
+        return gunwale.Index.open(folder).knn(X, 4)
+
+
+def added(**how):
+    index = gunwale.Index(Y[:0])
+    index.add(Y, **how)
+    return index.knn(X, 4)
+
+
+def removed(**how):
+    index = gunwale.Index(np.vstack([Y, X]))
+    index.remove(np.arange(9, 15), **how)
+    return index.knn(X, 4)
+
+
+IDS = {"ids": np.arange(9)[::-1] * 10}
+CASES[gunwale.Index].values = METRIC | IDS
+CASES[gunwale.Index].neutral = PLACE | {"resident": 0}
+for search in (gunwale.Index.knn, gunwale.Index.radius_neighbors, gunwale.Index.rank):
+    CASES[search].values["only"] = [1, 2, 5, 7, 8]
+CASES |= {
+    gunwale.Index.open.__func__: Case(opened, nearest, neutral=PLACE | {"resident": 0}),
+    gunwale.Index.save: Case(saved, nearest, neutral=RUN),
+    gunwale.Index.add: Case(added, nearest, IDS, RUN),
+    gunwale.Index.remove: Case(removed, nearest, neutral=RUN),
+}
+
 DEFAULT_THREADS = int(os.environ.get("OMP_NUM_THREADS", gunwale.devices()[0].processors))
 
 
@@ -190,6 +229,10 @@ CASES[gunwale.plan] = Case(
     without(PLACE, "threads") | {"threads": DEFAULT_THREADS},
     {"VI": np.eye(3)},
 )
+
+# These rows are no bytes. test_index.py has those that are.
+for case in CASES.values():
+    case.refused = case.refused | {"packed": True}
 
 
 # Losses

@@ -26,7 +26,10 @@ def public_functions():
             if not callable(value) or (inspect.isclass(value) and issubclass(value, Exception)):
                 continue
             found.setdefault(value, f"{module.__name__}.{name}")
-            for own, method in inspect.getmembers(value, inspect.isfunction):
+            for own, method in inspect.getmembers(value, inspect.isroutine):
+                method = getattr(method, "__func__", method)
+                if not inspect.isfunction(method):
+                    continue
                 if not own.startswith("_") and method.__module__.startswith("gunwale"):
                     found.setdefault(method, method.__qualname__)
     return found

@@ -103,14 +103,16 @@ def _search_block(
     # An index ranks in the precision of its rows, and gives the values in any type.
     building = Call("knn", metric, on_this_worker(options))
     _statistics.give(building, statistics)
-    index = building.run(_core.Index, building.rows("base", base))
+    index = building.run(_core.Index, building.rows("base", base), None, None, [], [], 0)
     limits = {name: options.get(name) for name in ("memory", "limits", "threads")}
     call = Call("knn", None, {"dtype": np.float64, **limits})
     if skips_self and first_query[0] == first_row[0]:
         call.exclude((np.arange(count + 1), np.arange(count)))
         available -= 1
     found = min(k, available)
-    distances, indices = map(call.export, call.run(index.knn, call.rows("queries", queries), found))
+    distances, indices = map(
+        call.export, call.run(index.knn, call.rows("queries", queries), found, None)
+    )
     candidates = np.full((count, k), _NOBODY)
     candidates["distance"][:, :found] = distances
     candidates["index"][:, :found] = indices + first_row[0]

@@ -1,0 +1,1 @@
+"""FAISS takes PyTorch's tensors once this module is imported. `gunwale.faiss` always does."""
