@@ -4,6 +4,8 @@ add_executable(gunwale_cli
   arguments.cpp
   compute.cpp
   devices.cpp
+  index.cpp
+  index_input.cpp
   inputs.cpp
   main.cpp
   parity.cpp

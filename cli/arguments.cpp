@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <filesystem>
 #include <functional>
 
 #include "gunwale/version.hpp"
@@ -16,7 +17,8 @@ namespace {
 
 constexpr const char* kFilesHelp =
     "Inputs: .npy, CSV or TSV, .fvecs, .bvecs, .ivecs, FILE.npz:NAME, FILE.safetensors:NAME,\n"
-    "or - for standard input. Exit status: 0 done, 1 failed, 2 wrong usage.";
+    "FILE.parquet:COLUMN, FILE.h5:NAME, the folder of an index, or - for standard input.\n"
+    "Exit status: 0 done, 1 failed, 2 wrong usage.";
 
 template <class Integer>
 std::from_chars_result scan(const char* begin, const char* end, Integer& value) {
@@ -110,6 +112,7 @@ class Parser {
     })->required();
     add_output(radius, io::ResultKind::pairs, ".csv or .tsv");
 
+    add_index();
     add_plan();
     CLI::App& devices = add_command("devices", "The CPU and the GPUs", Action::devices);
     devices.add_flag("--json", result_.json, "Print JSON");
@@ -127,10 +130,18 @@ class Parser {
       throw UsageError(error.what());
     }
     if (result_.action == Action::print) {
-      throw UsageError("a command is required: cdist, pdist, knn, radius, plan, devices or parity");
+      throw UsageError(
+          "a command is required: cdist, pdist, knn, radius, index, plan, devices or parity");
     }
     if (result_.action == Action::compute || result_.action == Action::plan) settle();
+    if (result_.action == Action::index) settle_metric();
     if (result_.action == Action::parity) settle_parity(argv[0]);
+    // pip puts the reader beside the command.
+    const auto beside =
+        std::filesystem::path(argv[0]).replace_filename(result_.reading[0].columnar_reader);
+    if (beside.has_parent_path() && io::File::exists(beside.c_str())) {
+      for (io::ReadOptions& reading : result_.reading) reading.columnar_reader = beside;
+    }
     return std::move(result_);
   }
 
@@ -169,6 +180,29 @@ class Parser {
     add_input(command, input)->required();
     add_shared_options(command);
     return command;
+  }
+
+  void add_index() {
+    CLI::App& index =
+        add_command("index", "Keep rows in a folder, for knn and radius to search", Action::index);
+    index.require_subcommand(1);
+    const auto add_step = [&](const std::string& name, const std::string& help) -> CLI::App& {
+      CLI::App& step =
+          *index.add_subcommand(name, help)->callback([this, name] { result_.op = name; });
+      step.add_option("FOLDER", result_.folder, "The index")->required();
+      return step;
+    };
+    CLI::App& adding =
+        add_step("add", "Add rows, or replace them by --id-column. The first rows make the index");
+    add_input(adding, "ROWS")->required();
+    add_metric_options(adding);
+    add_table_options(adding);
+    CLI::App& removing = add_step("remove", "Remove rows by their ids or labels");
+    removing.add_option("IDS", result_.inputs, "Ids or labels, or a file with one on each line")
+        ->required();
+    CLI::App& info = add_step("info", "Check an index, and say what it holds");
+    info.add_flag("--json", result_.json, "Print JSON");
+    for (CLI::App* step : {&adding, &removing, &info}) add_host_options(*step);
   }
 
   void add_plan() {
@@ -278,19 +312,39 @@ class Parser {
     command.add_flag("--resume", result_.resume, "Continue a stopped run of the same job to OUT");
   }
 
-  void add_shared_options(CLI::App& command) {
-    const auto in_group = [&](const std::string& group) {
-      return [&command, group](const std::string& name, const std::string& value_name,
-                               const std::string& help, const Setter& set) {
-        add(command, name, value_name, help, set)->group(group);
-      };
+  static auto in_group(CLI::App& command, const std::string& group) {
+    return [&command, group](const std::string& name, const std::string& value_name,
+                             const std::string& help, const Setter& set) {
+      add(command, name, value_name, help, set)->group(group);
     };
-    const auto distance = in_group("Distance");
+  }
+
+  void add_metric_options(CLI::App& command) {
+    const auto distance = in_group(command, "Distance");
     distance("--metric", "M", metric_names(),
              [this](const auto& text) { metric_ = parse_metric(text); });
     distance("--p", "P", "Minkowski's exponent, from 0 to inf", [this](const auto& text) {
       p_ = parse_number<double>(text, "a number from 0 up", [](double p) { return p >= 0; });
     });
+    command
+        .add_flag("--packed", result_.options.packed,
+                  "Rows are bytes of bits, for hamming and jaccard")
+        ->group("Distance");
+  }
+
+  void add_host_options(CLI::App& command) {
+    const auto resource = in_group(command, "Resources");
+    resource("--resident", "SIZE", "The most of an index to hold on the device; by default all",
+             [this](const auto& text) { result_.resident = parse_bytes(text); });
+    resource(
+        "--threads", "N", "CPU threads; by default OMP_NUM_THREADS, or every core",
+        [this](const auto& text) { result_.options.context.threads = parse_count<int>(text); });
+    command.add_flag("-q,--quiet", result_.quiet, "No progress bar and no notes");
+  }
+
+  void add_shared_options(CLI::App& command) {
+    add_metric_options(command);
+    const auto distance = in_group(command, "Distance");
     distance("--dtype", "T", "float16, bfloat16, float32 or float64; by default the inputs'",
              [this](const auto& text) {
                result_.options.dtype = parse_dtype(text);
@@ -299,7 +353,7 @@ class Parser {
                }
              });
 
-    const auto resource = in_group("Resources");
+    const auto resource = in_group(command, "Resources");
     resource("--device", "D", "auto (the default), cpu, cuda[:N] or vulkan[:N]",
              [this](const auto& text) {
                result_.options.device = parse_device(text);
@@ -311,10 +365,7 @@ class Parser {
              [this](const auto& text) { tighten({.max_buffer = parse_bytes(text)}); });
     resource("--limits", "NAME", "Keep to a device's limits: mps",
              [this](const auto& text) { tighten(Limits::profile(text)); });
-    resource(
-        "--threads", "N", "CPU threads; by default OMP_NUM_THREADS, or every core",
-        [this](const auto& text) { result_.options.context.threads = parse_count<int>(text); });
-    command.add_flag("-q,--quiet", result_.quiet, "No progress bar and no notes");
+    add_host_options(command);
     add_table_options(command);
   }
 
@@ -371,14 +422,27 @@ class Parser {
     result_.describes_device = true;
   }
 
-  /// The rules that involve more than one argument.
-  void settle() {
+  void settle_metric() {
     DistanceOptions& options = result_.options;
     options.metric = metric_.value_or(p_ ? Metric::minkowski : Metric::euclidean);
     if (p_ && options.metric != Metric::minkowski) {
       throw UsageError("--p goes with --metric minkowski, not " + to_string(options.metric));
     }
     options.p = p_.value_or(options.p);
+    result_.names_metric = metric_ || p_ || options.packed;
+    if (options.packed && metric_ != Metric::hamming && metric_ != Metric::jaccard) {
+      throw UsageError("--packed goes with --metric hamming or jaccard");
+    }
+    if (result_.action == Action::index &&
+        (result_.has_own_reading[0] || result_.has_own_reading[1])) {
+      throw UsageError("options that start with --query- or --base- need two inputs");
+    }
+  }
+
+  /// The rules that involve more than one argument.
+  void settle() {
+    settle_metric();
+    DistanceOptions& options = result_.options;
     const std::size_t inputs = result_.inputs.size();
     if (result_.op == "cdist" && inputs != 2) throw UsageError("cdist needs both X and Y");
     if (result_.op == "pdist" && inputs != 1) throw UsageError("pdist takes X alone");

@@ -20,17 +20,22 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Action : std::uint8_t { print, compute, plan, devices, parity };
+enum class Action : std::uint8_t { print, compute, plan, index, devices, parity };
 
 struct Arguments {
   Action action = Action::print;
   /// The help or the version, for `print`.
   std::string text;
-  /// "cdist", "pdist", "knn" or "radius".
+  /// "cdist", "pdist", "knn" or "radius"; for an index, "add", "remove" or "info".
   std::string op;
   /// One or two. For `plan`, each may be a shape.
   std::vector<std::string> inputs;
   std::optional<std::string> output;
+  /// For `index`, whose `inputs` are what to add or remove.
+  std::string folder;
+  std::optional<std::int64_t> resident;
+  /// --metric, --p or --packed was given.
+  bool names_metric = false;
   std::int64_t k = 1;
   double radius = 0;
   DistanceOptions options;

@@ -14,6 +14,7 @@ class Unfinished : public std::runtime_error {
 /// cdist, pdist, knn and radius.
 void run_compute(const Arguments& arguments);
 void run_plan(const Arguments& arguments);
+void run_index(const Arguments& arguments);
 void run_devices(const Arguments& arguments);
 void run_parity(const Arguments& arguments);
 

@@ -6,6 +6,7 @@
 #include "gunwale/distance.hpp"
 #include "gunwale/neighbors.hpp"
 #include "gunwale/plan.hpp"
+#include "index_input.hpp"
 #include "inputs.hpp"
 #include "progress.hpp"
 #include "report.hpp"
@@ -25,6 +26,7 @@ io::ResumeOptions resume_options(const Arguments& arguments) {
                                         {"--device", to_string(options.device->type)}},
                            .kernels = device_info(*options.device).architecture};
   if (options.metric == Metric::minkowski) resume.settings["--p"] = fmt::format("{}", options.p);
+  if (options.packed) resume.settings["--packed"] = "yes";
   if (arguments.op == "knn") resume.settings["-k"] = std::to_string(arguments.k);
   if (arguments.op == "radius") resume.settings["-r"] = fmt::format("{}", arguments.radius);
   if (!arguments.quiet)
@@ -38,11 +40,12 @@ void compute(const Arguments& given, const std::string& output,
   const Inputs inputs = open_inputs(given);
   const Rows x = inputs.front();
   const Rows y = inputs.size() == 2 ? Rows(inputs.back()) : Rows();
-  const Arguments arguments = with_able_device(given, [&](const Arguments& tried) {
-    PlanRequest request{.x = Operand::of(x), .k = tried.k, .delivery = Delivery::sink};
-    if (y.defined()) request.y = Operand::of(y);
-    plan(tried.library_op(), request, tried.options);
-  });
+  const Arguments arguments =
+      with_able_device(with_metric_of_index(given, inputs), [&](const Arguments& tried) {
+        PlanRequest request{.x = Operand::of(x), .k = tried.k, .delivery = Delivery::sink};
+        if (y.defined()) request.y = Operand::of(y);
+        plan(tried.library_op(), request, tried.options);
+      });
   const io::WriteOptions writing{inputs.front(), inputs.back(), stop_requested,
                                  resume_options(arguments)};
 
@@ -60,7 +63,14 @@ void compute(const Arguments& given, const std::string& output,
     result = std::move(file);
     return sink;
   };
-  if (arguments.op == "knn") {
+  const auto* base = y.defined() ? dynamic_cast<const IndexInput*>(inputs.back().get()) : nullptr;
+  const bool is_indexed = base != nullptr && base->index().device() == options.device;
+  if (is_indexed && arguments.op == "knn") {
+    base->knn(x, arguments.k, keep(io::create_neighbor_file(output, writing)), options);
+  } else if (is_indexed && arguments.op == "radius") {
+    base->radius_neighbors(x, arguments.radius, keep(io::create_pair_file(output, writing)),
+                           options);
+  } else if (arguments.op == "knn") {
     knn(x, y, arguments.k, keep(io::create_neighbor_file(output, writing)), options);
   } else if (arguments.op == "radius") {
     radius_neighbors(x, y, arguments.radius, keep(io::create_pair_file(output, writing)), options);

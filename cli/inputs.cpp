@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
+
+#include "index_input.hpp"
 #include "report.hpp"
 #include "signals.hpp"
 
@@ -9,6 +12,12 @@ namespace gunwale::cli {
 namespace {
 
 std::shared_ptr<io::InputFile> open_one(const Arguments& arguments, std::size_t index) {
+  const std::string& name = arguments.inputs[index];
+  if (std::error_code ignored; std::filesystem::is_directory(name, ignored)) {
+    if (arguments.has_own_reading[index])
+      throw UsageError(name + " is no text table, but options for one are set");
+    return std::make_shared<IndexInput>(name, open_index(name, arguments));
+  }
   io::ReadOptions reading = arguments.reading[index];
   reading.only_if_text = !arguments.has_own_reading[index];
   reading.cancelled = stop_requested;
@@ -17,7 +26,7 @@ std::shared_ptr<io::InputFile> open_one(const Arguments& arguments, std::size_t 
     reading.note = [](const std::string& text) { print_message("note: " + text); };
   }
   try {
-    return io::open_input(arguments.inputs[index], reading);
+    return io::open_input(name, reading);
   } catch (const InvalidArgument& error) {
     throw UsageError(error.what());
   } catch (const IoError& error) {
@@ -48,10 +57,29 @@ Inputs open_inputs(const Arguments& arguments,
   if (!any_text && arguments.reading[0].describe_a_table()) {
     throw UsageError("no input is a text table, but options for one are set");
   }
+  const auto is_index = [](const auto& input) { return input && input->has_ids(); };
+  if (arguments.resident && arguments.action != Action::index &&
+      std::ranges::none_of(inputs, is_index)) {
+    throw UsageError("--resident goes with the folder of an index");
+  }
   if (inputs.size() == 2 && inputs[0] && inputs[1] && !arguments.pairs_by_position) {
-    inputs[1] = io::pair_by_name(*inputs[0], inputs[1]);
+    // An index keeps its own order.
+    const std::size_t moved = is_index(inputs[1]) ? 0 : 1;
+    inputs[moved] = io::pair_by_name(*inputs[1 - moved], inputs[moved]);
   }
   return inputs;
+}
+
+Arguments with_metric_of_index(Arguments arguments, const Inputs& inputs) {
+  const auto* base = dynamic_cast<const IndexInput*>(inputs.back().get());
+  if (base == nullptr) return arguments;
+  require_same_metric(arguments, base->path(), base->index());
+  const DistanceOptions given = std::exchange(arguments.options, base->index().options());
+  if (given.dtype) arguments.options.dtype = given.dtype;
+  arguments.options.each_pair_once = given.each_pair_once;
+  arguments.options.memory = given.memory;
+  arguments.options.context = given.context;
+  return arguments;
 }
 
 Arguments with_able_device(Arguments arguments,

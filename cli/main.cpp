@@ -18,6 +18,7 @@ void run(const Arguments& arguments) {
     case Action::print: return print(arguments.text);
     case Action::compute: return run_compute(arguments);
     case Action::plan: return run_plan(arguments);
+    case Action::index: return run_index(arguments);
     case Action::devices: return run_devices(arguments);
     case Action::parity: return run_parity(arguments);
   }

@@ -41,15 +41,16 @@ Delivery delivery_of(const Arguments& arguments) {
   return in_order ? Delivery::sequential_sink : Delivery::sink;
 }
 
-PlanRequest describe_inputs(const Arguments& arguments) {
-  const Inputs files = open_inputs(arguments, [](const auto& name) { return !parse_shape(name); });
+PlanRequest describe_inputs(const Arguments& arguments, const Inputs& files) {
   if (arguments.is_loss() && arguments.options.dtype && files.front() && files.back()) {
     throw UsageError("for a loss, --dtype is the type of a shape; a file has its own");
   }
   const auto operand = [&](std::size_t index) -> Operand {
     if (files[index]) return Operand::of(files[index]);
-    return {*parse_shape(arguments.inputs[index]), arguments.options.dtype.value_or(Dtype::float32),
-            Device::cpu(), true};
+    return {
+        *parse_shape(arguments.inputs[index]),
+        arguments.options.packed ? Dtype::uint8 : arguments.options.dtype.value_or(Dtype::float32),
+        Device::cpu(), true};
   };
   PlanRequest request{.x = operand(0),
                       .k = arguments.k,
@@ -115,12 +116,13 @@ PlanReport loss_report(const Arguments& arguments, const PlanRequest& request) {
 }  // namespace
 
 void run_plan(const Arguments& given) {
-  const PlanRequest request = describe_inputs(given);
+  const Inputs files = open_inputs(given, [](const auto& name) { return !parse_shape(name); });
+  const PlanRequest request = describe_inputs(given, files);
   std::optional<PlanReport> made;
   const auto report_on = [&](const Arguments& tried) {
     made = (tried.is_loss() ? loss_report : distance_report)(tried, request);
   };
-  const Arguments arguments = with_able_device(given, report_on);
+  const Arguments arguments = with_able_device(with_metric_of_index(given, files), report_on);
   if (!made) report_on(arguments);
   print_plan(arguments, request, *made);
 }
