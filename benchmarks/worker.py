@@ -22,8 +22,17 @@ import gunwale
 
 # Each has a `cases(bench)`. A machine with a GPU need not have the CPU's peers.
 MODULES = {
-    "cpu": ("cpu", "losses", "array_ops", "sweep", "host_memory", "text_tables", "cluster"),
-    "cuda": ("gpu", "losses", "sweep", "array_ops", "vulkan"),
+    "cpu": (
+        "cpu",
+        "search_service",
+        "losses",
+        "array_ops",
+        "sweep",
+        "host_memory",
+        "text_tables",
+        "cluster",
+    ),
+    "cuda": ("gpu", "search_service", "losses", "sweep", "array_ops", "vulkan"),
 }
 PACKAGES = {
     "cpu": ("faiss-cpu", "scikit-learn", "scipy", "pyarrow"),
