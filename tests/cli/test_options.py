@@ -21,6 +21,7 @@ TABLE = {
 SHARED = {
     "--metric": ["chebyshev"],
     "--p": [1],
+    "--packed": [],
     "--dtype": ["float16"],
     "--device": ["cuda:99"],
     "--memory": [1],
@@ -28,11 +29,12 @@ SHARED = {
     **TABLE,
 }
 WRITING = {"--output": ["out.csv"], "--resume": []}
+SEARCHING = {**SHARED, **WRITING, "--resident": ["1GB"]}
 COMMANDS = {
     "cdist": (["x.csv", "y.csv"], {**SHARED, **WRITING}),
     "pdist": (["x.csv"], {**SHARED, **WRITING}),
-    "knn": (["x.csv", "y.csv", "-k", 1], {**SHARED, **WRITING, "-k": [2]}),
-    "radius": (["x.csv", "y.csv", "--radius", 9], {**SHARED, **WRITING, "--radius": [1]}),
+    "knn": (["x.csv", "y.csv", "-k", 1], {**SEARCHING, "-k": [2]}),
+    "radius": (["x.csv", "y.csv", "--radius", 9], {**SEARCHING, "--radius": [1]}),
     "plan": (["knn", "x.csv", "y.csv"], {**SHARED, "-k": [2], "--json": [], "--output": ["a.npy"]}),
     "devices": ([], {"--json": []}),
 }
@@ -82,8 +84,9 @@ def test_each_option_changes_the_outcome(gunwale, command):
         kept = given[: given.index(option)] if option in given else given
         changed = outcome(gunwale, command, *kept, option, *values)
         assert changed != usual, option
-        # Here alone is the value wrong usage: nothing to resume, and no format of knn.
-        assert (changed[0] == 2) == (option == "--resume" or values == ["a.npy"]), option
+        # Here alone is the value wrong usage: nothing to resume, no index, and no format of knn.
+        is_misused = option in ("--resume", "--resident") or values == ["a.npy"]
+        assert (changed[0] == 2) == is_misused, option
 
 
 @pytest.mark.parametrize("command", ["cdist", "pdist", "knn", "radius"])

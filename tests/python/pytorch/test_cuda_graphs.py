@@ -74,6 +74,23 @@ def test_a_deferred_linear_loss_replays_after_a_warm_up_on_the_default_stream(me
         gt.synchronize(gpu)
 
 
+def test_a_call_so_large_that_it_asks_for_the_free_memory_is_captured(gpu):
+    hidden, head = (
+        torch.randn(rows, 1024, device=gpu, dtype=torch.bfloat16, requires_grad=True)
+        for rows in (4096, 50257)
+    )
+    target, graph = torch.randint(50257, (4096,), device=gpu), torch.cuda.CUDAGraph()
+
+    def fused(*inputs):
+        return gt.linear_cross_entropy(*inputs, check="deferred")
+
+    wanted = with_gradients(fused, hidden, head, target)
+    with torch.cuda.graph(graph):
+        found = with_gradients(fused, hidden, head, target)
+    graph.replay()
+    torch.testing.assert_close(found, wanted, rtol=0, atol=0)
+
+
 def test_code_that_records_its_own_graph_works_under_a_guard(native, gpu):
     logits, target = torch.randn(48, 48, device=gpu), torch.arange(48, device=gpu)
 

@@ -112,7 +112,7 @@ class Scan final : public CodeScan {
     // The first round may pass whole, and so must fit. Each later one leaves some times k for each
     // time that it is longer than all before: cheaply if one query's candidates cost a warp
     // nothing.
-    const int64_t growth = joined_.defined() ? 3 : (queries_.size(0) <= 8 ? 31 : 15);
+    const int64_t growth = joined_.defined() ? 3 : (queries_.size(0) <= 8 ? 31 : 7);
     const int64_t least =
         std::max<int64_t>(1, shape_.capacity / (joined_.defined() ? 16 : 8) / kPanel);
     for (; scan.first_visit < scan.panels; scan.first_visit += scan.visits) {

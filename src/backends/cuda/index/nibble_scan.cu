@@ -67,7 +67,7 @@ __device__ __forceinline__ void add_plane(Sums<kGroups>& sums, const std::uint8_
 }
 
 template <int kGroups>
-__global__ void __launch_bounds__(kThreads, kGroups == 1 ? 5 : 4)
+__global__ void __launch_bounds__(kThreads, 4)
     nibble_kernel(const __grid_constant__ ScanView scan) {
   const unsigned bands = ceil_div(scan.queries.count, 8 * kGroups);
   const unsigned items = scan.visits * (kPanel / 32) * bands;

@@ -150,6 +150,7 @@ class CudaBackend final : public Backend {
   }
 
   int64_t available_memory(int index) override {
+    const OutsideCapture outside;
     const DeviceGuard guard(index);
     std::size_t free = 0;
     std::size_t total = 0;
@@ -168,6 +169,7 @@ class CudaBackend final : public Backend {
   void release_cached_memory(int index) override { trim_pool(index); }
 
   std::shared_ptr<void> allocate_staging(int index, int64_t bytes) override {
+    const OutsideCapture outside;
     const DeviceGuard guard(index);
     void* block = nullptr;
     if (cudaMallocHost(&block, bytes) == cudaSuccess) return {block, cudaFreeHost};

@@ -28,6 +28,7 @@ Mailbox::Mailbox(int device) : slot_{device} {
   }
   const DeviceGuard guard(device);
   check(cudaEventCreateWithFlags(&slot_.written, cudaEventDisableTiming), "making an event");
+  const OutsideCapture outside;
   const cudaError_t status = cudaHostAlloc(&slot_.memory, kBytes, cudaHostAllocMapped);
   if (status != cudaSuccess) cudaEventDestroy(slot_.written);
   check(status, "allocating on the host");
