@@ -25,6 +25,7 @@ MODULES = {
     "cpu": (
         "cpu",
         "search_service",
+        "whole_sets",
         "losses",
         "array_ops",
         "sweep",
@@ -32,11 +33,11 @@ MODULES = {
         "text_tables",
         "cluster",
     ),
-    "cuda": ("gpu", "search_service", "losses", "sweep", "array_ops", "vulkan"),
+    "cuda": ("gpu", "search_service", "whole_sets", "losses", "sweep", "array_ops", "vulkan"),
 }
 PACKAGES = {
     "cpu": ("faiss-cpu", "scikit-learn", "scipy", "pyarrow"),
-    "cuda": ("pykeops", "flashlib", "liger-kernel"),
+    "cuda": ("pykeops", "flashlib", "flash-kmeans", "liger-kernel"),
 }
 BLAS_KERNELS = {"AVX2": "Haswell", "AVX3": "SkylakeX"}
 

@@ -4,6 +4,7 @@ add_executable(gunwale_cli
   arguments.cpp
   compute.cpp
   devices.cpp
+  group.cpp
   index.cpp
   index_input.cpp
   inputs.cpp

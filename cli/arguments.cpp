@@ -106,12 +106,12 @@ class Parser {
 
     CLI::App& radius = add_op("radius", "All rows within a distance of each query", "QUERIES");
     add_input(radius, "BASE", "Rows to search; by default each pair of queries, once");
-    add(radius, "-r,--radius", "R", "The largest distance to report", [this](const auto& text) {
-      result_.radius =
-          parse_number<double>(text, "a number", [](double r) { return !std::isnan(r); });
-    })->required();
+    add_radius(radius, "The largest distance to report");
     add_output(radius, io::ResultKind::pairs, ".csv or .tsv");
 
+    add_radius(add_grouping("duplicates", "Groups of rows that chains of close pairs link"),
+               "The largest distance within a pair");
+    add_cluster();
     add_index();
     add_plan();
     CLI::App& devices = add_command("devices", "The CPU and the GPUs", Action::devices);
@@ -131,9 +131,13 @@ class Parser {
     }
     if (result_.action == Action::print) {
       throw UsageError(
-          "a command is required: cdist, pdist, knn, radius, index, plan, devices or parity");
+          "a command is required: cdist, pdist, knn, radius, duplicates, cluster, index, plan, "
+          "devices or parity");
     }
-    if (result_.action == Action::compute || result_.action == Action::plan) settle();
+    if (result_.action == Action::group) settle_grouping();
+    if (result_.action == Action::compute || result_.action == Action::group ||
+        result_.action == Action::plan)
+      settle();
     if (result_.action == Action::index) settle_metric();
     if (result_.action == Action::parity) settle_parity(argv[0]);
     // pip puts the reader beside the command.
@@ -178,8 +182,74 @@ class Parser {
   CLI::App& add_op(const std::string& name, const std::string& help, const std::string& input) {
     CLI::App& command = add_command(name, help, Action::compute);
     add_input(command, input)->required();
+    add_dtype(command);
     add_shared_options(command);
     return command;
+  }
+
+  CLI::App& add_grouping(const std::string& name, const std::string& help) {
+    CLI::App& command = add_command(name, help, Action::group);
+    add_input(command, "X")->required();
+    add_output(command, io::ResultKind::labels, ".npy, .csv or .tsv");
+    add_shared_options(command);
+    return command;
+  }
+
+  void add_cluster() {
+    CLI::App& command =
+        add_grouping("cluster", "A cluster for each row, by k-means, DBSCAN or HDBSCAN");
+    CLI::Option* kmeans =
+        add(command, "--kmeans", "K", "K clusters around their means",
+            [this](const auto& text) { result_.k = parse_count<std::int64_t>(text); });
+    CLI::Option* dbscan =
+        add(command, "--dbscan", "EPS", "Dense regions, in which neighbours are within EPS",
+            [this](const auto& text) {
+              result_.radius = parse_number<double>(text, "a number from 0 up",
+                                                    [](double eps) { return eps >= 0; });
+            })
+            ->excludes(kmeans);
+    CLI::Option* hdbscan = command.add_flag("--hdbscan", "Dense regions of any density")
+                               ->excludes(kmeans, dbscan)
+                               ->disable_flag_override();
+    add(command, "--min-samples", "N",
+        "The rows that make a region dense (default 5, or the least size)",
+        [this](const auto& text) { result_.min_samples = parse_count<std::int64_t>(text); })
+        ->excludes(kmeans);
+    add(command, "--min-cluster-size", "N", "The least size (default 5)", [this](const auto& text) {
+      result_.min_cluster_size = parse_number<std::int64_t>(text, "a whole number from 2 up",
+                                                            [](auto n) { return n > 1; });
+    })->needs(hdbscan);
+    add(command, "--seed", "N", "Decides the first centres (default 0)", [this](const auto& text) {
+      result_.kmeans.seed =
+          parse_number<std::uint64_t>(text, "a whole number from 0 up", [](auto) { return true; });
+    })->needs(kmeans);
+    add(command, "--max-iter", "N", "The most rounds (default 300)", [this](const auto& text) {
+      result_.kmeans.max_iter = parse_count<std::int64_t>(text);
+    })->needs(kmeans);
+    add(command, "--centers", "FILE", "Also write the centres, as .npy, .csv or .tsv",
+        [this](const auto& text) {
+          io::check_result_path(io::ResultKind::distances, text);
+          result_.centers = text;
+        })
+        ->needs(kmeans);
+  }
+
+  void settle_grouping() {
+    const CLI::App& command = *app_.get_subcommands()[0];
+    result_.op = command.get_name();
+    if (result_.op == "duplicates") return;
+    for (const std::string method : {"kmeans", "dbscan", "hdbscan"}) {
+      if (command.count("--" + method) > 0) result_.op = method;
+    }
+    if (!result_.groups_rows())
+      throw UsageError("cluster needs one of --kmeans K, --dbscan EPS and --hdbscan");
+    const auto place = [](const std::string& path) {
+      std::error_code ignored;
+      return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+    };
+    if (result_.centers && place(*result_.centers) == place(result_.output.value_or("-"))) {
+      throw UsageError("--centers needs a file of its own");
+    }
   }
 
   void add_index() {
@@ -210,17 +280,18 @@ class Parser {
         add_command("plan", "What a command will cost, from shapes or files", Action::plan);
     plan.add_option("OP", result_.op, "The command, or a loss")
         ->required()
-        ->check(CLI::IsMember({"cdist", "pdist", "knn", "radius", "cross_entropy",
-                               "cross_entropy_backward", "linear_cross_entropy",
-                               "linear_cross_entropy_backward",
+        ->check(CLI::IsMember({"cdist", "pdist", "knn", "radius", "duplicates", "kmeans", "dbscan",
+                               "hdbscan", "cross_entropy", "cross_entropy_backward",
+                               "linear_cross_entropy", "linear_cross_entropy_backward",
                                "linear_cross_entropy_with_gradients"}));
     add_input(plan, "X", "A file, or a shape such as 100000x100 (of --dtype, or float32)")
         ->required();
     add_input(plan, "Y", "A file or a shape");
-    add_k(plan, "Neighbours per query, for knn (default 1)");
+    add_k(plan, "Neighbours for knn, clusters for kmeans, or --min-samples for hdbscan");
     add(plan, "-o,--output", "OUT", "The result's name, for its format; by default a binary one",
         [this](const auto& text) { result_.output = text; });
     plan.add_flag("--json", result_.json, "Print JSON");
+    add_dtype(plan);
     add_shared_options(plan);
   }
 
@@ -303,12 +374,20 @@ class Parser {
     });
   }
 
+  void add_radius(CLI::App& command, const std::string& help) {
+    add(command, "-r,--radius", "R", help, [this](const auto& text) {
+      result_.radius =
+          parse_number<double>(text, "a number", [](double r) { return !std::isnan(r); });
+    })->required();
+  }
+
   void add_output(CLI::App& command, io::ResultKind kind, const std::string& formats) {
     add(command, "-o,--output", "OUT", formats + "; by default CSV on standard output",
         [this, kind](const auto& text) {
           io::check_result_path(kind, text);
           result_.output = text;
         });
+    if (kind == io::ResultKind::labels) return;
     command.add_flag("--resume", result_.resume, "Continue a stopped run of the same job to OUT");
   }
 
@@ -342,8 +421,7 @@ class Parser {
     command.add_flag("-q,--quiet", result_.quiet, "No progress bar and no notes");
   }
 
-  void add_shared_options(CLI::App& command) {
-    add_metric_options(command);
+  void add_dtype(CLI::App& command) {
     const auto distance = in_group(command, "Distance");
     distance("--dtype", "T", "float16, bfloat16, float32 or float64; by default the inputs'",
              [this](const auto& text) {
@@ -352,7 +430,10 @@ class Parser {
                  throw InvalidArgument("needs a floating type, but got " + text);
                }
              });
+  }
 
+  void add_shared_options(CLI::App& command) {
+    add_metric_options(command);
     const auto resource = in_group(command, "Resources");
     resource("--device", "D", "auto (the default), cpu, cuda[:N] or vulkan[:N]",
              [this](const auto& text) {
@@ -445,7 +526,8 @@ class Parser {
     DistanceOptions& options = result_.options;
     const std::size_t inputs = result_.inputs.size();
     if (result_.op == "cdist" && inputs != 2) throw UsageError("cdist needs both X and Y");
-    if (result_.op == "pdist" && inputs != 1) throw UsageError("pdist takes X alone");
+    if ((result_.op == "pdist" || result_.groups_rows()) && inputs != 1)
+      throw UsageError(result_.op + " takes X alone");
     if (result_.resume && !io::is_resumable(result_.output.value_or("-"))) {
       throw UsageError("--resume needs -o with the file that the stopped run was writing");
     }
@@ -464,22 +546,24 @@ class Parser {
   /// `plan` has the options of every op, and each op takes only its own.
   void settle_plan() const {
     const std::string& op = result_.op;
-    if (has_k_ && op != "knn") throw UsageError("-k goes with knn, not " + op);
+    if (has_k_ && op != "knn" && op != "kmeans" && op != "hdbscan")
+      throw UsageError("-k goes with knn, kmeans or hdbscan, not " + op);
     if (result_.is_loss() && (metric_ || p_ || result_.output)) {
       throw UsageError("--metric, --p and -o do not go with " + op);
     }
     if (!result_.output) return;
     try {
-      io::check_result_path(op == "knn"      ? io::ResultKind::neighbors
-                            : op == "radius" ? io::ResultKind::pairs
-                                             : io::ResultKind::distances,
+      io::check_result_path(op == "knn"             ? io::ResultKind::neighbors
+                            : op == "radius"        ? io::ResultKind::pairs
+                            : result_.groups_rows() ? io::ResultKind::labels
+                                                    : io::ResultKind::distances,
                             *result_.output);
     } catch (const InvalidArgument& error) {
       throw UsageError(std::string("-o: ") + error.what());
     }
   }
 
-  CLI::App app_{"Exact distances and neighbours at any size.", "gunwale"};
+  CLI::App app_{"Exact distances, neighbours and clusters at any size.", "gunwale"};
   Arguments result_;
   std::optional<Metric> metric_;
   std::optional<double> p_;

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "gunwale/cluster.hpp"
 #include "gunwale/io.hpp"
-#include "gunwale/options.hpp"
 #include "parity.hpp"
 
 namespace gunwale::cli {
@@ -20,13 +20,14 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Action : std::uint8_t { print, compute, plan, index, devices, parity };
+enum class Action : std::uint8_t { print, compute, group, plan, index, devices, parity };
 
 struct Arguments {
   Action action = Action::print;
   /// The help or the version, for `print`.
   std::string text;
-  /// "cdist", "pdist", "knn" or "radius"; for an index, "add", "remove" or "info".
+  /// "cdist", "pdist", "knn" or "radius"; for groups, "duplicates", "kmeans", "dbscan" or
+  /// "hdbscan"; for an index, "add", "remove" or "info".
   std::string op;
   /// One or two. For `plan`, each may be a shape.
   std::vector<std::string> inputs;
@@ -37,7 +38,13 @@ struct Arguments {
   /// --metric, --p or --packed was given.
   bool names_metric = false;
   std::int64_t k = 1;
+  /// Also DBSCAN's eps.
   double radius = 0;
+  std::optional<std::int64_t> min_samples;
+  std::int64_t min_cluster_size = HdbscanOptions().min_cluster_size;
+  KmeansOptions kmeans;
+  /// Where to write the centres of a k-means.
+  std::optional<std::string> centers;
   DistanceOptions options;
   /// For each input, and whether any of them was given for that input alone.
   std::array<io::ReadOptions, 2> reading;
@@ -55,6 +62,10 @@ struct Arguments {
 
   /// `plan` also takes losses, which no command computes.
   [[nodiscard]] bool is_loss() const { return op.find("cross_entropy") != std::string::npos; }
+  /// Its result is a label for each row.
+  [[nodiscard]] bool groups_rows() const {
+    return op == "duplicates" || op == "kmeans" || op.ends_with("dbscan");
+  }
   /// The library's name for `op`.
   [[nodiscard]] std::string library_op() const { return op == "radius" ? "radius_neighbors" : op; }
 };

@@ -13,6 +13,8 @@ class Unfinished : public std::runtime_error {
 
 /// cdist, pdist, knn and radius.
 void run_compute(const Arguments& arguments);
+/// duplicates and cluster.
+void run_group(const Arguments& arguments);
 void run_plan(const Arguments& arguments);
 void run_index(const Arguments& arguments);
 void run_devices(const Arguments& arguments);

@@ -17,6 +17,7 @@ void run(const Arguments& arguments) {
   switch (arguments.action) {
     case Action::print: return print(arguments.text);
     case Action::compute: return run_compute(arguments);
+    case Action::group: return run_group(arguments);
     case Action::plan: return run_plan(arguments);
     case Action::index: return run_index(arguments);
     case Action::devices: return run_devices(arguments);

@@ -36,6 +36,7 @@ std::optional<Shape> parse_shape(const std::string& text) {
 
 /// A table of all distances is written in order, which takes tiles of whole rows.
 Delivery delivery_of(const Arguments& arguments) {
+  if (arguments.groups_rows()) return Delivery::array;
   const bool dense = arguments.op == "cdist" || arguments.op == "pdist";
   const bool in_order = dense && arguments.output && io::is_written_in_order(*arguments.output);
   return in_order ? Delivery::sequential_sink : Delivery::sink;
@@ -95,9 +96,12 @@ std::optional<Plan> plan_one_array(std::string_view op, const PlanRequest& reque
 
 PlanReport distance_report(const Arguments& arguments, const PlanRequest& request) {
   const std::string op = arguments.library_op();
+  DistanceOptions options = arguments.options;
+  // For these, --dtype has only described a shape.
+  if (arguments.groups_rows()) options.dtype.reset();
   PlanReport report;
-  report.streamed = report.whole = plan_command(op, request, arguments.options);
-  if (const std::optional<Plan> whole = plan_one_array(op, request, arguments.options)) {
+  report.streamed = report.whole = plan_command(op, request, options);
+  if (const std::optional<Plan> whole = plan_one_array(op, request, options)) {
     report.whole = *whole;
     report.array_peak_bytes = whole->peak_bytes;
   } else {

@@ -27,6 +27,7 @@ endif()
 
 nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/array.cpp
+  src/cluster.cpp
   src/distance.cpp
   src/dlpack.cpp
   src/errors.cpp

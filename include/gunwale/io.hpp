@@ -100,6 +100,15 @@ class DistanceFile : public TileSink, public ResultFile {};
 class NeighborFile : public NeighborSink, public ResultFile {};
 class PairFile : public PairSink, public ResultFile {};
 
+class LabelFile : public ResultFile {
+ public:
+  /// Groups are rows of the input, as `duplicates` gives them, and go by those rows' names.
+  enum class Meaning : std::uint8_t { clusters, groups };
+
+  /// Call once, with an integer for each row of the queries.
+  virtual void write(const Tensor& labels, Meaning meaning) = 0;
+};
+
 /// Keeps the unfinished result beside its name, with a record of how far it has come.
 struct ResumeOptions {
   /// Carry on from the saved work, if there is any and it matches its checksum. Otherwise it is
@@ -126,7 +135,7 @@ struct WriteOptions {
   std::optional<ResumeOptions> resume{};
 };
 
-enum class ResultKind : std::uint8_t { distances, neighbors, pairs };
+enum class ResultKind : std::uint8_t { distances, neighbors, pairs, labels };
 
 /// Throws InvalidArgument, listing the extensions that work, unless `path` has one of them. Every
 /// kind can be .csv or .tsv, or "-" for CSV on standard output.
@@ -141,6 +150,9 @@ bool is_resumable(const std::string& path);
 /// For cdist and pdist; also .npy.
 std::unique_ptr<DistanceFile> create_distance_file(const std::string& path,
                                                    const WriteOptions& options = {});
+/// The same for a matrix that is not about the inputs' rows, and so takes none of their labels.
+std::unique_ptr<DistanceFile> create_matrix_file(const std::string& path,
+                                                 const WriteOptions& options = {});
 /// For knn; also .npz, with the arrays `distances` and `indices`. If the base has ids, `labels`
 /// and `query_labels` join them where there are any.
 std::unique_ptr<NeighborFile> create_neighbor_file(const std::string& path,
@@ -148,5 +160,8 @@ std::unique_ptr<NeighborFile> create_neighbor_file(const std::string& path,
 /// For radius_neighbors.
 std::unique_ptr<PairFile> create_pair_file(const std::string& path,
                                            const WriteOptions& options = {});
+/// For duplicates and clusters; also .npy. It cannot be resumed.
+std::unique_ptr<LabelFile> create_label_file(const std::string& path,
+                                             const WriteOptions& options = {});
 
 }  // namespace gunwale::io

@@ -36,7 +36,8 @@ struct PlanRequest {
   Operand x{};
   /// Nothing for pdist, and for a search among the queries' own rows.
   std::optional<Operand> y{};
-  /// Neighbours per query for knn; targets per query for rank; clusters for silhouette.
+  /// Neighbours per query for knn; targets per query for rank; clusters for silhouette and kmeans;
+  /// min_samples for hdbscan.
   std::int64_t k = 1;
   Delivery delivery = Delivery::array;
   /// Plan from the options' limits alone, for a device that need not be present. Otherwise this
@@ -64,8 +65,9 @@ struct Plan {
   bool fits = true;
 };
 
-/// `op` is "cdist", "pdist", "knn", "radius_neighbors", "rank" or "silhouette". It rejects what the
-/// op would reject for these shapes, and throws OutOfMemory when not even the smallest tile fits.
+/// `op` is "cdist", "pdist", "knn", "radius_neighbors", "rank" or an op of cluster.hpp. It rejects
+/// what the op would reject for these shapes, and throws OutOfMemory when not even the smallest
+/// tile fits.
 Plan plan(std::string_view op, const PlanRequest& request, const DistanceOptions& options = {});
 
 }  // namespace gunwale

@@ -1,4 +1,4 @@
-"""Distances, neighbours and losses at any size, on CPU, CUDA and Vulkan.
+"""Distances, neighbours, clusters and losses at any size, on CPU, CUDA and Vulkan.
 
 >>> import gunwale
 >>> gunwale.cdist([[0.0, 0.0]], [[3.0, 4.0], [6.0, 8.0]])
@@ -13,6 +13,7 @@ import importlib
 from types import ModuleType
 
 from gunwale import _core, _threads, nn, ops
+from gunwale._cluster import Clustering, Hierarchy, dbscan, duplicates, hdbscan, kmeans
 from gunwale._devices import (
     DeviceInfo,
     MemoryStats,
@@ -61,9 +62,11 @@ _threads.register()
 
 __all__ = [
     "METRICS",
+    "Clustering",
     "DeviceError",
     "DeviceInfo",
     "Error",
+    "Hierarchy",
     "Index",
     "InvalidArgument",
     "IoError",
@@ -83,7 +86,11 @@ __all__ = [
     "cdist_tiles",
     "cross_entropy",
     "cross_entropy_backward",
+    "dbscan",
     "devices",
+    "duplicates",
+    "hdbscan",
+    "kmeans",
     "knn",
     "linear_cross_entropy",
     "linear_cross_entropy_backward",

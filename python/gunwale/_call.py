@@ -15,7 +15,9 @@ Result = TypeVar("Result")
 ALL_KEYWORDS = _options.Options.__optional_keys__
 RUN_KEYWORDS = _options.RunOptions.__optional_keys__
 
-_WITHOUT_SLOPES = frozenset(("isfinite", "isinf", "isreal", "item", "plan", "rank"))
+_WITHOUT_SLOPES = frozenset(
+    ("dbscan", "duplicates", "isfinite", "isinf", "isreal", "item", "plan", "rank")
+)
 """Ops whose results have no gradient to lose."""
 
 
@@ -206,5 +208,7 @@ class Call:
             return _numpy_arrays.export(array)
         if self._library is Library.TORCH:
             tensor = torch_arrays().export(array)
-            return tensor.to(self._model.device) if self._model.is_mps else tensor
+            # MPS has no float64, so such a result stays on the host.
+            returns = self._model.is_mps and array.dtype != "float64"
+            return tensor.to(self._model.device) if returns else tensor
         return _tensor.export_like(array, self._model)

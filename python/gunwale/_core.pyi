@@ -159,10 +159,46 @@ def radius_neighbors(
 def merge_neighbors(
     distances: Array, indices: Array, k: int, options: Options, /
 ) -> tuple[Array, Array]: ...
-def silhouette(x: Array, labels: Array, options: Options, /) -> Array: ...
 def rank(
     queries: Array, base: Array | None, target: Array, options: Options
 ) -> tuple[Array, Array]: ...
+
+@final
+class KmeansOptions:
+    init: Array
+    random_init: bool
+    max_iter: int
+    tol: float
+    seed: int
+    weights: Array
+
+@final
+class HdbscanOptions:
+    min_cluster_size: int
+    min_samples: int | None
+    max_cluster_size: int | None
+    cluster_selection_epsilon: float
+    leaves: bool
+    allow_single_cluster: bool
+
+def kmeans(
+    x: Array, k: int, settings: KmeansOptions, options: Options, /
+) -> tuple[Array, Array, float, int]: ...
+def spread_kmeans(
+    x: Operand, rows: object, k: int, settings: KmeansOptions, options: Options, /
+) -> tuple[Array, Array, float, int]: ...
+def add_by_label(
+    sums: Array, x: Array, labels: Array, weights: Array | None, about: Array | None, metric: str, /
+) -> Array: ...
+def dbscan(
+    x: Array, eps: float, min_samples: int, cores: Array | None, options: Options, /
+) -> tuple[Array, Array]: ...
+def hdbscan(
+    x: Array, settings: HdbscanOptions, options: Options, /
+) -> tuple[Array, Array, Array]: ...
+def duplicates(x: Array, radius: float, options: Options, /) -> Array: ...
+def join_groups(rows: int, links: Array, /) -> Array: ...
+def silhouette(x: Array, labels: Array, options: Options, /) -> Array: ...
 
 @final
 class Selection:

@@ -50,12 +50,14 @@ def plan(
     """The cost of `op` on `x` and `y`, each an array or a shape. Nothing is computed.
 
     Args:
-        op: "cdist", "cdist_tiles", "pdist", "knn", "radius_neighbors", "rank" or "silhouette";
-            "cross_entropy" with the logits as `x`, or "linear_cross_entropy" with the hidden rows
-            and the weight, either with "_backward"; or "linear_cross_entropy_with_gradients".
+        op: "cdist", "cdist_tiles", "pdist", "knn", "radius_neighbors", "rank", "duplicates",
+            "kmeans", "dbscan", "hdbscan" or "silhouette"; "cross_entropy" with the logits as `x`,
+            or "linear_cross_entropy" with the hidden rows and the weight, either with "_backward";
+            or "linear_cross_entropy_with_gradients".
         x: The first input. A shape stands for an array of `dtype` (float32 by default) on `device`.
         y: The second input, if the call has one.
-        k: Neighbours per query for "knn", targets per query for "rank", clusters for "silhouette".
+        k: Neighbours per query for "knn", targets per query for "rank", clusters for "kmeans"
+            and "silhouette", and `min_samples` for "hdbscan".
         metric: As for `gunwale.cdist`.
         **options: Those of the call. With `limits`, the plan describes that device and ignores the
             free memory of this one.
@@ -81,8 +83,8 @@ def plan(
     inputs = [describe("x", x)] if y is None else [describe("x", x), describe("y", y)]
     hypothetical = options.get("limits") is not None
     is_loss = "cross_entropy" in str(op)
-    if k != 1 and op not in ("knn", "rank", "silhouette"):
-        raise InvalidArgument(f"plan: k is for knn, rank and silhouette, not {op}")
+    if k != 1 and op not in ("knn", "rank", "kmeans", "hdbscan", "silhouette"):
+        raise InvalidArgument(f"plan: k is for knn, rank, kmeans, hdbscan and silhouette, not {op}")
     for name, value in {"metric": metric, **options}.items():
         if is_loss and name in ("metric", "p", "w", "V", "VI") and value is not None:
             raise InvalidArgument(f"plan: {name} is for distances and searches, not {op}")

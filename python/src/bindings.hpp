@@ -16,6 +16,7 @@ namespace gunwale::python {
 namespace nb = nanobind;
 
 void bind_array(nb::module_& module);
+void bind_cluster(nb::module_& module);
 void bind_distance(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_index(nb::module_& module);

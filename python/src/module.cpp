@@ -14,6 +14,7 @@ NB_MODULE(_core, module) {
   bind_loss(module);
   bind_distance(module);
   bind_neighbors(module);
+  bind_cluster(module);
   bind_index(module);
   bind_ops(module);
   bind_nn(module);

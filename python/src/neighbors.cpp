@@ -1,9 +1,8 @@
-// The searches on their own, and silhouette.
+// The searches on their own.
 #include "gunwale/neighbors.hpp"
 
 #include "bindings.hpp"
 #include "gil.hpp"
-#include "gunwale/cluster.hpp"
 #include "results.hpp"
 
 namespace gunwale::python {
@@ -36,12 +35,6 @@ void bind_neighbors(nb::module_& module) {
       [](const Tensor& distances, const Tensor& indices, std::int64_t k, const Options& options) {
         const Dtype dtype = options.dtype.value_or(Dtype::float64);
         return fields(merge_neighbors({distances, indices}, k, options.metric, dtype));
-      },
-      WithoutGil());
-  module.def(
-      "silhouette",
-      [](const Tensor& x, const Tensor& labels, const Options& options) {
-        return silhouette(x, labels, options);
       },
       WithoutGil());
 }

@@ -18,6 +18,7 @@ class LossKernels;
 class MatrixKernels;
 class PairKernels;
 class SquareformKernels;
+class StepKernels;
 class Workspace;
 struct PairProblem;
 
@@ -46,7 +47,8 @@ class DeviceQueue {
   virtual void transfer(const Tensor& to, const Tensor& from) = 0;
   /// Copies between tensors of one shape on the device, with any dtypes, strides and flags.
   virtual void convert(const Tensor& to, const Tensor& from) = 0;
-  /// Row i of `to` becomes row `rows[i]` of `from`. All three are contiguous and on the device.
+  /// Row i of `to` becomes row `rows[i]` of `from`. All three are on the device. `from` may have
+  /// any strides, and its flags are ignored; the others are contiguous.
   virtual void gather(const Tensor& to, const Tensor& from, const Tensor& rows) = 0;
 
   /// Fills a contiguous tensor with zeros.
@@ -56,6 +58,8 @@ class DeviceQueue {
   /// Holds later work back until `event`, from any queue of this device, has passed.
   virtual void wait(const Event& event) = 0;
   virtual void synchronize() = 0;
+  /// True while work is being recorded into a graph, so that nothing can wait for it.
+  [[nodiscard]] virtual bool is_capturing() const { return false; }
   /// Throws, once, for bad input that a finished kernel found after its call had returned.
   virtual void throw_deferred() {}
 };
@@ -65,6 +69,8 @@ struct KernelFamilies {
   /// Chooses kernels and takes their call-wide memory. It does not touch the device, so that a
   /// plan can be made without one.
   std::unique_ptr<PairKernels> (*pairs)(const PairProblem& problem, Workspace& workspace);
+  /// Null if the host does these for the device.
+  const StepKernels* steps;
   const CodeKernels* codes;
   const GradientKernels* gradients;
   const SquareformKernels* squareform;

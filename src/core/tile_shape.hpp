@@ -26,6 +26,8 @@ struct TilePreference {
   int64_t max_columns = kUnlimited;
   /// For work that is saved after each band of queries: the tallest band that is soon done.
   int64_t rows_between_checkpoints = kUnlimited;
+  /// About how many pairs a screen rules out in the time that a rule takes for one that passes.
+  int64_t visit_cost = 64;
 };
 
 }  // namespace gunwale::detail

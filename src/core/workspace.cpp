@@ -41,4 +41,10 @@ Tensor Workspace::take_staging(Dtype dtype, std::initializer_list<int64_t> exten
                       counted(std::move(block), bytes, Device::cpu()));
 }
 
+void Workspace::reserve(int64_t device_bytes, int64_t host_bytes) {
+  footprint_.device_bytes = add_sizes(footprint_.device_bytes, device_bytes);
+  int64_t& on_host = device_.is_cpu() ? footprint_.device_bytes : footprint_.host_bytes;
+  on_host = add_sizes(on_host, host_bytes);
+}
+
 }  // namespace gunwale::detail

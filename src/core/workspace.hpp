@@ -36,6 +36,8 @@ class Workspace {
   Tensor take_host(Dtype dtype, std::initializer_list<int64_t> extents);
   /// The same on the host, for transfers that overlap kernels.
   Tensor take_staging(Dtype dtype, std::initializer_list<int64_t> extents);
+  /// Counts memory that is allocated elsewhere, such as by an inner call.
+  void reserve(int64_t device_bytes, int64_t host_bytes);
 
  private:
   const Call* call_ = nullptr;

@@ -10,6 +10,7 @@ target_sources(gunwale PRIVATE
   csv/records.cpp
   file.cpp
   index_manifest.cpp
+  label_file.cpp
   names.cpp
   npy.cpp
   npz.cpp

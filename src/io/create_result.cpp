@@ -17,7 +17,7 @@ std::optional<char> separator_for(ResultKind kind, const std::string& path) {
   if (extension == ".csv" || (extension.empty() && is_stream(path))) return ',';
   std::string choices = ".csv or .tsv";
   if (kind != ResultKind::pairs) {
-    const std::string binary = kind == ResultKind::distances ? ".npy" : ".npz";
+    const std::string binary = kind == ResultKind::neighbors ? ".npz" : ".npy";
     if (extension == binary) return std::nullopt;
     choices = binary + ", " + choices;
   }
@@ -88,6 +88,13 @@ std::unique_ptr<DistanceFile> create_distance_file(const std::string& path,
                    : create_npy(path, checked(path, options));
 }
 
+std::unique_ptr<DistanceFile> create_matrix_file(const std::string& path,
+                                                 const WriteOptions& options) {
+  WriteOptions unlabelled = checked(path, options);
+  unlabelled.queries = unlabelled.base = nullptr;
+  return create_distance_file(path, unlabelled);
+}
+
 std::unique_ptr<NeighborFile> create_neighbor_file(const std::string& path,
                                                    const WriteOptions& options) {
   const std::optional<char> separator = separator_for(ResultKind::neighbors, path);
@@ -97,6 +104,11 @@ std::unique_ptr<NeighborFile> create_neighbor_file(const std::string& path,
 
 std::unique_ptr<PairFile> create_pair_file(const std::string& path, const WriteOptions& options) {
   return create_pair_table(path, *separator_for(ResultKind::pairs, path), checked(path, options));
+}
+
+std::unique_ptr<LabelFile> create_label_file(const std::string& path, const WriteOptions& options) {
+  if (options.resume) throw InvalidArgument(path + ": a file of labels cannot be resumed");
+  return create_labels(path, separator_for(ResultKind::labels, path), checked(path, options));
 }
 
 }  // namespace gunwale::io

@@ -66,4 +66,8 @@ std::unique_ptr<NeighborFile> create_neighbor_table(const std::string& path, cha
 std::unique_ptr<PairFile> create_pair_table(const std::string& path, char separator,
                                             const WriteOptions& options);
 
+/// A table, or without a separator .npy.
+std::unique_ptr<LabelFile> create_labels(const std::string& path, std::optional<char> separator,
+                                         const WriteOptions& options);
+
 }  // namespace gunwale::io

@@ -1,7 +1,7 @@
-// What a back end's main loop can do with a tile's distances: store them, screen them, or fold
-// them. Every op over pairs is host code on top of these. All tensors are on the device. Those with
-// an entry for each query are contiguous and cover the tile's queries; counts and indices are
-// int64.
+// What a back end's main loop can do with a tile's distances: store them, screen them, fold them,
+// or assign each query to a row. Every op over pairs is host code on top of these. All tensors are
+// on the device. Those with an entry for each query are contiguous and cover the tile's queries;
+// counts and indices are int64.
 #pragma once
 
 #include <variant>
@@ -10,6 +10,9 @@
 #include "gunwale/tensor.hpp"
 
 namespace gunwale::detail {
+
+/// See shared/pairs/rules.hpp.
+struct PairRule;
 
 enum class SelfRule : std::uint8_t { none, skip_same, skip_up_to_same };
 
@@ -65,7 +68,13 @@ struct Count {
   Tensor ties{};
 };
 
-using Screen = std::variant<Keep, List, Measure, Count>;
+/// Applies a rule to the pairs within its limits, in any order. It needs PairProblem::visits, and
+/// the rule's state is at the device's home: see pairs/steps.hpp.
+struct Visit {
+  const PairRule* rule = nullptr;
+};
+
+using Screen = std::variant<Keep, List, Measure, Count, Visit>;
 
 /// Adds each distance to the float64 `sums[query][groups[base row]]`, one by one and by rising base
 /// row, so that no sum depends on the tiles. `groups` covers the whole base. `sums` is row-major on
@@ -75,9 +84,20 @@ struct Fold {
   Tensor sums{};
 };
 
+/// Labels each query with its nearest base row, if bounds prove that all others are farther by more
+/// than that row's float64 `slack`, and by 2^-20 of the distances. Those are Euclidean, between
+/// changed rows. The other queries are appended to `undecided`, in any order, after the last tile.
+/// It needs PairProblem::assigns, and its tensors are at the device's home.
+struct Assign {
+  Tensor labels{};
+  Tensor slack{};
+  Tensor undecided{};
+  Tensor undecided_count{};
+};
+
 }  // namespace epilogue
 
-using Epilogue = std::variant<epilogue::Store, epilogue::Screen, epilogue::Fold>;
+using Epilogue = std::variant<epilogue::Store, epilogue::Screen, epilogue::Fold, epilogue::Assign>;
 
 /// Null unless the epilogue is a screen with that visitor.
 template <class Visitor>

@@ -26,7 +26,13 @@ struct PairProblem {
   /// The rows given to `load` are the caller's own, and stay as they are. This flag may choose only
   /// among kernels that give the same bits.
   bool is_resident = false;
+  /// A screen may also be given epilogue::Visit.
+  bool visits = false;
+  /// The epilogue is Assign, and the same queries will meet one base after another.
+  bool assigns = false;
 
+  /// The rows that kernels are fitted to: the base, unless that is going to change.
+  [[nodiscard]] int64_t fitted_rows() const { return assigns ? whole.rows : whole.columns; }
   /// Working rows are padded with zeros to this length.
   [[nodiscard]] int64_t pitch() const { return round_up(width > 0 ? width : 1, 4); }
   /// The narrowest type of working rows that keeps the bound. Whitening rounds each row before two
@@ -54,8 +60,14 @@ struct PreparedRows {
   int64_t count = 0;
   /// The position of row 0 in the whole input.
   int64_t first = -1;
-  /// If defined, what a screen's candidates are named by, in place of their positions.
+  /// If defined, what a screen names the rows by, in place of their positions.
   Tensor ids;
+  /// The same on the host.
+  const int64_t* host_ids = nullptr;
+
+  [[nodiscard]] int64_t name(int64_t row) const {
+    return host_ids != nullptr ? host_ids[row] : first + row;
+  }
 };
 
 struct PairTile {
@@ -83,7 +95,7 @@ class PairKernels {
   [[nodiscard]] virtual TilePreference preference(const Epilogue& like, int threads) const = 0;
   /// True if a tile may hold several batch elements, and one `fit` serves them all.
   [[nodiscard]] virtual bool takes_batches() const = 0;
-  /// How many evenly spaced base rows `fit` needs; perhaps none.
+  /// How many of the fitted rows, evenly spaced, `fit` needs; perhaps none.
   [[nodiscard]] virtual int64_t sample_rows() const = 0;
 
   /// Fixes the centre and scale, which decide speed and rounding but never the bound. `sample` is

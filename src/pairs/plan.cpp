@@ -17,9 +17,10 @@ void detail::declare_pair_ops(std::vector<OpSupport>& table) {
   for (const PairOp* op : kPairOps) {
     for (const Metric metric : all_metrics()) {
       const MetricRow row = row_of(metric);
-      if (row.recipe.sign() < 0 && !op->takes.similarities) continue;
-      const auto takes = row.takes_complex ? +[](Dtype) { return true; }
-                                           : +[](Dtype dtype) { return !is_complex(dtype); };
+      if (!op->takes.metric(metric)) continue;
+      const auto takes = row.takes_complex && !op->takes.only_means
+                             ? +[](Dtype) { return true; }
+                             : +[](Dtype dtype) { return !is_complex(dtype); };
       add_rows(table, op->name, row.name, takes, {op->epilogue, row.recipe});
     }
   }

@@ -5,6 +5,7 @@ gunwale_require(pugixml)
 add_library(gunwale_parity STATIC
   array.cpp
   case.cpp
+  cases/cluster.cpp
   cases/creation.cpp
   cases/distance.cpp
   cases/elementwise.cpp
@@ -12,6 +13,7 @@ add_library(gunwale_parity STATIC
   cases/linalg.cpp
   cases/loss.cpp
   cases/modules.cpp
+  cases/pairs.cpp
   cases/reduction.cpp
   expectations.cpp
   guarded_memory.cpp

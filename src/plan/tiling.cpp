@@ -68,10 +68,13 @@ Limit limit_passed(const Footprint& footprint, const Limits& limits) {
 std::optional<TileShape> choose_tile(const TilingProblem& problem, const Limits& limits) {
   // Larger tiles than the kernels ask for gain nothing, and other programs need memory too.
   Limits modest = limits;
-  if (limits.memory == kUnlimited) modest.memory = problem.preference.scratch;
   modest.available = limits.available / 4 * 3;
-  const int64_t fixed = problem.cost(problem.smallest()).device_bytes;
-  if (fixed <= std::min(modest.memory, modest.available) / 2) {
+  const Footprint fixed = problem.cost(problem.smallest());
+  if (limits.memory == kUnlimited) {
+    const int64_t usual = problem.preference.scratch;
+    modest.memory = std::max(usual, add_sizes(std::max(fixed.device_bytes, fixed.host_bytes), usual / 2));
+  }
+  if (fixed.device_bytes <= modest.available / 2) {
     if (const auto tile = largest_tile(problem, modest)) return tile;
   }
   return largest_tile(problem, limits);

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+COMPUTING = ("cdist", "pdist", "knn", "radius", "duplicates", "cluster", "plan")
+
 
 class Gunwale:
     """The command on the CPU. Calling it checks the exit status."""
@@ -15,7 +17,7 @@ class Gunwale:
         self.binary = binary
 
     def command(self, *arguments):
-        computes = arguments and arguments[0] in ("cdist", "pdist", "knn", "radius", "plan")
+        computes = arguments and arguments[0] in COMPUTING
         device = ["--device", "cpu"] if computes and "--device" not in arguments else []
         return [self.binary, *map(str, arguments), *device]
 

@@ -30,6 +30,9 @@ SHARED = {
 }
 WRITING = {"--output": ["out.csv"], "--resume": []}
 SEARCHING = {**SHARED, **WRITING, "--resident": ["1GB"]}
+GROUPING = {
+    option: values for option, values in SEARCHING.items() if option not in ("--dtype", "--resume")
+}
 COMMANDS = {
     "cdist": (["x.csv", "y.csv"], {**SHARED, **WRITING}),
     "pdist": (["x.csv"], {**SHARED, **WRITING}),
@@ -40,6 +43,8 @@ COMMANDS = {
 }
 # These set resources or silence notes, and have tests of their own below.
 NEUTRAL = {"--threads": [1], "--limits": ["mps"], "--quiet": []}
+# test_groups.py gives each of these its effect.
+CLUSTER = "--kmeans --dbscan --hdbscan --min-samples --min-cluster-size --seed --max-iter --centers"
 # tests/parity gives each of these its effect.
 PARITY = """--device --op --dtype --case --large --timeout --jobs --json --junit --html
     --expectations --update-expectations --torch --import --against-torch --python --support"""
@@ -66,6 +71,8 @@ def options_in_help(gunwale, command):
 
 
 def test_no_option_is_left_out_here(gunwale):
+    assert options_in_help(gunwale, "duplicates") == {*GROUPING, *NEUTRAL, "--radius"}
+    assert options_in_help(gunwale, "cluster") == {*GROUPING, *NEUTRAL, *CLUSTER.split()}
     for command, (_, options) in COMMANDS.items():
         neutral = NEUTRAL if command != "devices" else {}
         assert options_in_help(gunwale, command) == {*options, *neutral}

@@ -613,7 +613,7 @@ CASES |= {
 
 def fitted(library, name, method, on_estimator):
     def call(**how):
-        estimator = getattr(library, name)(**how if on_estimator else {}).fit(Y)
+        estimator = getattr(library, name)(**how if on_estimator else {}).fit(Y, np.arange(9))
         if not on_estimator:
             return getattr(estimator, method)(**how)
         return [getattr(estimator, each)(X) for each in method]
@@ -639,6 +639,13 @@ SORTED = {"radius": 0.5, "sort_results": True}
 for name, method, values in [
     ("NearestNeighbors", ("kneighbors", "radius_neighbors_graph"), ESTIMATOR | {"radius": 0.5}),
     ("KNeighborsTransformer", ("transform",), ESTIMATOR | {"mode": "connectivity"}),
+    (
+        "RadiusNeighborsTransformer",
+        ("transform",),
+        without(ESTIMATOR, "n_neighbors") | {"radius": 0.5, "mode": "connectivity"},
+    ),
+    ("KNeighborsClassifier", ("predict_proba",), ESTIMATOR | {"weights": "distance"}),
+    ("KNeighborsRegressor", ("predict",), ESTIMATOR | {"weights": "distance"}),
     ("NearestNeighbors", "kneighbors", {"X": X, "n_neighbors": 2, "return_distance": False}),
     ("NearestNeighbors", "kneighbors_graph", GRAPH | {"n_neighbors": 2}),
     ("NearestNeighbors", "radius_neighbors", SORTED | {"X": X, "return_distance": False}),

@@ -211,6 +211,45 @@ def test_knn_survives_a_killed_worker(rng, tmp_path):
     np.testing.assert_array_equal(distances, expected.distances)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "seuclidean"])
+@pytest.mark.parametrize("size", [9, 200])
+def test_duplicates_are_those_of_one_process(metric, size, rng):
+    rows = rng.random((70, 3))
+    radius = np.quantile(gunwale.pdist(rows, metric), 0.02)
+    lazy = gunwale.dask.duplicates(in_blocks(rows, size), radius, metric=metric)
+    np.testing.assert_array_equal(lazy.compute(), gunwale.duplicates(rows, radius, metric=metric))
+    assert gunwale.dask.duplicates(rows[:0], 1).compute().shape == (0,)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8"])
+@pytest.mark.parametrize(
+    "how",
+    [{}, {"metric": "cosine", "init": "random"}, {"init": np.arange(12.0).reshape(4, 3) * 99}],
+    ids=["seeded", "spherical", "empty clusters"],
+)
+def test_kmeans_has_the_bits_of_one_process(dtype, how, rng):
+    rows, weights = (rng.random((150, 3)) * 50 + 1).astype(dtype), rng.random(150)
+    how = {"max_iter": 5, "weights": weights, "device": "cpu", **how}
+    found = gunwale.dask.kmeans(in_blocks(rows, 47), 4, **how)
+    np.testing.assert_equal(dask.compute(*found), tuple(gunwale.kmeans(rows, 4, **how)))
+
+
+def test_groups_and_clusters_on_several_workers(rng):
+    rows = rng.random((300, 3))
+    with (
+        LocalCluster(n_workers=2, processes=False, dashboard_address=None) as cluster,
+        Client(cluster) as client,
+        dask.config.set(scheduler=client),
+    ):
+        blocks = in_blocks(rows, 80).persist()
+        groups = gunwale.dask.duplicates(blocks, 0.08).compute()
+        labels = gunwale.dask.kmeans(blocks, 3, max_iter=2).labels.compute()
+        with pytest.raises(gunwale.InvalidArgument, match="row 7 has a NaN"):
+            gunwale.dask.kmeans(in_blocks(np.insert(rows, 7, np.nan, 0), 80), 3)
+    np.testing.assert_array_equal(groups, gunwale.duplicates(rows, 0.08))
+    np.testing.assert_array_equal(labels, gunwale.kmeans(rows, 3, max_iter=2).labels)
+
+
 def test_each_worker_sees_one_gpu(monkeypatch, tmp_path):
     names = ("cpu", "cuda:0", "cuda:2", "vulkan:0")
     found = [types.SimpleNamespace(device=name) for name in names]
@@ -247,6 +286,8 @@ for options in ({}, {"metric": "seuclidean"}, {"metric": "mahalanobis", "VI": np
     np.testing.assert_allclose(found, gunwale.cdist(rows, rows[:9], **options), 1e-12)
     found = dask.compute(*gunwale.dask.knn(blocks, None, 9, split_every=2, **options))
     np.testing.assert_allclose(found, gunwale.knn(rows, None, 9, **options), 1e-12)
+assert all(gunwale.dask.duplicates(blocks, 0.2).compute() == gunwale.duplicates(rows, 0.2))
+assert all(gunwale.dask.kmeans(blocks, 3).labels.compute() == gunwale.kmeans(rows, 3).labels)
 """
 
 

@@ -212,3 +212,23 @@ def test_libraries_that_import_faiss_run_unchanged(tmp_path):
 def test_install_does_not_replace_a_faiss_that_is_in_use(theirs):
     with pytest.raises(gunwale.InvalidArgument, match="already been imported"):
         ours.install()
+
+
+@pytest.mark.parametrize("spherical", [False, True])
+def test_kmeans_follows_faiss_from_the_same_centroids(spherical, theirs):
+    models = [module.Kmeans(24, 5, niter=50, spherical=spherical) for module in (ours, theirs)]
+    objectives = [model.train(ROWS, init_centroids=ROWS[:5].copy()) for model in models]
+    assert objectives[0] == pytest.approx(objectives[1], rel=1e-5) == models[0].obj[-1]
+    assert_agree([models[0].centroids], [models[1].centroids])
+    assert_agree(models[0].assign(QUERIES), models[1].assign(QUERIES))
+    assert_agree(models[0].index.search(QUERIES, 2), models[1].index.search(QUERIES, 2))
+
+
+def test_kmeans_takes_tensors_and_names_what_it_lacks():
+    once, often = (ours.Kmeans(24, 9, nredo=n, gpu=0).train(torch.tensor(ROWS)) for n in (1, 6))
+    assert often < once
+    assert ours.Kmeans(24, 9, max_points_per_centroid=1).train(ROWS) == 0
+    with pytest.raises(gunwale.Unsupported, match="int_centroids"):
+        ours.Kmeans(24, 9, int_centroids=True).train(ROWS)
+    with pytest.raises(TypeError, match="nitre"):
+        ours.Kmeans(24, 9, nitre=3)

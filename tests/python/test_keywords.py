@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from keyword_cases import CASES
+from keyword_cases_of_clusters import CASES as OF_CLUSTERS
 from scipy import sparse
 
 import gunwale
@@ -90,7 +91,7 @@ def test_the_walk_finds_the_keywords():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("function", "keyword"), KEYWORDS)
 def test_keyword(function, keyword):
-    case = CASES[function]
+    case = OF_CLUSTERS.get(function) or CASES[function]
     if keyword in case.refused:
         case.ours()
         with pytest.raises((gunwale.Error, TypeError)):

@@ -1,11 +1,13 @@
 """Checks a call before any task exists, and fixes what all of its blocks must agree on."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.delayed import delayed
 
 from gunwale import _distance, _options, _scalars
 from gunwale._arrays import Array
@@ -14,7 +16,7 @@ from gunwale._errors import InvalidArgument, Unsupported
 from gunwale.dask import _statistics
 
 # The machine that builds the graph may lack the workers' devices, and their limits are not its own.
-_WORKER_KEYWORDS = ("device", "memory", "limits", "threads")
+WORKER_KEYWORDS = ("device", "memory", "limits", "threads")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +50,7 @@ def describe(
     for name in options.keys() & {"w", "V", "VI"}:
         options[name] = np.asarray(options[name])
     metric = _options.metric_and_p(op, metric, options.get("p"))[0]
-    names = ("x", "y") if op == "cdist" else ("queries", "base")
+    names = ("queries", "base") if op == "knn" else ("x", "y")
     inputs = [_rows(op, names[0], x), *([] if y is None else [_rows(op, names[1], y)])]
     dtype = _result_dtype(inputs[0], inputs[-1], metric, options)
 
@@ -63,6 +65,14 @@ def on_this_worker(options: Mapping[str, Any]) -> dict[str, Any]:
         return dict(options)
     best = _scalars.device_of("auto")
     return {**options, "device": str(best) if best.is_cuda else "cpu"}
+
+
+def delayed_blocks(rows: Array) -> list[Any]:
+    """The blocks of whole rows. Dask's planner of array expressions lacks `to_delayed`."""
+    if hasattr(rows, "to_delayed"):
+        return list(rows.to_delayed().ravel())
+    ends = itertools.pairwise(itertools.accumulate(rows.chunks[0], initial=0))
+    return [delayed(np.asarray)(rows[start:end]) for start, end in ends]
 
 
 def _rows(op: str, name: str, value: Array) -> Array:
@@ -89,6 +99,6 @@ def _result_dtype(x: Array, y: Array, metric: str, options: Mapping[str, Any]) -
     """Runs the call on a row at most, which also raises what one process would for its options."""
     count = 1 if "VI" in options else 0
     samples = [np.zeros((count, rows.shape[1]), rows.dtype) for rows in (x, y)]
-    local = {name: value for name, value in options.items() if name not in _WORKER_KEYWORDS}
+    local = {name: value for name, value in options.items() if name not in WORKER_KEYWORDS}
     dtype: np.dtype[Any] = _distance.cdist(samples[0], samples[1], metric, **local).dtype
     return dtype

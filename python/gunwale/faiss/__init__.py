@@ -1,4 +1,4 @@
-"""FAISS's flat indexes, over `gunwale.Index`.
+"""FAISS's flat indexes and k-means, over Gunwale's own.
 
 >>> import gunwale.faiss as faiss
 >>> index = faiss.IndexFlatL2(2)
@@ -65,6 +65,7 @@ from gunwale.faiss._functions import (
     vector_to_array,
 )
 from gunwale.faiss._id_maps import IndexBinaryIDMap, IndexBinaryIDMap2, IndexIDMap, IndexIDMap2
+from gunwale.faiss._kmeans import Kmeans
 from gunwale.faiss._metrics import (
     METRIC_INNER_PRODUCT,
     METRIC_L1,
@@ -120,6 +121,7 @@ __all__ = [
     "IndexFlatL2",
     "IndexIDMap",
     "IndexIDMap2",
+    "Kmeans",
     "METRIC_BrayCurtis",
     "METRIC_Canberra",
     "METRIC_INNER_PRODUCT",

@@ -13,8 +13,9 @@ FittedMetric::FittedMetric(const Job& job, Workspace& workspace)
     per_feature_ = Mirror(workspace, Dtype::float64, {pitch_});
   }
   if (whitens) whitening_ = Mirror(workspace, Dtype::float64, {features_, features_});
-  if (!is_resident(job.y, job.device)) {
-    sample_ = Mirror(workspace, job.y.dtype, {kernels_->sample_rows(), features_});
+  const Operand& fitted = job.problem.assigns ? job.x : job.y;
+  if (!is_resident(fitted, job.device)) {
+    sample_ = Mirror(workspace, fitted.dtype, {kernels_->sample_rows(), features_});
   }
 }
 

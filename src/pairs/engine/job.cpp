@@ -24,13 +24,19 @@ void refuse_unused(const PairOp& op, Delivery delivery, const DistanceOptions& o
     fail(op.name, "it takes no out{}", takes.out ? " unless it returns an array" : "");
   }
   const Exclusions& exclude = options.exclude;
-  if ((exclude.offsets.defined() || exclude.indices.defined()) && op.epilogue != Family::screen) {
+  if ((exclude.offsets.defined() || exclude.indices.defined()) && !takes.exclusions) {
     fail(op.name, "it takes no exclude, which is for searches");
   }
   if ((options.max_pairs || options.each_pair_once) && !takes.pair_options) {
     fail(op.name, "it takes no max_pairs or each_pair_once, which are for lists of pairs");
   }
-  if (row_of(options.metric).recipe.sign() < 0 && !takes.similarities) {
+  if (takes.only_means && (!takes.metric(options.metric) || options.weights.defined())) {
+    fail<Unsupported>(op.name,
+                      "a mean is the best centre only under euclidean and cosine, with no weights "
+                      "for the features; got {}{}",
+                      to_string(options.metric), options.weights.defined() ? " with w" : "");
+  }
+  if (!takes.metric(options.metric)) {
     fail<Unsupported>(op.name, "it needs a distance, and {} is a similarity",
                       to_string(options.metric));
   }
@@ -38,8 +44,9 @@ void refuse_unused(const PairOp& op, Delivery delivery, const DistanceOptions& o
 
 void settle_shapes(Job& job) {
   const std::string_view op = job.name();
-  const char* x_name = job.problem.search ? "the queries" : "x";
-  const char* y_name = job.problem.search ? "the base" : "y";
+  const bool searches = job.op->takes.exclusions;
+  const char* x_name = searches ? "the queries" : "x";
+  const char* y_name = searches ? "the base" : "y";
   const bool batches = job.op->takes.batches && job.delivery == Delivery::array;
   for (const auto& [name, operand] : {std::pair{x_name, &job.x}, std::pair{y_name, &job.y}}) {
     require_valid_shape(op, operand->shape);
@@ -51,8 +58,8 @@ void settle_shapes(Job& job) {
   const Shape& x = job.x.shape;
   const Shape& y = job.y.shape;
   if (x.back() != y.back()) {
-    fail(op, "{} {} {} features but {} has {}", x_name, job.problem.search ? "have" : "has",
-         x.back(), y_name, y.back());
+    fail(op, "{} {} {} features but {} has {}", x_name, searches ? "have" : "has", x.back(), y_name,
+         y.back());
   }
   const Shape x_batch(x.begin(), x.end() - 2);
   const Shape y_batch(y.begin(), y.end() - 2);

@@ -24,18 +24,28 @@ inline bool is_resident(const Operand& operand, Device device) {
 struct Takes {
   /// Metrics under which larger means closer.
   bool similarities = false;
+  /// Only real rows, under a metric for which a mean is the best centre.
+  bool only_means = false;
+  bool exclusions = false;
   bool batches = false;
   bool out = false;
   /// max_pairs and each_pair_once.
   bool pair_options = false;
   bool sinks = false;
   bool tiles = false;
+
+  [[nodiscard]] bool metric(Metric metric) const {
+    if (only_means)
+      return metric == Metric::euclidean || metric == Metric::sqeuclidean ||
+             metric == Metric::cosine;
+    return similarities || row_of(metric).recipe.sign() > 0;
+  }
 };
 
 /// All that the engine knows of an op, besides its Reducer.
 struct PairOp {
   std::string_view name;
-  /// An op that screens also takes `exclude`, and with one input no row meets itself.
+  /// If an op screens one input, no row meets itself.
   Family epilogue;
   Takes takes;
   /// What to do about a result that cannot fit.
@@ -75,6 +85,8 @@ struct Job {
   Delivery delivery = Delivery::array;
   /// The result is the caller's own array.
   bool has_out = false;
+  /// The reducer sweeps chosen rows of x against each other.
+  bool picks_rows = false;
   /// With `memory` folded into its limits.
   Context context;
 

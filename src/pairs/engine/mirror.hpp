@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/layout.hpp"
-#include "core/workspace.hpp"
+#include "pairs/steps.hpp"
 
 namespace gunwale::detail {
 
@@ -12,6 +12,14 @@ class Mirror {
   Mirror(Workspace& workspace, Dtype dtype, std::initializer_list<int64_t> extents)
       : host_(workspace.take_host(dtype, extents)),
         device_(workspace.device().is_cpu() ? host_ : workspace.take(dtype, extents)) {}
+
+  /// The same with the twin at the device's home, which may be the host too.
+  static Mirror at_home(Workspace& workspace, Dtype dtype, std::initializer_list<int64_t> extents) {
+    if (!home_of(workspace.device()).is_cpu()) return {workspace, dtype, extents};
+    Mirror one;
+    one.host_ = one.device_ = workspace.take_host(dtype, extents);
+    return one;
+  }
 
   [[nodiscard]] const Tensor& host() const { return host_; }
   [[nodiscard]] const Tensor& device() const { return device_; }

@@ -5,15 +5,31 @@
 #include "pairs/metric/wide_integers.hpp"
 
 namespace gunwale::detail {
+namespace {
+
+void read_on_all_threads(Call& call, const RowStack& rows, int64_t first, const Tensor& block) {
+  const int64_t step = ceil_div(64 * kKiB, block.size(2) + 1);
+  parallel_for(call, ceil_div(block.size(1), step), [&](int64_t task, int /*worker*/) {
+    const int64_t begin = task * step;
+    rows.read(call, 0, first + begin, block.slice(1, begin, std::min(block.size(1), begin + step)));
+  });
+}
+
+}  // namespace
 
 RowStack::RowStack(const Rows& rows, int64_t repeats)
     : tensor_(rows.tensor().rank() == 2 ? rows.tensor().unsqueeze(0) : rows.tensor()),
       source_(rows.source()),
       repeats_(repeats) {}
 
+RowStack::RowStack(const Rows& rows, std::span<const int64_t> picks) : RowStack(rows) {
+  picks_ = picks;
+  picked_from_ = std::make_shared<Rows>(rows);
+}
+
 bool RowStack::same_as(const RowStack& other) const {
   return source_ == other.source_ && repeats_ == other.repeats_ &&
-         tensor_.raw_data() == other.tensor_.raw_data() &&
+         picked_from_ == other.picked_from_ && tensor_.raw_data() == other.tensor_.raw_data() &&
          tensor_.shape() == other.tensor_.shape() && tensor_.strides() == other.tensor_.strides();
 }
 
@@ -23,6 +39,8 @@ void RowStack::read(const Call& call, int64_t element, int64_t first, const Tens
   if (block.dtype() != dtype) {
     read(call, element, first, front_of(block, block.shape(), dtype));
     split_integers(block);
+  } else if (picks() != nullptr) {
+    copy_picked(*picked_from_, picks() + first, block.select(0, 0), call.context());
   } else if (source_ != nullptr) {
     for (int64_t i = 0; i < block.size(0); ++i) source_->read(first, block.select(0, i));
   } else {
@@ -45,16 +63,17 @@ DeviceQueue& CopyLane::queue(const Call& call) {
   return *queue_;
 }
 
-RowTransport::RowTransport(Workspace& workspace, const Operand& operand, int64_t batch,
-                           int64_t count, const RowSet* held)
-    : resident_(is_resident(operand, workspace.device())),
-      held_(held),
-      features_(operand.shape.back()) {
-  if (held != nullptr && !held->ids_are_positions())
+RowTransport::RowTransport(Workspace& workspace, RowSupply supply, int64_t batch, int64_t count)
+    : resident_(is_resident(supply.operand, workspace.device())),
+      held_(supply.held),
+      features_(supply.operand.shape.back()) {
+  const auto& [operand, held, has_picks] = supply;
+  if (has_picks || (held != nullptr && !held->ids_are_positions()))
     ids_ = Mirror(workspace, Dtype::int64, {count});
-  if (resident_) return;
+  if (resident_ && !has_picks) return;
   raw_ = workspace.take(operand.dtype, {batch, count, features_});
-  if (workspace.device().is_cpu() || (held != nullptr && operand.device == workspace.device()))
+  if (resident_ || workspace.device().is_cpu() ||
+      (held != nullptr && operand.device == workspace.device()))
     return;
   const int64_t row_bytes =
       multiply_sizes(std::max<int64_t>(features_, 1), item_size(operand.dtype));
@@ -64,23 +83,35 @@ RowTransport::RowTransport(Workspace& workspace, const Operand& operand, int64_t
   }
 }
 
-void RowTransport::load(Call& call, const PairKernels& kernels, const RowStack& rows, int64_t first,
-                        int64_t count, PreparedRows& prepared) {
+Tensor RowTransport::load(Call& call, const PairKernels& kernels, const RowStack& rows,
+                          int64_t first, int64_t count, PreparedRows& prepared) {
   prepared.first = first;
-  if (resident_) {
-    kernels.load(call, prepared, rows.tensor().slice(1, first, first + count));
-  } else if (held_ != nullptr && raw_.dtype() == held_->dtype()) {
-    kernels.load(call, prepared, collect(call, rows, first, count));
-  } else {
-    const Tensor raw = front_of(raw_, {rows.batch(), count, features_});
-    call.device().is_cpu() ? rows.read(call, 0, first, raw) : upload(call, rows, first, raw);
-    kernels.load(call, prepared, raw);
-  }
+  Tensor given = bring(call, rows, first, count);
+  kernels.load(call, prepared, given);
   // The next upload can start here, while the tile's own kernels still run.
   if (chunk_rows_ > 0) raw_consumed_ = call.queue().record();
-  if (!ids_.host().defined()) return;
-  held_->read_ids(first, count, ids_.host().data<int64_t>());
-  prepared.ids = ids_.upload(call, {count});
+  const bool has_ids = ids_.host().defined() && (held_ != nullptr || rows.picks() != nullptr);
+  auto* ids = has_ids ? ids_.host().data<int64_t>() : nullptr;
+  if (has_ids && held_ != nullptr) held_->read_ids(first, count, ids);
+  if (has_ids && held_ == nullptr) std::copy_n(rows.picks() + first, count, ids);
+  prepared.ids = has_ids ? ids_.upload(call, {count}) : Tensor();
+  prepared.host_ids = ids;
+  return given;
+}
+
+Tensor RowTransport::bring(Call& call, const RowStack& rows, int64_t first, int64_t count) {
+  if (resident_ && rows.picks() == nullptr) return rows.tensor().slice(1, first, first + count);
+  if (held_ != nullptr && raw_.dtype() == held_->dtype()) return collect(call, rows, first, count);
+  Tensor raw = front_of(raw_, {rows.batch(), count, features_});
+  if (!resident_) {
+    call.device().is_cpu() ? rows.read(call, 0, first, raw) : upload(call, rows, first, raw);
+  } else if (call.device().is_cpu()) {
+    read_on_all_threads(call, rows, first, raw);
+  } else {
+    copy_picked(rows.tensor().select(0, 0), rows.picks() + first, raw.select(0, 0), call.context(),
+                ids_.device());
+  }
+  return raw;
 }
 
 Tensor RowTransport::collect(Call& call, const RowStack& rows, int64_t first, int64_t count) {
@@ -89,11 +120,7 @@ Tensor RowTransport::collect(Call& call, const RowStack& rows, int64_t first, in
   }
   Tensor raw = front_of(raw_, {1, count, features_});
   if (call.device().is_cpu()) {
-    const int64_t step = ceil_div(64 * kKiB, features_ + 1);
-    parallel_for(call, ceil_div(count, step), [&](int64_t task, int /*worker*/) {
-      const int64_t begin = task * step;
-      rows.read(call, 0, first + begin, raw.slice(1, begin, std::min(count, begin + step)));
-    });
+    read_on_all_threads(call, rows, first, raw);
     return raw;
   }
   held_->for_each_part(first, count, [&](RowSet::Part part) {
@@ -130,7 +157,7 @@ void RowTransport::upload(Call& call, const RowStack& rows, int64_t first, const
 const PreparedRows& RowFeed::get(Call& call, const RowStack& rows, int64_t first, int64_t count) {
   if (!held_ || !held_->same_as(rows) || prepared_->first != first || prepared_->count != count) {
     held_.reset();
-    transport_.load(call, kernels_, rows, first, count, *prepared_);
+    given_ = transport_.load(call, kernels_, rows, first, count, *prepared_);
     held_ = rows;
   }
   return *prepared_;

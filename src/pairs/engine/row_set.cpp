@@ -18,29 +18,41 @@ void read_picks(RowSource& source, const int64_t* picks, const Tensor& to) {
 
 }  // namespace
 
-void RowRun::copy_to(const Tensor& to, int64_t first, const Context& context,
-                     const Tensor& room) const {
+void copy_picked(const Rows& rows, const int64_t* picks, const Tensor& to, const Context& context,
+                 const Tensor& room) {
   if (to.numel() == 0) return;
-  const int64_t wanted = to.size(0);
   const Device home = rows.device();
-  if (picks.empty() && rows.source() == nullptr) {
-    return to.copy_from(rows.tensor().slice(0, first, first + wanted), context);
-  }
   const Context ordered{.stream = context.stream};
-  if (to.device() != home) {
-    const Tensor staged = Tensor::empty(to.shape(), to.dtype(), home, ordered);
-    copy_to(staged, first, context);
-    return to.copy_from(staged, context);
+  const Tensor& from = rows.tensor();
+  if (to.device() != home || from.is_conj() || from.is_neg()) {
+    Tensor staged = Tensor::empty(to.shape(), to.dtype(), home, ordered);
+    const Tensor stored = from.is_neg() ? from.neg_view() : from;
+    copy_picked(rows.source() != nullptr ? rows : Rows(from.is_conj() ? stored.conj() : stored),
+                picks, staged, context);
+    if (from.is_neg()) staged = staged.neg_view();
+    return to.copy_from(from.is_conj() ? staged.conj() : staged, context);
   }
-  if (picks.empty()) return rows.source()->read(first, to);
-  if (rows.source() != nullptr) return read_picks(*rows.source(), picks.data() + first, to);
-  Tensor chosen = Tensor::wrap(const_cast<int64_t*>(picks.data()) + first, {wanted}, Dtype::int64);
+  if (rows.source() != nullptr) return read_picks(*rows.source(), picks, to);
+  const int64_t wanted = to.size(0);
+  Tensor chosen = Tensor::wrap(const_cast<int64_t*>(picks), {wanted}, Dtype::int64);
   if (!home.is_cpu()) {
     const Tensor there = room.defined() ? front_of(room, {wanted})
                                         : Tensor::empty({wanted}, Dtype::int64, home, ordered);
     there.copy_from(std::exchange(chosen, there), context);
   }
-  stream_on(home, context).device_queue()->gather(to, rows.tensor(), chosen);
+  stream_on(home, context).device_queue()->gather(to, from, chosen);
+}
+
+void RowRun::copy_to(const Tensor& to, int64_t first, const Context& context,
+                     const Tensor& room) const {
+  if (to.numel() == 0) return;
+  if (!picks.empty()) return copy_picked(rows, picks.data() + first, to, context, room);
+  if (rows.source() == nullptr) {
+    return to.copy_from(rows.tensor().slice(0, first, first + to.size(0)), context);
+  }
+  const Tensor staged = to.device().is_cpu() ? to : Tensor::empty(to.shape(), to.dtype());
+  rows.source()->read(first, staged);
+  if (!to.device().is_cpu()) to.copy_from(staged, context);
 }
 
 RowSet::RowSet(Kind kind, std::vector<RowRun> runs, bool ids_rise, Context context)

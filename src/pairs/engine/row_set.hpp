@@ -8,9 +8,14 @@
 
 namespace gunwale::detail {
 
+/// Fills `to`, which is contiguous and of the rows' dtype, with the rows that `picks` names. A GPU
+/// reads those from `room`, or from a buffer of its own if that is undefined.
+void copy_picked(const Rows& rows, const int64_t* picks, const Tensor& to, const Context& context,
+                 const Tensor& room = {});
+
 /// Some rows of one array.
 struct RowRun {
-  /// A tensor on any device, which is contiguous if there are picks, or a source.
+  /// A tensor on any device, or a source.
   Rows rows{};
   /// On the host, one for each row of the array. They outlive the run.
   const int64_t* ids = nullptr;
@@ -22,8 +27,7 @@ struct RowRun {
   [[nodiscard]] bool is_on(Device device) const {
     return rows.source() == nullptr && rows.device() == device;
   }
-  /// Fills `to`, which is contiguous and of the rows' dtype, from the run's row `first` on. A GPU
-  /// reads its picks from `room`, or from a buffer of its own if that is undefined.
+  /// As copy_picked, from the run's row `first` on.
   void copy_to(const Tensor& to, int64_t first, const Context& context,
                const Tensor& room = {}) const;
 };

@@ -69,16 +69,28 @@ void PairRun::for_each_band(const std::function<void(Band)>& visit, Sink* sink) 
   }
 }
 
+void PairRun::fit(const RowStack& rows) {
+  scratch_->metric.fit(call_, rows);
+  scratch_->fitted_to = rows;
+  scratch_->keeps_fit = true;
+  scratch_->buffers.queries.forget();
+  scratch_->buffers.base.forget();
+}
+
 /// Fits the metric first, if these are not rows that it serves.
 const PreparedRows& PairRun::base_rows(const RowStack& y, int64_t first, int64_t count) {
-  auto& [workspace, metric, buffers, filter, fitted_to] = *scratch_;
-  if (!fitted_to || (!metric.kernels().takes_batches() && !fitted_to->same_as(y))) {
-    metric.fit(call_, y);
-    fitted_to = y;
-    buffers.queries.forget();
-    buffers.base.forget();
+  auto& [workspace, metric, buffers, filter, fitted_to, keeps_fit] = *scratch_;
+  if (!fitted_to || !(keeps_fit || metric.kernels().takes_batches() || fitted_to->same_as(y))) {
+    fit(y);
+    keeps_fit = false;
   }
   return buffers.base.get(call_, y, first, count);
+}
+
+Tensor PairRun::queries(Band band) {
+  RowFeed& feed = scratch_->buffers.queries;
+  feed.get(call_, RowStack(job_.inputs.x), band.first, band.count);
+  return feed.given().select(0, 0);
 }
 
 void PairRun::visit(const RowStack& x, const RowStack& y, const TilePlace& place,
@@ -89,24 +101,37 @@ void PairRun::visit(const RowStack& x, const RowStack& y, const TilePlace& place
 }
 
 void PairRun::sweep(Band band, const Epilogue& chosen, const std::function<void()>& after_each) {
-  const RowStack x(job_.inputs.x);
-  const RowStack y(job_.self ? job_.inputs.x : job_.inputs.y);
+  sweep({RowStack(job_.inputs.x), RowStack(job_.self ? job_.inputs.x : job_.inputs.y),
+         job_.self_rule},
+        band, chosen, after_each);
+}
+
+void PairRun::sweep(const Meeting& rows, Band band, const Epilogue& chosen,
+                    const std::function<void()>& after_each) {
   TileBuffers& buffers = scratch_->buffers;
+  scratch_->filter.self = rows.self;
   const bool measures = visitor_of<epilogue::Measure>(chosen) != nullptr;
   const int64_t columns =
-      job_.inputs.held != nullptr && !measures ? job_.inputs.held->searched() : job_.columns();
+      job_.inputs.held != nullptr && !measures ? job_.inputs.held->searched() : rows.base.count();
   bool is_first = true;
   for (int64_t column = 0; column < columns; column += tile_.columns) {
     const int64_t count = std::min(tile_.columns, columns - column);
-    if (job_.self_rule != SelfRule::skip_up_to_same || column + count > band.first + 1) {
-      const PreparedRows& base = base_rows(y, column, count);
-      const PairTile tile{buffers.queries.get(call_, x, band.first, band.count), base,
+    if (rows.self != SelfRule::skip_up_to_same || column + count > band.first + 1) {
+      const PreparedRows& base = base_rows(rows.base, column, count);
+      const PairTile tile{buffers.queries.get(call_, rows.queries, band.first, band.count), base,
                           scratch_->filter, std::exchange(is_first, false),
                           column + count == columns};
       buffers.worker->run(call_, tile, chosen);
       if (after_each) after_each();
     }
     if (!measures) call_.finish_tile(band.count * count);
+  }
+}
+
+void PairRun::sweep_all(const Meeting& rows, Band band, const PairRule& rule) {
+  for (int64_t done = 0; done < band.count; done += tile_.rows) {
+    sweep(rows, {band.first + done, std::min(tile_.rows, band.count - done)},
+          epilogue::Visit{&rule});
   }
 }
 

@@ -16,6 +16,14 @@ struct Band {
   [[nodiscard]] Tensor of(const Tensor& all) const { return all.slice(0, first, first + count); }
 };
 
+/// Two sets of rows that are to meet, if they are not the job's own inputs.
+struct Meeting {
+  RowStack queries;
+  RowStack base;
+  /// By position in those.
+  SelfRule self = SelfRule::none;
+};
+
 class PairRun {
  public:
   /// Plans the job, allocates its scratch and result, loads the filter and sets the metric's
@@ -30,8 +38,20 @@ class PairRun {
   void for_each_band(const std::function<void(Band)>& visit, Sink* sink = nullptr) const;
   /// Runs the band against all of the base, tile by tile and in order.
   void sweep(Band band, const Epilogue& chosen, const std::function<void()>& after_each = {});
+  void sweep(const Meeting& rows, Band band, const Epilogue& chosen,
+             const std::function<void()>& after_each = {});
+  /// Runs any number of the queries in that way, with an epilogue that names them.
+  void sweep_all(const Meeting& rows, Band band, const PairRule& rule);
   /// Runs one tile of these rows, for a reducer with an order of its own. It counts no progress.
   void visit(const RowStack& x, const RowStack& y, const TilePlace& place, const Epilogue& chosen);
+
+  /// Fits the kernels to PairProblem::fitted_rows, for all that follows.
+  void fit(const RowStack& rows);
+  /// For when the values of the base have changed.
+  void forget_base() { scratch_->buffers.base.forget(); }
+  /// A band of x on the device, until the next is asked for. The device must have finished with it
+  /// by then.
+  Tensor queries(Band band);
 
   /// Frees the scratch, lets `allocate` take its room, and plans the tiles anew for what is left.
   void make_room(const std::function<void()>& allocate);
@@ -45,6 +65,7 @@ class PairRun {
     TileBuffers buffers;
     RowFilter filter;
     std::optional<RowStack> fitted_to;
+    bool keeps_fit = false;
   };
 
   void start(bool with_result);

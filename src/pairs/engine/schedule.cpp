@@ -27,6 +27,8 @@ TilingProblem tiling_of(const Reducer& reducer, const PairKernels& kernels, int 
       job.problem.whole, kernels.preference(reducer.outline.epilogue, threads), {}};
   TilePreference& preference = tiling.preference;
   preference.max_pairs = std::min(preference.max_pairs, reducer.outline.most_pairs_in_a_tile);
+  // Queries that all fit in one tile are prepared once.
+  if (job.problem.assigns) preference.scratch = multiply_sizes(preference.scratch, 8);
   tiling.sequential = job.delivery == Delivery::sequential_sink;
   if (!kernels.takes_batches()) tiling.whole.batch = 1;
   if (job.delivery == Delivery::array) {
@@ -99,9 +101,11 @@ void require_result_fits(const Reducer& reducer, Limits limits) {
 TileBuffers::TileBuffers(Reducer& reducer, const PairKernels& kernels, Workspace& workspace,
                          TileShape tile)
     : lists(reducer.job, workspace),
-      queries(workspace, kernels, reducer.job.x, Side::queries, tile.batch, tile.rows),
-      base(workspace, kernels, reducer.job.y, Side::base, tile.batch, tile.columns,
-           reducer.job.inputs.held.get()),
+      queries(workspace, kernels, {reducer.job.x, nullptr, reducer.job.picks_rows}, Side::queries,
+              tile.batch, tile.rows),
+      base(workspace, kernels,
+           {reducer.job.y, reducer.job.inputs.held.get(), reducer.job.picks_rows}, Side::base,
+           tile.batch, tile.columns),
       worker(kernels.make_worker(workspace, tile, reducer.outline.epilogue)) {
   reducer.take_buffers(workspace, tile);
 }
@@ -110,6 +114,15 @@ Schedule make_schedule(Reducer& reducer, FreeMemory free_memory) {
   const Schedule schedule = schedule_within(reducer, free_memory == FreeMemory::counted);
   const bool again = free_memory == FreeMemory::if_large && is_large(reducer, schedule.scratch);
   return again ? schedule_within(reducer, true) : schedule;
+}
+
+bool can_be_scheduled(Reducer& reducer) {
+  try {
+    make_schedule(reducer, FreeMemory::ignored);
+    return true;
+  } catch (const OutOfMemory&) {
+    return false;
+  }
 }
 
 void allocate_scheduled(Reducer& reducer, const std::function<void(TileShape)>& allocate) {

@@ -35,6 +35,9 @@ struct Schedule {
 /// planned as if it were the caller's.
 Schedule make_schedule(Reducer& reducer, FreeMemory free_memory);
 
+/// Whether the smallest tile is within the caller's limits.
+bool can_be_scheduled(Reducer& reducer);
+
 /// Schedules the job, refuses a result that cannot fit, and calls `allocate`. A small call does not
 /// ask what is free, so if its allocation fails it is scheduled once more with the answer. If that
 /// fails too, memory is going elsewhere, and the scratch is halved until not even the least fits.

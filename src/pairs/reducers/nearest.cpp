@@ -1,14 +1,30 @@
-// knn: one sweep keeps each query's k closest rows.
+// knn: one sweep keeps each query's k closest rows. A large set against itself takes half a sweep.
 #include <algorithm>
 
 #include "backends/shared/pairs/search_order.hpp"
+#include "core/allocation.hpp"
 #include "core/fail.hpp"
 #include "pairs/engine/run.hpp"
+#include "pairs/reducers/home_distances.hpp"
+#include "pairs/reducers/neighbor_graph.hpp"
 #include "pairs/reducers/reducers.hpp"
 
 namespace gunwale {
 namespace detail {
 namespace {
+
+Outline outline_of(const Job& job, int64_t k, Epilogue epilogue, int64_t pairs) {
+  return {{job.rows(), k},
+          cost_by_rows(k, 8, 8 + item_size(job.result_dtype)),
+          std::move(epilogue),
+          pairs};
+}
+
+Neighbors allocate_neighbors(const Call& call, const Reducer& reducer) {
+  const Job& job = reducer.job;
+  return {call.allocate(reducer.outline.shape, job.result_dtype, job.result_device),
+          call.allocate(reducer.outline.shape, Dtype::int64, job.result_device)};
+}
 
 class Nearest final : public Reducer {
  public:
@@ -22,10 +38,7 @@ class Nearest final : public Reducer {
     if (!job.self && k > job.columns()) {
       fail(job.name(), "k is {} but the base has only {} rows", k, job.columns());
     }
-    outline = {{job.rows(), k},
-               cost_by_rows(k, 8, 8 + item_size(job.result_dtype)),
-               epilogue::Keep{k},
-               job.problem.whole.pairs()};
+    outline = outline_of(job, k, epilogue::Keep{k}, job.problem.whole.pairs());
   }
 
   void take_buffers(Workspace& workspace, TileShape tile) override {
@@ -34,10 +47,7 @@ class Nearest final : public Reducer {
     indices_ = Mirror(workspace, Dtype::int64, {tile.rows, k_});
   }
 
-  void allocate_result(const Call& call) override {
-    result = {call.allocate(outline.shape, job.result_dtype, job.result_device),
-              call.allocate(outline.shape, Dtype::int64, job.result_device)};
-  }
+  void allocate_result(const Call& call) override { result = allocate_neighbors(call, *this); }
 
   void reduce(PairRun& run) override {
     if (job.exclude.offsets.defined() && !has_no_pairs()) require_k_left(run.lists());
@@ -79,18 +89,83 @@ class Nearest final : public Reducer {
   Mirror indices_;
 };
 
+class NearestOthers final : public Reducer {
+ public:
+  NearestOthers(Job described, int64_t k) : Reducer(std::move(described)), k_(k), graph_(job, k) {
+    outline = outline_of(job, k, graph_.epilogue(), graph_.pairs());
+  }
+
+  /// Null unless this is the better way to do the job.
+  static std::unique_ptr<NearestOthers> if_better(const Job& job, int64_t k) {
+    if (!job.self || job.delivery != Delivery::array || job.exclude.offsets.defined() ||
+        job.x.streamed || k < 1 || k >= job.rows() / 64) {
+      return nullptr;
+    }
+    // The lists must leave most of a budget to the tiles. With none, they may be as large as x.
+    const int64_t lists = multiply_sizes(job.rows(), 16 * k + 64);
+    const int64_t budget = job.context.limits.memory;
+    const int64_t input = multiply_sizes(product_of(job.x.shape), item_size(job.x.dtype));
+    if (lists > (budget != kUnlimited ? budget / 2 : std::max(kGiB / 2, input))) return nullptr;
+    auto reducer = std::make_unique<NearestOthers>(job, k);
+    return reducer->graph_.pays() && can_be_scheduled(*reducer) ? std::move(reducer) : nullptr;
+  }
+
+  void take_buffers(Workspace& workspace, TileShape tile) override {
+    graph_.take_buffers(workspace, tile);
+    for (Tensor& buffer : staged_) buffer = take_at_home(workspace, Dtype::int64, {tile.rows, k_});
+  }
+
+  void allocate_result(const Call& call) override { result = allocate_neighbors(call, *this); }
+
+  void reduce(PairRun& run) override {
+    const Tensor heaps = graph_.build(run);
+    const HomeDistances distances{job, staged_[1], staged_[2]};
+    run.for_each_band([&](Band band) {
+      const Tensor indices = front_of(staged_[0], {band.count, k_});
+      const step::SortHeap sort{address_of<scalar::Candidate>(band.of(heaps)), k_,
+                                address_of<int64_t>(indices), distances.target()};
+      steps_on(heaps.device()).run(run.call(), {sort}, band.count);
+      band.of(result.indices).copy_from(indices, job.context);
+      band.of(result.distances).copy_from(distances.rounded(indices.shape()), job.context);
+    });
+  }
+
+  Neighbors result;
+
+ private:
+  int64_t k_;
+  NeighborGraph graph_;
+  std::array<Tensor, 3> staged_;
+};
+
+std::unique_ptr<Reducer> nearest_for_plan(Job job, int64_t k, const DistanceOptions& options) {
+  if (auto others = NearestOthers::if_better(job, k)) return others;
+  return make_reducer<Nearest>(std::move(job), k, options);
+}
+
 }  // namespace
 
 constinit const PairOp kKnn{"knn",
                             Family::screen,
-                            {.similarities = true, .sinks = true},
+                            {.similarities = true, .exclusions = true, .sinks = true},
                             "stream the result to a sink",
-                            make_reducer<Nearest>};
+                            nearest_for_plan};
 
 Neighbors find_nearest(const PairInputs& inputs, int64_t k, const DistanceOptions& options,
                        NeighborSink* sink) {
   const Delivery delivery = sink != nullptr ? Delivery::sink : Delivery::array;
-  Nearest nearest(describe(kKnn, inputs, delivery, options), k, options, sink);
+  Job job = describe(kKnn, inputs, delivery, options);
+  // The host orders the rows of a graph, which it cannot do for a capture.
+  if (const auto others = NearestOthers::if_better(job, k);
+      others && !stream_on(job.device, job.context).device_queue()->is_capturing()) {
+    try {
+      reduce_pairs(*others);
+      return others->result;
+    } catch (const OutOfMemory&) {
+      // The plain search needs no room for the lists.
+    }
+  }
+  Nearest nearest(std::move(job), k, options, sink);
   reduce_pairs(nearest);
   return nearest.result;
 }

@@ -78,7 +78,7 @@ class Ranking final : public Reducer {
 
 constinit const PairOp kRank{"rank",
                              Family::screen,
-                             {.similarities = true},
+                             {.similarities = true, .exclusions = true},
                              "pass the queries in parts",
                              make_reducer<Ranking>};
 

@@ -9,9 +9,11 @@
 
 namespace gunwale::detail {
 
-extern const PairOp kCdist, kPdist, kKnn, kRadiusNeighbors, kRank, kSilhouette;
-inline constexpr std::array kPairOps = {&kCdist,           &kPdist, &kKnn,
-                                        &kRadiusNeighbors, &kRank,  &kSilhouette};
+extern const PairOp kCdist, kPdist, kKnn, kRadiusNeighbors, kRank;
+extern const PairOp kSilhouette, kKmeans, kDuplicates, kDbscan, kHdbscan;
+inline constexpr std::array kPairOps = {&kCdist,  &kPdist,      &kKnn,    &kRadiusNeighbors,
+                                        &kRank,   &kSilhouette, &kKmeans, &kDuplicates,
+                                        &kDbscan, &kHdbscan};
 
 /// Of a cdist or, for a job of one input, a pdist.
 Shape matrix_shape(const Job& job);

@@ -1,10 +1,12 @@
-// radius_neighbors: one sweep counts the pairs, and a second writes them where there is room.
+// radius_neighbors: one sweep counts the pairs. Unless it could also keep them, a second writes
+// them where there is room.
 #include <cmath>
 #include <numeric>
 
 #include "core/allocation.hpp"
 #include "core/fail.hpp"
 #include "pairs/engine/run.hpp"
+#include "pairs/reducers/collected_pairs.hpp"
 #include "pairs/reducers/reducers.hpp"
 
 namespace gunwale {
@@ -30,9 +32,17 @@ class Within final : public Reducer {
                {[](int64_t rows) { return add_sizes(rows, 1); }, 8, 8},
                epilogue::List{},
                multiply_sizes(job.problem.whole.pairs(), 2)};
+    const int64_t capacity = CollectedPairs::capacity_for(job);
+    if (capacity == 0) return;
+    collected_.emplace(job, capacity, radius);
+    job.problem.visits = true;
+    if (can_be_scheduled(*this)) return;
+    collected_.reset();
+    job.problem.visits = false;
   }
 
   void take_buffers(Workspace& workspace, TileShape tile) override {
+    if (collected_) collected_->take_buffers(workspace, tile);
     cursors_ = Mirror(workspace, Dtype::int64, {tile.rows + 1});
     // A result on the host holds its own offsets, and a sink needs those of one band at a time.
     const bool is_array = job.delivery == Delivery::array;
@@ -67,9 +77,11 @@ class Within final : public Reducer {
     const auto stream = [&](Band band) {
       auto* offsets = offsets_.data<int64_t>();
       offsets[0] = pairs;
+      if (collected_) collected_->begin(run.call(), band.first);
       count_pairs(run, band, offsets, max_pairs_, [&](int64_t done) {
         require_pairs_fit({band.first, done}, offsets, {});
       });
+      if (collected_) collected_->finish(run.call(), pairs, offsets[band.count]);
       stream_pairs(run, band, offsets);
       pairs = offsets[band.count];
     };
@@ -87,6 +99,7 @@ class Within final : public Reducer {
     }
     const int64_t most_pairs = std::min({max_pairs_, fixed.max_elements, fixed.max_buffer / 8,
                                          fixed.available / (8 + item_size(job.result_dtype))});
+    if (collected_) collected_->begin(run.call(), 0);
     run.for_each_band([&](Band band) {
       count_pairs(run, band, offsets + band.first, most_pairs, [&](int64_t done) {
         const int64_t pairs = offsets[band.first + done];
@@ -94,6 +107,7 @@ class Within final : public Reducer {
         require_pairs_fit({0, band.first + done}, offsets, limits_on_pairs(pairs));
       });
     });
+    if (collected_) collected_->finish(run.call(), 0, offsets[job.rows()]);
     const auto allocate = [&] {
       require_pairs_fit({0, job.rows()}, offsets, limits_on_pairs(offsets[job.rows()]));
       allocate_pairs(run.call(), offsets[job.rows()]);
@@ -120,15 +134,12 @@ class Within final : public Reducer {
   /// queries are counted in groups that cannot pass `most_pairs`, or else that grow fourfold, so
   /// that too many pairs are refused after little more work than it takes to find them.
   void count_pairs(PairRun& run, Band band, int64_t* offsets, int64_t most_pairs,
-                   const std::function<void(int64_t)>& check) const {
+                   const std::function<void(int64_t)>& check) {
     for (int64_t done = 0; done < band.count;) {
       const int64_t safe = (most_pairs - offsets[done]) / job.columns();
       const int64_t wanted = std::max({safe, 3 * (band.first + done), int64_t{48}});
       const int64_t group = std::min(band.count - done, wanted);
-      std::fill_n(cursors(), group, 0);
-      run.sweep({band.first + done, group},
-                epilogue::List{radius_, cursors_.upload(run.call(), {group})});
-      cursors_.download(run.call(), {group});
+      count_each(run, {band.first + done, group});
       std::inclusive_scan(cursors(), cursors() + group, offsets + done + 1, std::plus(),
                           offsets[done]);
       done += group;
@@ -136,11 +147,21 @@ class Within final : public Reducer {
     }
   }
 
+  /// Leaves the counts in the host's cursors.
+  void count_each(PairRun& run, Band band) {
+    if (collected_) return collected_->sweep(run, band, front_of(cursors_.host(), {band.count}));
+    std::fill_n(cursors(), band.count, 0);
+    run.sweep(band, epilogue::List{radius_, cursors_.upload(run.call(), {band.count})});
+    cursors_.download(run.call(), {band.count});
+  }
+
   /// Writes the pairs from element `offsets[0] - origin` of the two tensors on.
   void write_pairs(PairRun& run, Band band, const int64_t* offsets, int64_t origin,
                    const Tensor& indices, const Tensor& distances) const {
-    if (offsets[band.count] == offsets[0])
-      return run.call().finish_tile(band.count * job.columns());
+    const Band pairs{offsets[0] - origin, offsets[band.count] - offsets[0]};
+    const bool is_kept = collected_ && collected_->has_all();
+    if (is_kept) collected_->copy(offsets[0], pairs.of(indices), pairs.of(distances));
+    if (is_kept || pairs.count == 0) return run.call().finish_tile(band.count * job.columns());
     for (int64_t i = 0; i < band.count; ++i) cursors()[i] = offsets[i] - origin;
     run.sweep(band, epilogue::List{radius_, cursors_.upload(run.call(), {band.count}), indices,
                                    distances});
@@ -227,6 +248,7 @@ class Within final : public Reducer {
   double radius_;
   int64_t max_pairs_;
   PairSink* sink_;
+  std::optional<CollectedPairs> collected_;
   Mirror cursors_;
   Tensor offsets_;
   /// For pairs that are not written in place.
@@ -237,11 +259,12 @@ class Within final : public Reducer {
 
 }  // namespace
 
-constinit const PairOp kRadiusNeighbors{"radius_neighbors",
-                                        Family::screen,
-                                        {.similarities = true, .pair_options = true, .sinks = true},
-                                        "stream the result to a sink",
-                                        make_reducer<Within>};
+constinit const PairOp kRadiusNeighbors{
+    "radius_neighbors",
+    Family::screen,
+    {.similarities = true, .exclusions = true, .pair_options = true, .sinks = true},
+    "stream the result to a sink",
+    make_reducer<Within>};
 
 RadiusNeighbors find_within(const PairInputs& inputs, double radius, const DistanceOptions& options,
                             PairSink* sink) {

@@ -4,89 +4,13 @@
 #include <cmath>
 
 #include "core/fail.hpp"
-#include "gunwale/cluster.hpp"
 #include "gunwale/gradient.hpp"
 #include "gunwale/neighbors.hpp"
-#include "parity/case.hpp"
+#include "parity/cases/pairs.hpp"
 #include "parity/reference.hpp"
 
 namespace gunwale::parity {
 namespace {
-
-constexpr double kUsualP = 3;
-constexpr const char* kInvalid = "InvalidArgument";
-
-Dtype distance_dtype(Dtype rows) {
-  if (!is_exact(rows)) return real_dtype(rows);
-  return item_size(rows) <= 2 ? Dtype::float32 : Dtype::float64;
-}
-
-bool is(const Cell& cell, Metric metric) { return cell.variant == to_string(metric); }
-
-/// These estimate their parameters from the rows, and so need enough of them.
-bool estimates(const Cell& cell) {
-  return is(cell, Metric::seuclidean) || is(cell, Metric::mahalanobis);
-}
-
-Array rows(Cell& cell, const Shape& shape) {
-  const bool is_share = is(cell, Metric::jensenshannon);
-  Array values = is_share ? cell.random(shape, cell.dtype, 0, 9) : cell.random(shape);
-  if (shape.empty() || shape.back() < 3) return values;
-  for (int64_t i = 0; i < values.size(); ++i) {
-    if (is(cell, Metric::jaccard) || is(cell, Metric::hamming) || is(cell, Metric::canberra)) {
-      if (cell.uniform(0, 1) < 0.4) values.values[i] = 0;
-    }
-    if (is_share && i % shape.back() == i / shape.back() % 3) values.values[i] = 1;
-  }
-  return values;
-}
-
-/// Every pair's distance, with the documented bound as its error. No `y` measures x against itself.
-Expected all_pairs(const Cell& cell, const Array& x, const Array* y, double p = kUsualP) {
-  const Tensor first = to_tensor(x);
-  const Reference reference(first, y != nullptr ? to_tensor(*y) : first,
-                            {.metric = parse_metric(cell.variant), .p = p},
-                            y != nullptr ? Sample::both_inputs : Sample::second_input);
-  const Dtype dtype = distance_dtype(cell.dtype);
-  Expected result(Array(dtype, {reference.rows(), reference.columns()}));
-  for (int64_t at = 0; at < result.values.size(); ++at) {
-    const int64_t i = at / reference.columns();
-    const int64_t j = at % reference.columns();
-    const Real distance = reference.distance(i, j);
-    result.values.values[at] = distance;
-    result.error[at] = reference.error_bound(i, j, distance, dtype);
-  }
-  return result;
-}
-
-Expected picked(const Expected& all, const std::vector<int64_t>& positions, const Shape& shape) {
-  Expected result(Array(all.values.dtype, shape));
-  for (std::size_t i = 0; i < positions.size(); ++i) {
-    result.values.values[i] = all.values.values[positions[i]];
-    result.error[i] = all.error[positions[i]];
-  }
-  return result;
-}
-
-Expected condensed(const Expected& square) {
-  const int64_t n = square.values.shape[0];
-  std::vector<int64_t> positions;
-  for (int64_t at = 0; at < n * n; ++at) {
-    if (at % n > at / n) positions.push_back(at);
-  }
-  return picked(square, positions, {std::ssize(positions)});
-}
-
-Array with_nan(Array x) {
-  x.values[x.shape[1] + 1] = kNotANumber;
-  return x;
-}
-
-/// The last row becomes a copy of `source`'s first.
-Array with_copy(Array x, const Array& source) {
-  std::copy_n(source.values.begin(), x.shape[1], x.values.end() - x.shape[1]);
-  return x;
-}
 
 /// Passes 2^31 and 2^32 outputs, at the row counts where other libraries have failed.
 void huge_cdist_cases(Cell& cell) {
@@ -208,25 +132,11 @@ void knn_cases(Cell& cell) {
   }
 }
 
-/// The middle of a gap between distances that is wider than their errors, with some on each side.
-double clear_radius(const Expected& all) {
-  const int64_t size = all.values.size();
-  const Expected sorted = best_values(all.values.reshaped({size}), all.error, size, false);
-  for (int64_t i = size / 3; i + 1 < size; ++i) {
-    const Real low = sorted.values.real(i);
-    const Real high = sorted.values.real(i + 1);
-    if (high - low > 4 * (sorted.error[i] + sorted.error[i + 1]) && high - low > 1e-9L) {
-      return static_cast<double>((low + high) / 2);
-    }
-  }
-  return 1e6;
-}
-
 void radius_cases(Cell& cell) {
   const Array x = rows(cell, {5, 5});
   const Array y = rows(cell, {23, 5});
   const Expected all = all_pairs(cell, x, &y);
-  const double radius = clear_radius(all);
+  const double radius = clear_radius(all, 1.0 / 3);
   const Real sign = is(cell, Metric::inner_product) ? -1 : 1;
   std::vector<int64_t> positions;
   std::vector<Number> indices;
@@ -287,38 +197,6 @@ void rank_cases(Cell& cell) {
   cell.add_error("target-outside",
                  {{"x", x}, {"y", y}, {"targets", Array(Dtype::int64, {5}, {0, 1, 23, 2, 3})}},
                  "OutOfRange", "target 23 of query 2");
-}
-
-/// Row i is in cluster i % 3, but for the last, which is alone.
-void silhouette_cases(Cell& cell) {
-  constexpr int64_t kRows = 22;
-  const Array x = rows(cell, {kRows, 5});
-  const Expected all = all_pairs(cell, x, nullptr);
-  Array labels(Dtype::int64, {kRows});
-  Expected scores(Array(all.values.dtype, {kRows}));
-  for (int64_t i = 0; i < kRows; ++i)
-    labels.values[i] = static_cast<Real>(i + 1 < kRows ? i % 3 : 3);
-  for (int64_t i = 0; i + 1 < kRows; ++i) {
-    std::array<Real, 4> means{};
-    Real error = 0;
-    for (int64_t j = 0; j < kRows; ++j) {
-      const auto cluster = static_cast<int64_t>(labels.real(j));
-      means[cluster] += all.values.real(i * kRows + j) / (cluster == 3       ? 1
-                                                          : cluster == i % 3 ? 6
-                                                                             : 7);
-      error = std::max(error, all.error[i * kRows + j]);
-    }
-    const Real within = std::exchange(means[i % 3], INFINITY);
-    const Real nearest = std::ranges::min(means);
-    const bool is_known = !std::isnan(within + means[0] + means[1] + means[2] + means[3]);
-    scores.values.values[i] =
-        is_known ? (nearest - within) / std::max(within, nearest) : kNotANumber;
-    // Neither mean is further off than the worst distance, and the score is one less their ratio.
-    scores.error[i] = 2 * error / std::max(within, nearest);
-  }
-  cell.add_in_every_layout("sample", {{"x", x}, {"labels", labels}, {"p", kUsualP}}, {scores});
-  cell.add_error("one-cluster", {{"x", x}, {"labels", Array(Dtype::int64, {kRows})}}, kInvalid,
-                 "at least 2 clusters");
 }
 
 /// Multiples of 1/64, which every floating type holds and finite differences move exactly. Each
@@ -413,9 +291,7 @@ std::vector<Tensor> invoke(const Invocation& call) {
   const Tensor x = call.tensor("x");
   const Tensor y = call.tensor("y");
   if (call.op == "squareform") return {squareform(x, {.context = call.context})};
-  const DistanceOptions options{.metric = parse_metric(call.variant),
-                                .p = call.variant == "minkowski" ? call.real("p", 2) : 2,
-                                .context = call.context};
+  const DistanceOptions options = options_of(call);
   if (call.op == "cdist") return {cdist(x, y, options)};
   if (call.op == "pdist") return {pdist(x, options)};
   if (call.op == "knn") {
@@ -430,7 +306,6 @@ std::vector<Tensor> invoke(const Invocation& call) {
     const Ranks ranks = rank(x, y, call.tensor("targets"), options);
     return {ranks.closer, ranks.ties};
   }
-  if (call.op == "silhouette") return {silhouette(x, call.tensor("labels"), options)};
   const Tensor upstream = call.tensor("upstream");
   const Tensor distances = call.tensor("distances");
   if (call.op == "pdist_backward") return {pdist_backward(upstream, x, distances, options)};
@@ -446,7 +321,6 @@ void declare_distance_cases(Catalog& catalog) {
   catalog["knn"] = {knn_cases, invoke};
   catalog["radius_neighbors"] = {radius_cases, invoke};
   catalog["rank"] = {rank_cases, invoke};
-  catalog["silhouette"] = {silhouette_cases, invoke};
   catalog["cdist_backward"] = catalog["pdist_backward"] = {gradient_cases, invoke};
   catalog["squareform"] = {squareform_cases, invoke};
 }

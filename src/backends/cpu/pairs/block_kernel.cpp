@@ -81,6 +81,36 @@ class KernelBase : public BlockKernel<P> {
     return count;
   }
 
+  template <class Estimator>
+  HWY_INLINE static scalar::Leader lead(int64_t columns, OpenPairs<P>& room,
+                                        Estimator estimate_at) {
+    constexpr P kFar = std::numeric_limits<P>::infinity();
+    const hn::ScalableTag<P> tag;
+    V first(kFar);
+    V second(kFar);
+    V column = hn::Iota(tag, 0);
+    V place = column;
+    for (int64_t j = 0; j < columns; j += V::kCount) {
+      const Estimate estimate = estimate_at(j);
+      (estimate.key + estimate.margin).store(room.uppers.data() + j);
+      V lower = estimate.key - estimate.margin;
+      // A pair with no bound could be the nearest.
+      lower = choose(lower == lower, lower, V(-kFar));  // NOLINT(misc-redundant-expression)
+      lower = choose(column < V(static_cast<P>(columns)), lower, V(kFar));
+      second = hn::Min(second.raw, larger(first, lower).raw);
+      place = choose(lower < first, column, place);
+      first = hn::Min(first.raw, lower.raw);
+      column = column + V(V::kCount);
+    }
+    const auto least = [&](V values)
+                           HWY_ATTR { return hn::GetLane(hn::MinOfLanes(tag, values.raw)); };
+    const P lower = least(first);
+    const P leader = least(choose(first == V(lower), place, V(kFar)));
+    const P rival = least(choose(place == V(leader), second, first));
+    const auto at = static_cast<int64_t>(leader);
+    return {lower, room.uppers[at], lower > -kFar ? rival : -kFar, at};
+  }
+
   template <class F, class T>
   [[nodiscard]] double exact_by(const scalar::RowPair<T>& pair) const {
     // The scalar power is exact on whole numbers, so that equal distances tie.
@@ -148,6 +178,17 @@ class DirectKernel final : public KernelBase<P> {
     });
   }
 
+  [[nodiscard]] scalar::Leader lead_row(const Block<P>& block, int64_t row,
+                                        const RowMarks<P>& marks,
+                                        OpenPairs<P>& open) const override {
+    if constexpr (!std::is_same_v<F, Squares>) return {.rival = -kInfinity};
+    P* values = block.sums + row * block.pitch;
+    finish_row(block, row, marks, values, open.columns.data());
+    return Base::lead(block.columns, open, [&](int64_t j) HWY_ATTR {
+      return Estimate{V::load(values + j), V::load(values + j) * V(this->direct_margin_)};
+    });
+  }
+
   [[nodiscard]] double exact(const scalar::RowPair<float>& pair) const override {
     return this->template exact_by<F>(pair);
   }
@@ -205,6 +246,16 @@ class MatrixKernel final : public KernelBase<P> {
     const RowMarks<P> lengths = marks;
     return Base::screen(products, block.columns, low, high, open, closer,
                         [&](int64_t j) HWY_ATTR { return estimate(products, lengths, j, share); });
+  }
+
+  [[nodiscard]] scalar::Leader lead_row(const Block<P>& block, int64_t row,
+                                        const RowMarks<P>& marks,
+                                        OpenPairs<P>& open) const override {
+    const P* products = block.sums + row * block.pitch;
+    const V share(static_cast<P>(this->spec_.matrix_error));
+    const RowMarks<P> lengths = marks;
+    return Base::lead(block.columns, open,
+                      [&](int64_t j) HWY_ATTR { return estimate(products, lengths, j, share); });
   }
 
   [[nodiscard]] double exact(const scalar::RowPair<float>& pair) const override {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backends/shared/pairs/exact_distance.hpp"
+#include "backends/shared/pairs/leader.hpp"
 
 namespace gunwale::detail::cpu {
 
@@ -85,6 +86,12 @@ class BlockKernel {
   /// are not surely above `high`.
   virtual int screen_row(const Block<P>& block, int64_t row, const RowMarks<P>& marks, P low,
                          P high, OpenPairs<P>& open, int64_t& closer) const = 0;
+
+  /// The Leader among a row's columns, in the same units, for a formula of squares. It may write
+  /// over the row's sums.
+  [[nodiscard]] virtual scalar::Leader lead_row(const Block<P>& block, int64_t row,
+                                                const RowMarks<P>& marks,
+                                                OpenPairs<P>& open) const = 0;
 
   /// The exact path, over working rows padded to a multiple of 4.
   [[nodiscard]] virtual double exact(const scalar::RowPair<float>& pair) const = 0;

@@ -3,6 +3,7 @@
 #include "backends/cpu/pairs/exact_path.hpp"
 #include "backends/cpu/pairs/results.hpp"
 #include "backends/cpu/pairs/workers.hpp"
+#include "backends/shared/pairs/rules.hpp"
 #include "core/parallel.hpp"
 
 namespace gunwale::detail::cpu {
@@ -89,7 +90,7 @@ class FlatWorker final : public PairWorker {
       const int64_t column = address_of<int64_t>(chosen.rows)[query] - tile.base.first;
       if (column < 0 || column >= tile.base.count) continue;
       address_of<Candidate>(chosen.limits)[query] = {
-          scalar::ordinal_of(exact_key(tile, query, column, 0)), name_of(tile.base, column)};
+          scalar::ordinal_of(exact_key(tile, query, column, 0)), tile.base.name(column)};
     }
   }
 
@@ -110,6 +111,15 @@ class FlatWorker final : public PairWorker {
     });
   }
 
+  void visit(Call& call, const PairTile& tile, const epilogue::Visit& chosen) const {
+    for_each_line(call, tile, [&](const Line& line) {
+      const int64_t a = tile.queries.name(line.query);
+      screen(line, scalar::key_of(chosen.rule->reach(a)), [&](int64_t column) {
+        chosen.rule->offer(a, tile.base.name(column), settled(line, column).ordinal);
+      });
+    });
+  }
+
   /// Calls `take(column)` for the pairs that are not skipped, and may be within `limit`.
   template <class Take>
   void screen(const Line& line, const double& limit, Take take) const {
@@ -126,7 +136,7 @@ class FlatWorker final : public PairWorker {
   [[nodiscard]] Candidate settled(const Line& line, int64_t column) const {
     const double key =
         margin_ > 0 ? exact_key(line.tile, line.query, column, line.worker) : line.keys[column];
-    return {scalar::ordinal_of(key), name_of(line.tile.base, column)};
+    return {scalar::ordinal_of(key), line.tile.base.name(column)};
   }
 
   [[nodiscard]] double exact_key(const PairTile& tile, int64_t query, int64_t column,
@@ -273,7 +283,7 @@ class FlatKernels final : public PairKernels {
 
 bool suits_flat_kernels(const PairProblem& problem) {
   const MetricRecipe& recipe = problem.recipe;
-  if (!problem.search) return false;
+  if (!problem.search || problem.assigns) return false;
   // Normalising a row takes as long as a dozen of cosine's estimates.
   const int64_t most_queries = recipe.change == RowChange::unit_length ? 12 : 2;
   return recipe.counts_bits() ||

@@ -29,7 +29,7 @@ double matrix_error(int64_t width) {
 bool may_round(const PairProblem& problem) {
   return problem.search && problem.width >= kLeastRoundedWidth &&
          problem.width <= kMostRoundedWidth && problem.whole.rows >= 2 * kBlockRows &&
-         problem.whole.columns >= 4 * kBlockColumns && has_rounded_products();
+         (problem.whole.columns >= 4 * kBlockColumns || problem.assigns) && has_rounded_products();
 }
 
 struct Choice {
@@ -67,7 +67,8 @@ Choice choose_kernel(const PairProblem& problem) {
 
 TilePreference preference_for(const PairProblem& problem, const Epilogue& like, int threads) {
   const TileShape& whole = problem.whole;
-  TilePreference preference{.row_step = kBlockRows, .column_step = kBlockColumns, .scratch = kGiB};
+  TilePreference preference{
+      .row_step = kBlockRows, .column_step = kBlockColumns, .scratch = kGiB, .visit_cost = 4};
   if (problem.search) {
     // A fraction of a second's work, or else the fewest queries that keep the threads efficient.
     constexpr int64_t kWorkOfAThread = int64_t{1} << 32;
@@ -100,7 +101,7 @@ class Kernels final : public PairKernels {
     fitted_.kernel = make_block_kernel<P>(spec);
     fitted_.weights = workspace.take(dtype_of<P>, {pitch_});
     if (spec.matrix_form || problem.recipe.formula == Formula::powers) {
-      sample_rows_ = std::min(problem.whole.columns, std::clamp<int64_t>(16384 / pitch_, 14, 63));
+      sample_rows_ = std::min(problem.fitted_rows(), std::clamp<int64_t>(16384 / pitch_, 14, 63));
       sample_ = workspace.take(dtype_of<T>, {sample_rows_, pitch_});
       centre_ = workspace.take(Dtype::float64, {pitch_});
     }

@@ -6,10 +6,6 @@
 
 namespace gunwale::detail::cpu {
 
-inline int64_t name_of(const PreparedRows& base, int64_t column) {
-  return base.ids.defined() ? address_of<int64_t>(base.ids)[column] : base.first + column;
-}
-
 /// Half results are the float32 result rounded once.
 inline void store_distance(const Tensor& distances, int64_t at, double value) {
   auto single = static_cast<float>(value);

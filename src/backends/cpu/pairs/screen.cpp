@@ -4,6 +4,7 @@
 #include "backends/cpu/pairs/shortlist.hpp"
 #include "backends/cpu/pairs/sort_candidates.hpp"
 #include "backends/cpu/pairs/workers.hpp"
+#include "backends/shared/pairs/rules.hpp"
 
 namespace gunwale::detail::cpu {
 namespace {
@@ -139,6 +140,35 @@ class ScreenWorker final : public PairWorker {
     });
   }
 
+  void visit(Call& call, const PairTile& tile, const epilogue::Visit& chosen) {
+    const PairRule& rule = *chosen.rule;
+    const SkipList skipped = SkipList::of(tile.filter);
+    const WalkOrder order{
+        .upper_only = skipped.self == SelfRule::skip_up_to_same,
+        .independent = true,
+        .step =
+            rule.narrows() ? scalar::scattering_step(ceil_div(tile.base.count, kBlockColumns)) : 1};
+    walk_.run(call, own(tile.queries), own(tile.base), order, [&](const BlockRow<P>& line) {
+      const int64_t a = tile.queries.name(line.row);
+      int64_t closer = 0;
+      const int open = screen(line, kNoBound,
+                              scalar::at_least<P>(screened(scalar::key_of(rule.reach(a)))), closer);
+      for (int i = 0; i < open; ++i) {
+        const int64_t at = line.open.columns[i];
+        const int64_t column = line.first_column + at;
+        const int64_t b = tile.base.name(column);
+        const uint64_t limit = rule.limit(a, b);
+        if (limit == scalar::kNoKey ||
+            skipped.contains(tile.queries.first + line.row, tile.base.first + column))
+          continue;
+        const double bound = screened(scalar::key_of(limit));
+        if (line.values()[at] > scalar::at_least<P>(bound)) continue;
+        const bool is_sure = line.open.uppers[at] < scalar::at_most<P>(bound) && !rule.reads_key();
+        rule.offer(a, b, is_sure ? limit : measure(tile, line.row, column).ordinal);
+      }
+    });
+  }
+
   /// A key in the units of screen_row.
   [[nodiscard]] double screened(double key) const {
     return fitted_.spec.matrix_form ? scalar::scaled_square(key, fitted_.scale, recipe_) : key;
@@ -151,7 +181,7 @@ class ScreenWorker final : public PairWorker {
 
   [[nodiscard]] Candidate measure(const PairTile& tile, int64_t row, int64_t column) const {
     const double distance = walk_.exact(own(tile.queries), own(tile.base), 0, row, column);
-    return {scalar::ordinal_of(distance * recipe_.sign()), name_of(tile.base, column)};
+    return {scalar::ordinal_of(distance * recipe_.sign()), tile.base.name(column)};
   }
 
   [[nodiscard]] Shortlist<P> shortlist(int64_t number) const {

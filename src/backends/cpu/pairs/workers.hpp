@@ -15,6 +15,7 @@ struct WorkerRequest {
   std::unique_ptr<PairWorker> operator()(const epilogue::Store& like) const;
   std::unique_ptr<PairWorker> operator()(const epilogue::Screen& like) const;
   std::unique_ptr<PairWorker> operator()(const epilogue::Fold& like) const;
+  std::unique_ptr<PairWorker> operator()(const epilogue::Assign& like) const;
 };
 
 // flat.cpp, for searches that read the base where it is

@@ -24,11 +24,15 @@ class CpuQueue final : public DeviceQueue {
   void transfer(const Tensor& to, const Tensor& from) override { cpu::convert(to, from); }
   void convert(const Tensor& to, const Tensor& from) override { cpu::convert(to, from); }
   void gather(const Tensor& to, const Tensor& from, const Tensor& rows) override {
-    const int64_t bytes = to.size(1) * item_size(to.dtype());
+    const int64_t item = item_size(to.dtype());
+    const int64_t step = from.stride(1) * item;
+    const int64_t bytes = to.size(1) * item;
+    const int64_t unit = step == item ? bytes : item;
     auto* target = address_of<std::byte>(to);
-    const auto* source = address_of<std::byte>(from);
     for (const int64_t row : std::span(address_of<int64_t>(rows), rows.numel())) {
-      target = std::copy_n(source + row * bytes, bytes, target);
+      const std::byte* source = address_of<std::byte>(from) + row * from.stride(0) * item;
+      for (int64_t at = 0; at * unit < bytes; ++at)
+        target = std::copy_n(source + at * step, unit, target);
     }
   }
   void clear(const Tensor& tensor) override {
@@ -74,7 +78,7 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 Backend& backend() {
-  static CpuBackend instance({make_kernels, &code_kernels(), &gradient_kernels(),
+  static CpuBackend instance({make_kernels, &step_kernels(), &code_kernels(), &gradient_kernels(),
                               &squareform_kernels(), &loss_kernels(), &matrix_kernels(),
                               &array_kernels(), &linalg_kernels()});
   return instance;

@@ -61,7 +61,7 @@ Form choose_form(const PairProblem& problem) {
   const bool has_products = (recipe.is_euclidean() || recipe.formula == Formula::products) &&
                             problem.width >= kLeastProductWidth &&
                             problem.width <= kMostProductWidth;
-  const bool has_flat = kernel_override() == KernelOverride::none &&
+  const bool has_flat = kernel_override() == KernelOverride::none && !problem.assigns &&
                         has_flat_kernel(recipe, problem.working_dtype(), problem.width);
   return problem.search ? choose_for_search(problem, has_products, has_flat)
                         : choose_for_distances(problem, has_products,
@@ -79,6 +79,7 @@ class Kernels final : public PairKernels {
     metric_.wide = working_ == Dtype::float64;
     metric_.pitch = problem.pitch();
     metric_.row.width = problem.width;
+    metric_.bounds_both_sides = problem.assigns;
     metric_.exact = formula_constants<double>(recipe, problem.width);
     metric_.fast = metric_.wide ? metric_.exact : formula_constants<float>(recipe, problem.width);
     metric_.direct_margin = metric_.wide ? direct_margin<double>(recipe, problem.width)
@@ -91,7 +92,7 @@ class Kernels final : public PairKernels {
                          (form_ == Form::split && recipe.is_euclidean() && !recipe.is_angular());
     if (form_ != Form::filter && !centres && recipe.formula != Formula::powers) return;
     const bool filters = form_ == Form::filter;
-    sample_.slots = std::min<int64_t>(problem.whole.columns, filters ? kPivotSample : 63);
+    sample_.slots = std::min<int64_t>(problem.fitted_rows(), filters ? kPivotSample : 63);
     sample_.working = workspace.take(working_, {sample_.slots, metric_.pitch});
     sample_.floors = workspace.take(working_, {sample_.slots});
     // One buffer: the Fit, the pivots, then scratch.
@@ -107,11 +108,13 @@ class Kernels final : public PairKernels {
     const bool on_tensor_cores = packs_rows(form_for(like)) && form_ != Form::matrix;
     const int work = on_tensor_cores ? 44 : 41 - (slow ? 3 : 0) - (metric_.wide ? 2 : 0);
     const int64_t most_staged = std::holds_alternative<epilogue::Fold>(like) ? 1 << 27 : kUnlimited;
+    const int64_t brief =
+        std::clamp<int64_t>((int64_t{1} << work) / (problem_.width + 32), 1 << 20, most_staged);
     return {.row_step = kTileRows,
             .column_step = kPanel,
-            .max_pairs = std::clamp<int64_t>((int64_t{1} << work) / (problem_.width + 32), 1 << 20,
-                                             most_staged),
-            .scratch = 4 * kGiB};
+            .max_pairs = problem_.assigns ? 16 * brief : brief,
+            .scratch = 4 * kGiB,
+            .visit_cost = on_tensor_cores ? 256 : 32};
   }
   [[nodiscard]] bool takes_batches() const override { return !packs_rows(form_); }
   [[nodiscard]] int64_t sample_rows() const override { return sample_.slots; }
@@ -141,7 +144,7 @@ class Kernels final : public PairKernels {
     if (problem_.search && problem_.recipe.formula == Formula::products) {
       rows->lengths = workspace.take(working_, {batch, count});
     }
-    if (problem_.search && problem_.recipe.normalises() && !metric_.wide) {
+    if (problem_.search && problem_.recipe.normalises() && !metric_.wide && !problem_.assigns) {
       rows->given = workspace.take(working_, {batch, count, metric_.pitch});
       rows->normalisers =
           workspace.take(Dtype::float64, {batch, count, sizeof(scalar::Normaliser) / 8});
@@ -149,8 +152,9 @@ class Kernels final : public PairKernels {
     if (!packs_rows(form_)) return rows;
     const int64_t padded = round_up(count, side == Side::queries ? kTileRows : kPanel);
     rows->packed = workspace.take(Dtype::float16, {padded, metric_.depth});
-    if (form_ != Form::filter || side == Side::queries) {
-      rows->marks = workspace.take(Dtype::float64, {padded, form_ == Form::split ? 2 : 1});
+    if (form_ != Form::filter || side == Side::queries || problem_.assigns) {
+      rows->marks = workspace.take(Dtype::float64,
+                                   {padded, form_ == Form::split || problem_.assigns ? 2 : 1});
     }
     return rows;
   }

@@ -85,6 +85,11 @@ void measure_limits(const Launcher& launch, const SearchView& search, const int6
 void count_proposed(const Launcher& launch, const SearchView& search,
                     const scalar::Candidate* limits, int64_t* ties, bool take_off_skipped);
 
+// apply.cu
+/// Sets the proposals' bounds from each query's reach.
+void set_reaches(const Launcher& launch, const SearchView& search, Form form, const PairRule& rule);
+void apply_to_proposed(const Launcher& launch, const SearchView& search, const PairRule& rule);
+
 // fold.cu
 void add_by_group(Call& call, const Tensor& values, const Tensor& groups, const Tensor& sums);
 

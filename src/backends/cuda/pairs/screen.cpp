@@ -7,6 +7,7 @@
 #include "backends/cuda/pairs/kernels.hpp"
 #include "backends/cuda/pairs/launches.hpp"
 #include "backends/shared/pairs/rounds.hpp"
+#include "backends/shared/pairs/rules.hpp"
 
 namespace gunwale::detail::cuda {
 namespace {
@@ -42,6 +43,7 @@ SearchView part_of(SearchView search, int64_t first, int64_t count) {
     rows.given += first * metric.pitch;
     rows.normalisers += first;
   }
+  if (rows.ids != nullptr) rows.ids += first;
   rows.first += first;
   rows.count = count;
   return search;
@@ -123,6 +125,33 @@ class ScreenWorker final : public PairWorker {
       count_proposed(launch, search, limits, address_of<int64_t>(count.ties),
                      search.proposals.first_visit == 0);
     });
+  }
+
+  void visit(const Launcher& launch, const PairTile& tile, const epilogue::Visit& chosen) const {
+    const PairRule& rule = *chosen.rule;
+    const SearchView whole = view_for(tile);
+    const int64_t queries = tile.queries.count;
+    // Under a triangle, each group of queries starts from its own diagonal.
+    const bool upper_only = tile.filter.self == SelfRule::skip_up_to_same;
+    const int64_t step =
+        upper_only ? std::clamp(round_up(queries / 16, kTileRows), kLeastGroup / 4, 2 * kLeastGroup)
+                   : queries;
+    for (int64_t first = 0; first < queries; first += step) {
+      SearchView search = part_of(whole, first, std::min(step, queries - first));
+      Proposals& proposals = search.proposals;
+      const int64_t passed =
+          upper_only ? std::max<int64_t>(0, search.queries.first + 1 - tile.base.first) / kPanel
+                     : 0;
+      if (rule.narrows()) proposals.step = scalar::scattering_step(proposals.panels);
+      const Rounds rounds{room_for(search.queries.count), rule.narrows() ? 1 : kUnlimited};
+      rounds.for_each(proposals.panels - passed, [&](int64_t done, int64_t count) {
+        proposals.first_visit = passed + done;
+        proposals.visits = count;
+        if (done == 0 || rule.narrows()) set_reaches(launch, search, form_, rule);
+        propose(launch, search);
+        apply_to_proposed(launch, search, rule);
+      });
+    }
   }
 
   /// A pool takes a warp's 32 candidates at once, and is cut back when it may not.

@@ -57,6 +57,8 @@ struct MetricView {
   double* pivots;
   /// Halves reserved for a packed row.
   int64_t depth;
+  /// The filter's rows have FilterMarks.
+  bool bounds_both_sides;
 
   /// Features are packed in chunks of 8, the 16 bytes that tensor cores read at once.
   [[nodiscard]] constexpr int64_t chunks() const { return ceil_div(row.width, 8); }
@@ -68,6 +70,9 @@ constexpr int filter_depth(const MetricView& metric) {
   return static_cast<int>(ceil_div(8 * metric.chunks() + 2 * metric.fit->pivots, 16) * 16);
 }
 
+/// A row at this squared distance from its pivot, once scaled, cannot be packed for the filter.
+inline constexpr double kMostFilterSquare = 0x1p31;
+
 /// A packed row's part in the split form's epilogue.
 struct alignas(16) SplitMarks {
   /// NaN if the row cannot take this form.
@@ -76,6 +81,17 @@ struct alignas(16) SplitMarks {
   float unscale;
   /// Its share of the error, over the tolerance.
   float error;
+};
+
+/// What turns the filter's lower bounds on a row's scaled squares into upper bounds.
+struct alignas(16) FilterMarks {
+  /// Its scaled distance from its pivot.
+  float reach;
+  /// Its share of the gap between the bounds: against a row of the same pivot, and for any pivot
+  /// without the rounding of the term for that pivot.
+  float own_gap;
+  float gap;
+  int pivot;
 };
 
 /// Each batch element takes `slots` rows of every buffer.
@@ -91,8 +107,8 @@ struct RowsView {
   void* lengths;
   /// Panels of float16: chunk by chunk, and row by row within a chunk. Or the matrix form's blocks.
   void* packed;
-  /// SplitMarks, or a double: the matrix form's squared length, or what the filter scaled an
-  /// inner-product query by.
+  /// SplitMarks, FilterMarks, or a double: the matrix form's squared length, or what the filter
+  /// scaled an inner-product query by.
   void* marks;
   /// For a search among floats that are normalised: the rows before that, `pitch` apart, and what
   /// normalises each. The exact path reads these, since the working rows have been rounded.

@@ -47,6 +47,7 @@ class CudaQueue final : public DeviceQueue, public std::enable_shared_from_this<
 
   [[nodiscard]] Device device() const override { return Device::cuda(index_); }
   [[nodiscard]] void* native_handle() const override { return stream_; }
+  [[nodiscard]] bool is_capturing() const override { return Launcher(*this).is_recorded(); }
 
   std::shared_ptr<void> allocate(int64_t bytes) override {
     if (bytes > gpu(index_).total_memory) return nullptr;
@@ -189,7 +190,7 @@ class CudaBackend final : public Backend {
 }  // namespace
 
 Backend& backend() {
-  static CudaBackend instance({make_kernels, &code_kernels(), &gradient_kernels(),
+  static CudaBackend instance({make_kernels, &step_kernels(), &code_kernels(), &gradient_kernels(),
                                &squareform_kernels(), &loss_kernels(), &matrix_kernels(),
                                &array_kernels(), &linalg_kernels()});
   return instance;

@@ -8,6 +8,7 @@ namespace gunwale::detail::cuda {
 Backend& backend();
 
 std::unique_ptr<PairKernels> make_kernels(const PairProblem& problem, Workspace& workspace);
+const StepKernels& step_kernels();
 const CodeKernels& code_kernels();
 const GradientKernels& gradient_kernels();
 const SquareformKernels& squareform_kernels();

@@ -30,15 +30,16 @@ __global__ void convert_packs_kernel(To* to, const From* from, int64_t count) {
   if (last < count) to[last] = rounded_to<To>(unpacked(from[last]));
 }
 
-/// A warp copies a row of `length` units.
+/// A warp copies a row of `length` units. The steps of `from` are in bytes.
 template <class Unit>
-__global__ void gather_kernel(Unit* to, const Unit* from, const int64_t* rows, int64_t count,
-                              int64_t length) {
+__global__ void gather_kernel(Unit* __restrict to, const std::byte* __restrict from,
+                              const int64_t* rows, int64_t count, int64_t length, int64_t row_step,
+                              int64_t step) {
   for (int64_t row = grid_thread() / 32; row < count; row += grid_threads() / 32) {
-    const Unit* source = from + rows[row] * length;
+    const std::byte* source = from + rows[row] * row_step;
 #pragma unroll 4
     for (int64_t at = warp_lane(); at < length; at += 32)
-      to[row * length + at] = __ldg(source + at);
+      to[row * length + at] = *reinterpret_cast<const Unit*>(source + at * step);
   }
 }
 
@@ -71,16 +72,23 @@ cudaError_t try_loading_kernels() {
 }
 
 void gather(const Launcher& launch, const Tensor& to, const Tensor& from, const Tensor& rows) {
-  const int64_t bytes = to.size(1) * item_size(to.dtype());
+  const int64_t item = item_size(to.dtype());
+  const int64_t bytes = to.size(1) * item;
+  const int64_t row_step = from.stride(0) * item;
+  const bool is_run = from.stride(1) == 1;
   const auto copy_in = [&]<class Unit>(Unit) {
     launch(gather_kernel<Unit>, {ceil_div(to.size(0), kThreads / 32), kThreads},
-           address_of<Unit>(to), address_of<Unit>(from), address_of<int64_t>(rows), to.size(0),
-           bytes / sizeof(Unit));
+           address_of<Unit>(to), address_of<std::byte>(from), address_of<int64_t>(rows), to.size(0),
+           bytes / sizeof(Unit), row_step, is_run ? sizeof(Unit) : from.stride(1) * item);
   };
   const auto places = reinterpret_cast<std::uintptr_t>(to.raw_data()) |
-                      reinterpret_cast<std::uintptr_t>(from.raw_data()) | bytes;
-  if (places % 16 == 0) return copy_in(uint4{});
-  places % 4 == 0 ? copy_in(0U) : copy_in(std::uint8_t{});
+                      reinterpret_cast<std::uintptr_t>(from.raw_data()) | bytes | row_step;
+  // The lowest bit of these is the widest unit. An element may be aligned only as its parts are.
+  const int64_t unit = is_run ? std::min<uint64_t>(places & -places, 16) : item;
+  if (unit == 16) return is_run ? copy_in(uint4{}) : copy_in(std::array<std::uint32_t, 4>{});
+  if (unit == 8) return copy_in(std::array<std::uint32_t, 2>{});
+  if (unit == 4) return is_run ? copy_in(0U) : copy_in(std::array<std::uint16_t, 2>{});
+  unit == 2 ? copy_in(std::uint16_t{}) : copy_in(std::uint8_t{});
 }
 
 void convert(const Launcher& launch, const Tensor& to, const Tensor& from) {

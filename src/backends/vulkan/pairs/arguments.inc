@@ -52,6 +52,7 @@ const int32_t kSortKept = 2;
 const int32_t kList = 3;
 const int32_t kMeasure = 4;
 const int32_t kCount = 5;
+const int32_t kVisit = 6;
 
 /// A list starts with a VkDispatchIndirectCommand that covers it, and its length.
 const int32_t kListHeader = 4;
@@ -88,7 +89,8 @@ struct PairArguments {
   uint64_t list;
   /// A pair's sums between passes.
   uint64_t carried;
-  /// A key for each pair of the block, and a bit that says whether it was measured.
+  /// A key for each pair of the block, and a bit that says whether it was measured. For kVisit, a
+  /// key for each listed pair.
   uint64_t keys;
   uint64_t measured;
   uint64_t queries;

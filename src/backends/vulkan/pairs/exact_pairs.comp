@@ -72,6 +72,8 @@ void main() {
   const uint64_t key = to_double(choose(args.sign < 0, negated(distance), distance));
   if (args.epilogue == kMeasure) {
     limit_at(row).value = Candidate(ordinal_of(key), name_of(column));
+  } else if (args.epilogue == kVisit) {
+    BitsAt(args.keys + 8 * item_index()).value = ordinal_of(key);
   } else {
     BitsAt(args.keys + 8 * pair).value = ordinal_of(key);
     const uint in_block = uint(column - args.column);

@@ -99,7 +99,9 @@ void conclude(vec2 sums, int element_in_block, int row_in_block, int column_in_b
     QueryAt query = query_at(row);
     float limit = args.epilogue == kList ? args.rounded_limit : query.value.limit;
     if (args.epilogue == kKeep && query.value.size < args.k) limit = NAN;
-    if (args.epilogue == kCount) limit = from_float64(key_of(limit_at(row).value.key));
+    if (args.epilogue == kCount || args.epilogue == kVisit) {
+      limit = from_float64(key_of(limit_at(row).value.key));
+    }
     // The constants cover squares that were flushed, and the exact shader's own cancellation.
     // Normalised rows have also been rounded: see rounded_rows_margin in formula_constants.hpp.
     const float scale = kFormula == Formula_products

@@ -67,7 +67,8 @@ PairArguments MainLoop::arguments(const Launcher& launch, const PairTile& tile,
 }
 
 void MainLoop::run_columns(const Launcher& launch, PairArguments pairs, int64_t column,
-                           int64_t count) const {
+                           int64_t count,
+                           const std::function<void(const PairArguments&)>& settle) const {
   const int32_t held = is_slow_ ? 2 : 4;
   const int32_t sums = scalar::visit_formula<true>(recipe_, []<class F>(F) { return F::kSums; });
   const Kernel fast{&shaders::fast_pairs,
@@ -82,7 +83,9 @@ void MainLoop::run_columns(const Launcher& launch, PairArguments pairs, int64_t 
     pairs.rows = static_cast<int32_t>(std::min(step, pairs.x.count - pairs.row));
     run_block(launch, pairs, fast,
               pairs.elements * ceil_div(pairs.rows, 16 * held) * ceil_div(count, 16 * held));
-    if (pairs.epilogue != kStore) launch.run_items({&shaders::settle}, pairs, pairs.rows);
+    if (settle) settle(pairs);
+    if (!settle && pairs.epilogue != kStore)
+      launch.run_items({&shaders::settle}, pairs, pairs.rows);
   }
 }
 

@@ -19,9 +19,12 @@ class MainLoop {
   /// All but what belongs to the epilogue.
   [[nodiscard]] PairArguments arguments(const Launcher& launch, const PairTile& tile,
                                         int32_t epilogue) const;
-  /// Every row of x against `count` rows of y. A screen's blocks each end in settle.comp.
-  void run_columns(const Launcher& launch, PairArguments pairs, int64_t column,
-                   int64_t count) const;
+  /// Every row of x against `count` rows of y. A screen's blocks each end in `settle`, or
+  /// else in settle.comp.
+  void run_columns(const Launcher& launch, PairArguments pairs, int64_t column, int64_t count,
+                   const std::function<void(const PairArguments&)>& settle = {}) const;
+  /// See PairArguments::list.
+  [[nodiscard]] const Tensor& list() const { return list_; }
   /// The exact shader alone, with an invocation for each row of x.
   void measure_rows(const Launcher& launch, PairArguments pairs) const;
 

@@ -1,8 +1,9 @@
 // The dispatches for a screen. After each block, settle.comp takes the measured pairs to the
-// visitor.
+// visitor, or else the host takes them to a rule.
 #include "backends/shared/pairs/rounds.hpp"
-#include "backends/shared/pairs/search_order.hpp"
+#include "backends/shared/pairs/rules.hpp"
 #include "backends/vulkan/pairs/main_loop.hpp"
+#include "pairs/engine/mirror.hpp"
 
 namespace gunwale::detail::vulkan {
 namespace {
@@ -20,19 +21,23 @@ class ScreenWorker final : public PairWorker {
     measured_ = workspace.take(Dtype::int32, {block.rows, ceil_div(block.columns, 32)});
     queries_ = workspace.take(Dtype::int64, {request.tile.rows, sizeof(Query) / 8});
     if (keep != nullptr) heaps_ = workspace.take(Dtype::int64, {request.tile.rows, keep->k, 2});
+    if (!request.metric.problem.visits) return;
+    reaches_ = Mirror(workspace, Dtype::int64, {request.tile.rows, 2});
+    listed_ = workspace.take_host(Dtype::int32, {block.pairs()});
+    listed_keys_ = workspace.take_host(Dtype::int64, {block.pairs()});
   }
 
   void run(Call& call, const PairTile& tile, const Epilogue& chosen) override {
-    const Launcher launch(call);
     // From then on, whatever reads a bit clears it.
     if (!std::exchange(cleared_, true)) call.queue().clear(measured_);
     if (tile.is_first) call.queue().clear(queries_);
-    std::visit([&](const auto& visitor) { visit(launch, tile, visitor); },
+    std::visit([&](const auto& visitor) { visit(call, tile, visitor); },
                std::get<epilogue::Screen>(chosen));
   }
 
  private:
-  void visit(const Launcher& launch, const PairTile& tile, const epilogue::Keep& keep) const {
+  void visit(Call& call, const PairTile& tile, const epilogue::Keep& keep) const {
+    const Launcher launch(call);
     PairArguments pairs = arguments(launch, tile, kKeep);
     pairs.k = keep.k;
     const int64_t step = loop_.block_within(launch).columns;
@@ -57,7 +62,8 @@ class ScreenWorker final : public PairWorker {
     }
   }
 
-  void visit(const Launcher& launch, const PairTile& tile, const epilogue::List& list) const {
+  void visit(Call& call, const PairTile& tile, const epilogue::List& list) const {
+    const Launcher launch(call);
     PairArguments pairs = arguments(launch, tile, kList);
     const double key = list.limit * pairs.sign;
     pairs.limit = scalar::ordinal_of(key);
@@ -69,19 +75,57 @@ class ScreenWorker final : public PairWorker {
     run_all(launch, pairs);
   }
 
-  void visit(const Launcher& launch, const PairTile& tile, const epilogue::Measure& chosen) const {
+  void visit(Call& call, const PairTile& tile, const epilogue::Measure& chosen) const {
+    const Launcher launch(call);
     PairArguments pairs = arguments(launch, tile, kMeasure);
     pairs.indices = launch.address(chosen.rows);
     pairs.limits = launch.address(chosen.limits);
     loop_.measure_rows(launch, pairs);
   }
 
-  void visit(const Launcher& launch, const PairTile& tile, const epilogue::Count& count) const {
+  void visit(Call& call, const PairTile& tile, const epilogue::Count& count) const {
+    const Launcher launch(call);
     PairArguments pairs = arguments(launch, tile, kCount);
     pairs.limits = launch.address(count.limits);
     pairs.counts = launch.address(count.closer);
     pairs.ties = launch.address(count.ties);
     run_all(launch, pairs);
+  }
+
+  void visit(Call& call, const PairTile& tile, const epilogue::Visit& chosen) const {
+    const Launcher launch(call);
+    const PairRule& rule = *chosen.rule;
+    PairArguments pairs = arguments(launch, tile, kVisit);
+    pairs.limits = launch.address(reaches_.device());
+    const Rounds rounds{loop_.block_within(launch).columns, rule.narrows() ? 64 : kUnlimited};
+    rounds.for_each(tile.base.count, [&](int64_t first, int64_t count) {
+      if (first == 0 || rule.narrows()) {
+        auto* reaches = address_of<scalar::Candidate>(reaches_.host());
+        for (int64_t row = 0; row < tile.queries.count; ++row)
+          reaches[row] = {rule.reach(tile.queries.name(row)), 0};
+        reaches_.upload(call, {tile.queries.count, 2});
+      }
+      loop_.run_columns(launch, pairs, first, count,
+                        [&](const PairArguments& block) { apply(call, rule, tile, block); });
+    });
+  }
+
+  void apply(Call& call, const PairRule& rule, const PairTile& tile,
+             const PairArguments& block) const {
+    const auto download = [&](const Tensor& to, const Tensor& from, int64_t first, int64_t count) {
+      front_of(to, {count}).copy_from(from.slice(0, first, first + count), call.context());
+    };
+    const auto* listed = address_of<std::int32_t>(listed_);
+    download(listed_, loop_.list(), kListHeader - 1, 1);
+    const int64_t count = listed[0];
+    download(listed_, loop_.list(), kListHeader, count);
+    download(listed_keys_, keys_, 0, count);
+    const auto* keys = address_of<uint64_t>(listed_keys_);
+    for (int64_t i = 0; i < count; ++i) {
+      rule.offer(tile.queries.name(block.row + listed[i] / block.columns),
+                 tile.base.name(block.column + listed[i] % block.columns), keys[i]);
+    }
+    call.poll();
   }
 
   [[nodiscard]] PairArguments arguments(const Launcher& launch, const PairTile& tile,
@@ -110,6 +154,10 @@ class ScreenWorker final : public PairWorker {
   Tensor measured_;
   Tensor queries_;
   Tensor heaps_;
+  // For a rule.
+  Mirror reaches_;
+  Tensor listed_;
+  Tensor listed_keys_;
 };
 
 }  // namespace

@@ -51,6 +51,10 @@ struct GatherArguments {
   int64_t unit;
   int64_t units;
   int64_t count;
+  /// Of `from`, in bytes. Its rows come in runs of so many units.
+  int64_t row_step;
+  int64_t run_step;
+  int64_t run_units;
 };
 
 const int32_t kExpand = 0;

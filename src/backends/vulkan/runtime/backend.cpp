@@ -46,11 +46,18 @@ class VulkanQueue final : public DeviceQueue {
 
   void gather(const Tensor& to, const Tensor& from, const Tensor& rows) override {
     const Launcher launch(device());
-    const int64_t bytes = to.size(1) * item_size(to.dtype());
-    GatherArguments arguments{
-        launch.address(to), launch.address(from), launch.address(rows), 0, 0, 0};
-    arguments.unit = (arguments.to | arguments.from | bytes) % 4 == 0 ? 4 : 1;
+    const int64_t item = item_size(to.dtype());
+    const int64_t bytes = to.size(1) * item;
+    const int64_t run = from.stride(1) == 1 ? bytes : item;
+    GatherArguments arguments{};
+    arguments.to = launch.address(to);
+    arguments.from = launch.address(from);
+    arguments.rows = launch.address(rows);
+    arguments.row_step = from.stride(0) * item;
+    arguments.run_step = from.stride(1) * item;
+    arguments.unit = (arguments.to | arguments.from | run | arguments.row_step) % 4 == 0 ? 4 : 1;
     arguments.units = bytes / arguments.unit;
+    arguments.run_units = run / arguments.unit;
     arguments.count = to.size(0) * arguments.units;
     launch.run_items({&shaders::gather}, arguments, arguments.count, 1 << 26);
   }
@@ -138,7 +145,7 @@ class VulkanBackend final : public Backend {
 }  // namespace
 
 Backend& backend() {
-  static VulkanBackend instance({make_kernels, &code_kernels(), &gradient_kernels(),
+  static VulkanBackend instance({make_kernels, nullptr, &code_kernels(), &gradient_kernels(),
                                  &squareform_kernels(), &loss_kernels(), &matrix_kernels(),
                                  &array_kernels(), nullptr});
   return instance;

@@ -269,7 +269,7 @@ __global__ void __launch_bounds__(kThreads)
       own = gap < nearest ? p : own;
       nearest = fmin(nearest, gap);
     }
-    const bool usable = nearest < 0x1p31;
+    const bool usable = nearest < kMostFilterSquare;
     const Rounded rounded = store_rounded(packer, pivot(own), scale, usable);
     const double margin =
         rounded.squared_loss * 0x1p12 + rounded.squared_length * (0x1p-12 + accumulation);
@@ -288,6 +288,12 @@ __global__ void __launch_bounds__(kThreads)
       const __half hot = __double2half(p == own ? kHot : 0);
       extras.values[2 * i] = rows.side == Side::queries ? bound : hot;
       extras.values[2 * i + 1] = rows.side == Side::queries ? hot : bound;
+      if (!metric.bounds_both_sides || p != own) continue;
+      // The true errors are within what the term was lowered by, and may have either sign.
+      const double own_gap = 2 * (term - lowered) + (lowered + 2 * kHot * widen(bound));
+      static_cast<FilterMarks*>(rows.marks)[row] = {__double2float_ru(sqrt(nearest)),
+                                                    __double2float_ru(own_gap),
+                                                    __double2float_ru(2 * margin), own};
     }
     store_extras(packer, metric, extras);
   });

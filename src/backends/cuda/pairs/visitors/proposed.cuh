@@ -43,6 +43,25 @@ void visit_exact_path(const SearchView& search, Visit visit) {
   return is_plain ? visit(PlainFloat{}) : visit(float{});
 }
 
+/// Sets a query's two numbers of Proposals::bounds from its limit.
+template <class T>
+__device__ void write_bounds(const SearchView& search, Form form, int64_t query, double key) {
+  const MetricView& metric = search.metric;
+  T* bounds = static_cast<T*>(search.proposals.bounds) + 2 * query;
+  const double margin =
+      search.base.normalisers != nullptr ? rounded_rows_margin(metric.recipe, key) : 0;
+  if (!packs_rows(form)) {
+    bounds[0] = search.proposals.closer != nullptr ? scalar::at_most<T>(key - margin) : -kInfinity;
+    bounds[1] = scalar::at_least<T>(key + margin);
+    return;
+  }
+  const double scale = metric.fit->scale;
+  bounds[1] = -scalar::at_least<T>(
+      metric.recipe.formula == Formula::products
+          ? key * static_cast<const double*>(search.queries.marks)[query] * scale
+          : scalar::scaled_square(key + margin, scale, metric.recipe) / 2);
+}
+
 struct Widened {
   __device__ double operator()(double value) const { return value; }
 };
@@ -199,11 +218,16 @@ __device__ __forceinline__ void measure_queued(const SearchView& search, int64_t
   }
 }
 
+struct EveryColumn {
+  __device__ bool operator()(int64_t /*column*/) const { return true; }
+};
+
 /// Calls `take(candidate)` on the crew's first warp for 32 proposals at a time, in the order of
-/// their bits. Lanes with none get Candidate::last(), and so do skipped pairs if `skip` is set.
-template <class T, Crew kCrew = Crew::warp, class Take>
+/// their bits. Lanes with none get Candidate::last(), and so do skipped pairs if `skip` is set,
+/// and columns that `wants` refuses.
+template <class T, Crew kCrew = Crew::warp, class Take, class Wants = EveryColumn>
 __device__ __forceinline__ void for_each_proposed(const SearchView& search, int64_t query,
-                                                  bool skip, Take take) {
+                                                  bool skip, Take take, Wants wants = {}) {
   // A block's warps all keep the same queue, and so reach its barriers together.
   __shared__ std::uint32_t queues[kCrew == Crew::warp ? kQueryWarps : kMostCrewThreads / 32]
                                  [kQueue];
@@ -220,7 +244,7 @@ __device__ __forceinline__ void for_each_proposed(const SearchView& search, int6
     const int64_t column = proposals.panel(queue[at] / kPanel) * kPanel + queue[at] % kPanel;
     const bool skipped =
         skip && search.skipped.contains(search.queries.first + query, search.base.first + column);
-    return column >= search.base.count || skipped ? -1 : column;
+    return column >= search.base.count || skipped || !wants(column) ? -1 : column;
   };
 
   ulonglong2 ahead[2] = {bits_at(0), bits_at(32)};

@@ -11,23 +11,9 @@ using scalar::Candidate;
 template <class T>
 __global__ void bounds_kernel(const __grid_constant__ SearchView search, Form form,
                               const Candidate* limits, double fixed_key) {
-  const MetricView& metric = search.metric;
   for (int64_t query = grid_thread(); query < search.queries.count; query += grid_threads()) {
-    const double key = limits != nullptr ? scalar::key_of(limits[query].ordinal) : fixed_key;
-    T* bounds = static_cast<T*>(search.proposals.bounds) + 2 * query;
-    const double margin =
-        search.base.normalisers != nullptr ? rounded_rows_margin(metric.recipe, key) : 0;
-    if (!packs_rows(form)) {
-      bounds[0] =
-          search.proposals.closer != nullptr ? scalar::at_most<T>(key - margin) : -kInfinity;
-      bounds[1] = scalar::at_least<T>(key + margin);
-      continue;
-    }
-    const double scale = metric.fit->scale;
-    bounds[1] = -scalar::at_least<T>(
-        metric.recipe.formula == Formula::products
-            ? key * static_cast<const double*>(search.queries.marks)[query] * scale
-            : scalar::scaled_square(key + margin, scale, metric.recipe) / 2);
+    write_bounds<T>(search, form, query,
+                    limits != nullptr ? scalar::key_of(limits[query].ordinal) : fixed_key);
   }
 }
 
