@@ -208,7 +208,8 @@ class Parser {
                                                     [](double eps) { return eps >= 0; });
             })
             ->excludes(kmeans);
-    CLI::Option* hdbscan = command.add_flag("--hdbscan", "Dense regions of any density")
+    CLI::Option* hdbscan = command.add_flag("--hdbscan")
+                               ->description("Dense regions of any density")
                                ->excludes(kmeans, dbscan)
                                ->disable_flag_override();
     add(command, "--min-samples", "N",

@@ -8,9 +8,9 @@
 namespace gunwale::io {
 namespace {
 
-class Labels final : public LabelFile, private ResultWriter {
+class LabelWriter final : public LabelFile, private ResultWriter {
  public:
-  Labels(const std::string& path, std::optional<char> separator, const WriteOptions& options)
+  LabelWriter(const std::string& path, std::optional<char> separator, const WriteOptions& options)
       : ResultWriter(path, options), separator_(separator), rows_(options.queries) {}
 
   void write(const Tensor& labels, Meaning meaning) override {
@@ -55,7 +55,7 @@ class Labels final : public LabelFile, private ResultWriter {
 
 std::unique_ptr<LabelFile> create_labels(const std::string& path, std::optional<char> separator,
                                          const WriteOptions& options) {
-  return std::make_unique<Labels>(path, separator, options);
+  return std::make_unique<LabelWriter>(path, separator, options);
 }
 
 }  // namespace gunwale::io

@@ -84,7 +84,12 @@ def test_hdbscan_differs_from_scikit_learn_only_by_ties(rows, device):
 def test_clusters_that_part_below_epsilon_stay_together(method):
     # Three runs of rows 1 apart, with gaps of 3 and 11.
     x = np.r_[0:5, 7:12, 22:27][:, None]
-    for epsilon, single, expected in [(2, False, [0, 1, 2]), (4, False, [0, 0, 1]), (12, False, [0, 0, 1]), (12, True, [0, 0, 0])]:
+    for epsilon, single, expected in [
+        (2, False, [0, 1, 2]),
+        (4, False, [0, 0, 1]),
+        (12, False, [0, 0, 1]),
+        (12, True, [0, 0, 0]),
+    ]:
         how = {"cluster_selection_method": method, "allow_single_cluster": single}
         found = gunwale.hdbscan(x, 4, 1, cluster_selection_epsilon=epsilon, **how)
         assert_array_equal(found.labels, np.repeat(expected, 5))

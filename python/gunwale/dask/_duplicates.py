@@ -48,6 +48,9 @@ def duplicates(
     while len(parts) > 1:
         parts = [delayed(_merged)(parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
     groups = delayed(_joined)(len(job.x), parts[0])
+    if not hasattr(job.x, "to_delayed"):
+        # Dask's planner of array expressions cannot take in a delayed value.
+        return da.from_array(groups.compute(), chunks=(job.x.chunks[0],))
     return da.from_delayed(groups, (len(job.x),), np.int64).rechunk((job.x.chunks[0],))
 
 
