@@ -14,11 +14,12 @@ inline void expect_the_same_everywhere(const std::string& op, std::int64_t k, co
   const auto check = [&](const std::vector<Tensor>& found) {
     for (std::size_t i = 0; i < found.size(); ++i) EXPECT_TRUE(same_bits(found[i], expected[i]));
   };
+  const Device device = usual.device.value_or(x.device());
   DistanceOptions options = usual;
+  options.device = device;
   options.context.threads = 1;
   check(call(source_of(x), options));
   const PlanRequest request{.x = Operand::of(x), .k = k};
-  const Device device = usual.device.value_or(x.device());
   options = usual;
   options.memory = 0;
   std::int64_t least = 0;
