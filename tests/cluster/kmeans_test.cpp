@@ -67,6 +67,18 @@ TEST_P(KMeans, LabelsAreExactForCentresThatFloat32CannotTellApart) {
   }
 }
 
+TEST_P(KMeans, LabelsAreExactAmongHundredsOfLongCentres) {
+  if (device().type == DeviceType::vulkan) GTEST_SKIP() << "it has one kernel for every shape";
+  for (const Data data : kHardData) {
+    const Dtype dtype = one_of(std::array{Dtype::float32, Dtype::float32, Dtype::float64});
+    const std::int64_t k = one_of(std::array{259, 259, 1030});
+    const Tensor x = random_rows(1100, one_of(std::array{64, 75, 130}), dtype, data);
+    begin_case(to_string(data) + " " + to_string(dtype) + " " + to_string(x.shape()));
+    const Kmeans found = kmeans(put(x), k, {.init = x.slice(0, 0, k), .max_iter = 1}, options());
+    EXPECT_TRUE(same_bits(found.labels, nearest_in_float64(x, found.centers, Metric::euclidean)));
+  }
+}
+
 TEST_P(KMeans, AnEmptyClusterTakesTheFarthestRow) {
   const Tensor x = put(tensor({0, 1, 2, 10, 30}, {5, 1}));
   const Kmeans found =

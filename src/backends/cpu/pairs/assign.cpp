@@ -1,5 +1,6 @@
-// The assignment: each query keeps the two least bounds that it meets, and nothing is measured.
+// The assignment: each query keeps the two least bounds that it meets.
 #include "backends/cpu/pairs/block_walk.hpp"
+#include "backends/cpu/pairs/byte_assign.hpp"
 #include "backends/cpu/pairs/workers.hpp"
 #include "backends/shared/pairs/search_order.hpp"
 
@@ -14,7 +15,8 @@ class AssignWorker final : public PairWorker {
   AssignWorker(const FittedKernel<P>& fitted, Workspace& workspace, TileShape tile)
       : fitted_(fitted),
         walk_(fitted, workspace, tile),
-        leaders_(workspace.take(Dtype::int64, {tile.rows, sizeof(Leader) / 8})) {}
+        leaders_(workspace.take(Dtype::int64, {tile.rows, sizeof(Leader) / 8})),
+        bytes_(make_byte_assigner(fitted.problem, fitted.working_dtype, workspace, tile)) {}
 
   void run(Call& call, const PairTile& tile, const Epilogue& chosen) override {
     const auto assignment = scalar::Assignment::of(std::get<epilogue::Assign>(chosen));
@@ -23,15 +25,23 @@ class AssignWorker final : public PairWorker {
     const auto squared = [&](double bound) {
       return is_scaled ? bound : scalar::scaled_square(bound, 1, fitted_.problem.recipe);
     };
+    const auto merge = [&](int64_t row, Leader found, int64_t first, int64_t count) {
+      found.row += tile.base.first + first;
+      Leader& leader = leaders[row];
+      if (tile.is_first && first == 0) leader = {};
+      leader.merge(found);
+      if (!tile.is_last || first + count < tile.base.count) return;
+      assignment.decide(row, leader, is_scaled ? fitted_.scale : 1, squared);
+    };
+    const auto merge_all = [&](int64_t row, const Leader& found) {
+      merge(row, found, 0, tile.base.count);
+    };
+    if (bytes_ && is_scaled && bytes_->run(call, tile, fitted_.scale, merge_all)) return;
     // A row meets the blocks in order.
     walk_.run(call, own(tile.queries), own(tile.base), {}, [&](const BlockRow<P>& line) {
-      Leader found = fitted_.kernel->lead_row(line.block, line.row_in_block, line.marks, line.open);
-      found.row += tile.base.first + line.first_column;
-      Leader& leader = leaders[line.row];
-      if (tile.is_first && line.first_column == 0) leader = {};
-      leader.merge(found);
-      if (!tile.is_last || line.first_column + line.block.columns < tile.base.count) return;
-      assignment.decide(line.row, leader, is_scaled ? fitted_.scale : 1, squared);
+      merge(line.row,
+            fitted_.kernel->lead_row(line.block, line.row_in_block, line.marks, line.open),
+            line.first_column, line.block.columns);
     });
   }
 
@@ -39,6 +49,7 @@ class AssignWorker final : public PairWorker {
   const FittedKernel<P>& fitted_;
   BlockWalk<P> walk_;
   Tensor leaders_;
+  std::unique_ptr<ByteAssigner> bytes_;
 };
 
 }  // namespace

@@ -149,24 +149,43 @@ class ScreenWorker final : public PairWorker {
         .step =
             rule.narrows() ? scalar::scattering_step(ceil_div(tile.base.count, kBlockColumns)) : 1};
     walk_.run(call, own(tile.queries), own(tile.base), order, [&](const BlockRow<P>& line) {
-      const int64_t a = tile.queries.name(line.row);
-      int64_t closer = 0;
-      const int open = screen(line, kNoBound,
-                              scalar::at_least<P>(screened(scalar::key_of(rule.reach(a)))), closer);
-      for (int i = 0; i < open; ++i) {
-        const int64_t at = line.open.columns[i];
-        const int64_t column = line.first_column + at;
-        const int64_t b = tile.base.name(column);
-        const uint64_t limit = rule.limit(a, b);
-        if (limit == scalar::kNoKey ||
-            skipped.contains(tile.queries.first + line.row, tile.base.first + column))
-          continue;
-        const double bound = screened(scalar::key_of(limit));
-        if (line.values()[at] > scalar::at_least<P>(bound)) continue;
-        const bool is_sure = line.open.uppers[at] < scalar::at_most<P>(bound) && !rule.reads_key();
-        rule.offer(a, b, is_sure ? limit : measure(tile, line.row, column).ordinal);
-      }
+      rule.with([&](const auto& each) { apply(each, tile, skipped, line); });
     });
+  }
+
+  /// Pairs are first all sifted, so that their rows are on the way when they are needed.
+  template <class Rule>
+  void apply(const Rule& rule, const PairTile& tile, const SkipList& skipped,
+             const BlockRow<P>& line) const {
+    const int64_t a = tile.queries.name(line.row);
+    int64_t closer = 0;
+    const int open = screen(line, kNoBound,
+                            scalar::at_least<P>(screened(scalar::key_of(rule.reach(a)))), closer);
+    int left = 0;
+    for (int i = 0; i < open; ++i) {
+      const std::uint16_t at = line.open.columns[i];
+      const uint64_t limit = rule.limit(a, tile.base.name(line.first_column + at));
+      const P high = scalar::at_least<P>(screened(scalar::key_of(limit)));
+      line.open.columns[left] = at;
+      left +=
+          static_cast<int>(limit != scalar::kNoKey) & static_cast<int>(!(line.values()[at] > high));
+    }
+    for (int i = 0; i < left && rule.reads_key(); ++i)
+      walk_.prefetch(own(tile.base), line.first_column + line.open.columns[i]);
+    for (int i = 0; i < left; ++i) {
+      const int64_t at = line.open.columns[i];
+      const int64_t column = line.first_column + at;
+      const int64_t b = tile.base.name(column);
+      const uint64_t limit = rule.limit(a, b);
+      if (limit == scalar::kNoKey ||
+          skipped.contains(tile.queries.first + line.row, tile.base.first + column))
+        continue;
+      const bool is_sure =
+          !rule.reads_key() &&
+          line.open.uppers[at] < scalar::at_most<P>(screened(scalar::key_of(limit)));
+      const uint64_t key = is_sure ? limit : measure(tile, line.row, column).ordinal;
+      if (key <= limit) rule.take(a, b, key);
+    }
   }
 
   /// A key in the units of screen_row.

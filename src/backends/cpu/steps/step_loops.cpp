@@ -25,6 +25,13 @@ void add_row(const GroupSums& task, Run row, int64_t features, double weight, co
       visit(first, count);
     }
   };
+  if (row.dtype == Dtype::float32 && row.stride == 1 && !task.rows.is_neg() && !task.unit_rows &&
+      about == nullptr) {
+    const auto* singles = static_cast<const float*>(row.data);
+    for (int64_t k = 0; k < features; ++k) sums[k] += weight * singles[k];
+    sums[features] += weight;
+    return;
+  }
   double scale = 1;
   double inverse_length = 1;
   if (task.unit_rows) {
@@ -100,11 +107,22 @@ class Kernels final : public StepKernels {
     auto* sums = address_of<double>(task.sums);
     const Run origin = Run::along(task.rows, 0);
     const int64_t step = task.rows.stride(0) * item_size(origin.dtype);
+    constexpr int64_t kAhead = 4;
+    const int64_t fetched =
+        origin.stride == 1 ? std::min<int64_t>(features * item_size(origin.dtype), 2048) : 0;
     parallel_for(call, ceil_div(groups, share), [&](int64_t part, int /*worker*/) {
+      const auto is_own = [&](int64_t row) {
+        return labels[row] >= part * share && labels[row] < (part + 1) * share;
+      };
       for (int64_t row = 0; row < count; ++row) {
         if (row % 65536 == 0) poll_task();
+        // The processor cannot foresee which rows a thread skips.
+        if (row + kAhead < count && is_own(row + kAhead)) {
+          const char* next = static_cast<char*>(origin.data) + (row + kAhead) * step;
+          for (int64_t at = 0; at < fetched; at += 64) __builtin_prefetch(next + at);
+        }
+        if (!is_own(row)) continue;
         const int64_t group = labels[row];
-        if (group < part * share || group >= (part + 1) * share) continue;
         Run values = origin;
         values.data = static_cast<std::byte*>(origin.data) + row * step;
         add_row(task, values, features, weights != nullptr ? weights[row] : 1,
