@@ -72,8 +72,15 @@ def main() -> None:
     for (name, colour), points in lines.items():
         axes.plot(sizes, [taken for taken, _ in points], "o-", color=colour, label=name)
         for size, (taken, recall) in zip(sizes, points, strict=True):
-            place = {"textcoords": "offset points", "ha": "center"}
-            axes.annotate(f"{recall:.1%}", (size, taken), (0, 7), color=colour, size=8, **place)
+            axes.annotate(
+                f"{recall:.1%}",
+                (size, taken),
+                (0, 7),
+                color=colour,
+                size=8,
+                textcoords="offset points",
+                ha="center",
+            )
     axes.set(xscale="log", yscale="log", ylabel="milliseconds for one query")
     axes.set_xlabel(f"rows of {features} features; each point shows its recall of the {K} nearest")
     cpu = gunwale.devices()[0]

@@ -33,7 +33,7 @@ def topics(count: int, features: int, device: str) -> Tensor:
     spectrum = torch.arange(1, features + 1, device=device) ** -0.35
     rows = torch.randn(count, features, device=device).mul_(spectrum * 0.8)
     centres = (torch.randn(2000, features, device=device) + 0.7) * spectrum
-    for part in rows.split(1 << 18):
+    for part in torch.split(rows, 1 << 18):
         part += centres[torch.randint(2000, (len(part),), device=device)]
     return rows
 
@@ -50,7 +50,7 @@ class Data:
             draw = (
                 topics if kind == "topics" else lambda *shape: torch.randn(shape[:2], device=device)
             )
-            self.base, self.queries = draw(count + 10_000, features, device).split(count)
+            self.base, self.queries = torch.split(draw(count + 10_000, features, device), count)
         for rows in (self.base, self.queries):
             rows /= rows.norm(dim=1, keepdim=True)
         self.name = f"{len(self.base):,} x {features} {kind}"
@@ -64,7 +64,7 @@ def data_for(*description: Any) -> Data:
 
 def in_turn(search: Callable[[Tensor], Any], queries: Tensor, count: int) -> Callable[[], Any]:
     """The first call takes the first queries, which are checked. Later ones take others."""
-    batches = itertools.cycle(queries.split(count)[: len(queries) // count])
+    batches = itertools.cycle(torch.split(queries, count)[: len(queries) // count])
     return lambda: search(next(batches))
 
 
@@ -77,7 +77,7 @@ def half_scan(base: Tensor) -> Callable[[Tensor], Any]:
     halves = base.half()
 
     def search(queries: Tensor) -> tuple[Tensor, ...]:
-        parts = [(part @ halves.T).topk(K) for part in queries.half().split(2048)]
+        parts = [(part @ halves.T).topk(K) for part in torch.split(queries.half(), 2048)]
         return parts[0] if len(parts) == 1 else tuple(map(torch.cat, zip(*parts, strict=True)))
 
     return search
@@ -105,6 +105,7 @@ def faiss_scan(base: Tensor, only: Tensor | None = None) -> Callable[[Tensor], A
 
 
 def search(bench: Bench, data: Data, count: int) -> Row:
+    scans: dict[str, Callable[[Tensor], Any]]
     scans = {"PyTorch in float16": half_scan} if bench.device == "cuda" else {"FAISS": faiss_scan}
     if bench.device == "cpu" and count == 1:
         scans["NumPy"] = numpy_scan
@@ -145,7 +146,7 @@ def filtered(bench: Bench, data: Data) -> Row:
 
 def changes(bench: Bench, data: Data, removes: bool) -> Row:
     """The mean of many calls, so that it includes what a few of them spend on upkeep."""
-    index, rows = gunwale.Index(data.base), data.queries[:CHANGES].split(1)
+    index, rows = gunwale.Index(data.base), torch.split(data.queries[:CHANGES], 1)
     ids = np.random.default_rng(0).permutation(len(index))[:CHANGES, None]
     seconds, _ = bench.once(
         lambda: [index.remove(id) for id in ids] if removes else [index.add(row) for row in rows]

@@ -64,7 +64,7 @@ def duplicates(bench: Bench, x: Tensor) -> Row:
         rows = torch.as_tensor(sampled_rows(len(x) // 100), device=x.device) * 100
         close = gunwale.cdist(x[rows].double(), x, "cosine") <= 0.1
         is_split = close & (groups != groups[rows, None])
-        return float(is_split.sum() + (len(groups.unique()) < len(x) // 2))
+        return float(is_split.sum() + (len(torch.unique(groups)) < len(x) // 2))
 
     ours = partial(gunwale.duplicates, x, 0.1, metric="cosine")
     search = Peer(partial(gunwale.radius_neighbors, x, x, 0.1, metric="cosine"), read=None)

@@ -414,8 +414,10 @@ class Parser {
 
   void add_host_options(CLI::App& command) {
     const auto resource = in_group(command, "Resources");
-    resource("--resident", "SIZE", "The most of an index to hold on the device; by default all",
-             [this](const auto& text) { result_.resident = parse_bytes(text); });
+    if (command.get_name() != "cdist" && command.get_name() != "pdist") {
+      resource("--resident", "SIZE", "The most of an index to hold on the device; by default all",
+               [this](const auto& text) { result_.resident = parse_bytes(text); });
+    }
     resource(
         "--threads", "N", "CPU threads; by default OMP_NUM_THREADS, or every core",
         [this](const auto& text) { result_.options.context.threads = parse_count<int>(text); });

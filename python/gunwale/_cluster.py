@@ -123,7 +123,8 @@ def hdbscan(
     call = Call("hdbscan", metric, options)
     if cluster_selection_method not in ("eom", "leaf"):
         raise InvalidArgument(
-            f"hdbscan: cluster_selection_method must be eom or leaf, got {cluster_selection_method!r}"
+            "hdbscan: cluster_selection_method must be eom or leaf, "
+            f"got {cluster_selection_method!r}"
         )
     settings = _core.HdbscanOptions()
     settings.min_cluster_size = _scalars.integer(call.op, "min_cluster_size", min_cluster_size)

@@ -163,6 +163,7 @@ std::vector<PartFile> open_parts(const Folder& folder, Manifest& manifest) {
   while (true) {
     try {
       std::vector<PartFile> files;
+      files.reserve(manifest.parts.size());
       for (const Manifest::Part& part : manifest.parts)
         files.emplace_back(folder / part.file(), part);
       return files;

@@ -96,7 +96,9 @@ Neighbors nearest_among(const Subset& rows, const Rows& queries, int64_t k,
                         const DistanceOptions& options) {
   std::atomic<int>& to_skip = rows.snapshot().schema->searches_to_skip;
   const auto scanner = k > 0 ? Scanner::plan(rows, queries, k, options) : std::nullopt;
-  if (scanner && !(scanner->job().rows() >= kManyQueries && to_skip > 0 && to_skip-- > 0)) {
+  const bool skips = scanner && scanner->job().rows() >= kManyQueries && to_skip > 0;
+  if (skips) --to_skip;
+  if (scanner && !skips) {
     try {
       const Neighbors found = CodedNearest(*scanner, rows, queries, k, options).run();
       if (found.indices.defined()) return found;

@@ -72,7 +72,8 @@ std::optional<TileShape> choose_tile(const TilingProblem& problem, const Limits&
   const Footprint fixed = problem.cost(problem.smallest());
   if (limits.memory == kUnlimited) {
     const int64_t usual = problem.preference.scratch;
-    modest.memory = std::max(usual, add_sizes(std::max(fixed.device_bytes, fixed.host_bytes), usual / 2));
+    modest.memory =
+        std::max(usual, add_sizes(std::max(fixed.device_bytes, fixed.host_bytes), usual / 2));
   }
   if (fixed.device_bytes <= modest.available / 2) {
     if (const auto tile = largest_tile(problem, modest)) return tile;

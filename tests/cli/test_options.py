@@ -38,7 +38,10 @@ COMMANDS = {
     "pdist": (["x.csv"], {**SHARED, **WRITING}),
     "knn": (["x.csv", "y.csv", "-k", 1], {**SEARCHING, "-k": [2]}),
     "radius": (["x.csv", "y.csv", "--radius", 9], {**SEARCHING, "--radius": [1]}),
-    "plan": (["knn", "x.csv", "y.csv"], {**SHARED, "-k": [2], "--json": [], "--output": ["a.npy"]}),
+    "plan": (
+        ["knn", "x.csv", "y.csv"],
+        {**SHARED, "--resident": ["1GB"], "-k": [2], "--json": [], "--output": ["a.npy"]},
+    ),
     "devices": ([], {"--json": []}),
 }
 # These set resources or silence notes, and have tests of their own below.
@@ -91,8 +94,9 @@ def test_each_option_changes_the_outcome(gunwale, command):
         kept = given[: given.index(option)] if option in given else given
         changed = outcome(gunwale, command, *kept, option, *values)
         assert changed != usual, option
-        # Here alone is the value wrong usage: nothing to resume, no index, and no format of knn.
-        is_misused = option in ("--resume", "--resident") or values == ["a.npy"]
+        # Here alone is the value wrong usage: nothing to resume, no index, no metric of bits, and
+        # no format of knn.
+        is_misused = option in ("--resume", "--resident", "--packed") or values == ["a.npy"]
         assert (changed[0] == 2) == is_misused, option
 
 

@@ -12,9 +12,14 @@ HERE = Path(__file__).parent
 # Each worker imports PyTorch, which takes longer than its cases do.
 ONE_WORKER = ("--python", sys.executable, "--jobs", 1)
 WITHOUT_COUNTERPART = {
+    "dbscan",
+    "duplicates",
+    "hdbscan",
+    "kmeans",
     "linear_cross_entropy_with_gradients",
     "radius_neighbors",
     "rank",
+    "silhouette",
     "squareform",
 }
 

@@ -56,7 +56,7 @@ def duplicates(
 
 def _links(rows: NDArray, groups: NDArray) -> NDArray:
     """`groups` holds places in `rows`."""
-    return np.column_stack([rows, rows[groups]])[groups != np.arange(len(rows))]
+    return np.column_stack([rows, rows[groups]]).compress(groups != np.arange(len(rows)), axis=0)
 
 
 def _links_among(

@@ -91,6 +91,11 @@ from gunwale.faiss._selectors import (
 )
 
 __all__ = [
+    "IO_FLAG_MMAP",
+    "IO_FLAG_READ_ONLY",
+    "METRIC_INNER_PRODUCT",
+    "METRIC_L1",
+    "METRIC_L2",
     "BufferedIOReader",
     "BufferedIOWriter",
     "GpuClonerOptions",
@@ -109,8 +114,6 @@ __all__ = [
     "IDSelectorOr",
     "IDSelectorRange",
     "IDSelectorXOr",
-    "IO_FLAG_MMAP",
-    "IO_FLAG_READ_ONLY",
     "Index",
     "IndexBinary",
     "IndexBinaryFlat",
@@ -124,10 +127,7 @@ __all__ = [
     "Kmeans",
     "METRIC_BrayCurtis",
     "METRIC_Canberra",
-    "METRIC_INNER_PRODUCT",
     "METRIC_JensenShannon",
-    "METRIC_L1",
-    "METRIC_L2",
     "METRIC_Linf",
     "METRIC_Lp",
     "PyCallbackIOReader",

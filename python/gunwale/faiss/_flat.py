@@ -65,8 +65,8 @@ class Searchable:
         *,
         params: SearchParameters | None = None,
         D: Array = None,
-        I: Array = None,
-    ) -> tuple[Array, Array]:  # noqa: E741
+        I: Array = None,  # noqa: E741
+    ) -> tuple[Array, Array]:
         """The distances and ids of the `k` nearest rows. A missing one has the id -1."""
         flat, k = self._flat, integer("search", "k", k)
         if k < 1:

@@ -65,8 +65,13 @@ class Kmeans:
         rows, weights = self._training_set(_arrays.rows(x, self.d), weights)
         runs = (
             gunwale.kmeans(
-                *(rows, self.k, "random" if init_centroids is None else init_centroids),
-                *(how.niter, 0.0, how.seed + redo, weights),
+                rows,
+                self.k,
+                init="random" if init_centroids is None else init_centroids,
+                max_iter=how.niter,
+                tol=0.0,
+                seed=how.seed + redo,
+                weights=weights,
                 metric="cosine" if how.spherical else "euclidean",
                 dtype="float32",
                 device="cuda" if self.gpu else None,

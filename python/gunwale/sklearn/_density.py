@@ -198,7 +198,7 @@ class HDBSCAN(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> NDArray:
         """The groups that the tree has joined below `cut_distance`. Smaller ones are noise."""
         check_is_fitted(self)
-        rows = np.count_nonzero(self._is_finite)
+        rows = int(self._is_finite.sum())
         merges = self._tree[self._tree[:, 2] < cut_distance, :2].astype(np.int64)
         links = np.column_stack([merges.ravel(), rows + np.arange(merges.size) // 2])
         joined = _core.join_groups(rows + len(merges), _numpy_arrays.read("cut", "the tree", links))

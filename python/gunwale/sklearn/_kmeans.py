@@ -84,7 +84,7 @@ class KMeans(
         self.labels_ = best.labels.astype(np.int32)
         self._n_features_out = self.n_clusters
         if (used := np.count_nonzero(np.bincount(self.labels_))) < self.n_clusters:
-            message = f"only {used} of {self.n_clusters} clusters have rows; X may have too few distinct rows"
+            message = f"only {used} of {self.n_clusters} clusters have rows; are many rows equal?"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 

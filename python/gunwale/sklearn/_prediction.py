@@ -52,7 +52,7 @@ class _Predictor(MultiOutputMixin, ByCount):  # type: ignore[misc]
         return np.asarray(targets)
 
     def _shares(self, X: Any) -> tuple[NDArray, NDArray]:
-        """The neighbours' weights and indices. Under "distance", rows that match take all weight."""
+        """The neighbours' weights and indices. Under "distance", equal rows take all weight."""
         distances, indices = self.kneighbors(X)
         if callable(self.weights):
             weights = np.asarray(self.weights(distances))

@@ -46,7 +46,10 @@ std::vector<int64_t> draw(int64_t rows, int64_t count, Random& random,
   double reached = 0;
   for (int64_t row = 0; row < rows && std::ssize(drawn) < count; ++row) {
     reached += mass(row);
-    for (; reached > target && std::ssize(drawn) < count; target = next()) drawn.push_back(row);
+    while (reached > target && std::ssize(drawn) < count) {
+      drawn.push_back(row);
+      target = next();
+    }
   }
   return drawn;
 }
