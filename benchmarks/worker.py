@@ -26,6 +26,7 @@ MODULES = {
         "cpu",
         "search_service",
         "whole_sets",
+        "few_dimensions",
         "losses",
         "array_ops",
         "sweep",
@@ -36,7 +37,7 @@ MODULES = {
     "cuda": ("gpu", "search_service", "whole_sets", "losses", "sweep", "array_ops", "vulkan"),
 }
 PACKAGES = {
-    "cpu": ("faiss-cpu", "scikit-learn", "scipy", "pyarrow"),
+    "cpu": ("faiss-cpu", "scikit-learn", "scipy", "pykdtree", "pyarrow"),
     "cuda": ("pykeops", "flashlib", "flash-kmeans", "liger-kernel"),
 }
 BLAS_KERNELS = {"AVX2": "Haswell", "AVX3": "SkylakeX"}

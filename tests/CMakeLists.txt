@@ -23,7 +23,7 @@ function(gunwale_add_tests name)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS
-     core/*.cpp plan/*.cpp pairs/*.cpp index/*.cpp cluster/*.cpp loss/*.cpp array/*.cpp)
+     core/*.cpp plan/*.cpp pairs/*.cpp index/*.cpp tree/*.cpp cluster/*.cpp loss/*.cpp array/*.cpp)
 gunwale_add_tests(gunwale_tests ${sources})
 
 # The checks run on one thread, so the CPU tests are dealt into shards that CTest runs side by side.

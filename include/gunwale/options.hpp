@@ -17,6 +17,13 @@ struct Exclusions {
   Tensor indices{};
 };
 
+/// How a search finds its pairs. No result depends on it.
+enum class Algorithm : std::uint8_t {
+  automatic,  ///< whichever is faster for the shapes
+  scan,       ///< compare every pair
+  tree,       ///< a k-d tree, on the CPU, for the Minkowski metrics without weights
+};
+
 /// An option that the op or the metric has no use for is an InvalidArgument.
 struct DistanceOptions {
   Metric metric = Metric::euclidean;
@@ -49,6 +56,8 @@ struct DistanceOptions {
   Context context{};
   /// hamming and jaccard: each uint8 of a row holds eight features, one in each bit.
   bool packed = false;
+  /// knn, radius_neighbors, duplicates, dbscan and hdbscan.
+  Algorithm algorithm = Algorithm::automatic;
 };
 
 }  // namespace gunwale

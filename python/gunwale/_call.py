@@ -152,6 +152,12 @@ class Call:
             self.indices("exclude's indices", exclude[1]),
         )
 
+    def choose_algorithm(self, name: object) -> None:
+        if name not in ("auto", "scan", "tree"):
+            raise InvalidArgument(f"{self.op}: algorithm must be auto, scan or tree, got {name!r}")
+        if name != "auto":
+            self.options.choose_algorithm(name == "tree")
+
     def limit_pairs(self, max_pairs: int | None) -> None:
         if max_pairs is not None:
             self.options.max_pairs = _scalars.integer(self.op, "max_pairs", max_pairs)

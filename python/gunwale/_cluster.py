@@ -41,11 +41,16 @@ class Hierarchy(NamedTuple):
 
 
 def duplicates(
-    x: Array, radius: float, *, metric: str | None = None, **options: Unpack[Options]
+    x: Array,
+    radius: float,
+    *,
+    metric: str | None = None,
+    algorithm: str = "auto",
+    **options: Unpack[Options],
 ) -> Array:
     """For each row, the lowest row that a chain of pairs at `radius` or closer links it to.
 
-    The pairs are never held. `metric` and the options are those of `gunwale.knn`, but for `dtype`.
+    The pairs are never held. The keywords are those of `gunwale.knn`, but for `dtype`.
 
     >>> groups = gunwale.duplicates([[0.0], [5.0], [0.1], [5.0], [9.0]], 0.2)
     >>> groups
@@ -54,6 +59,7 @@ def duplicates(
     array([0, 1, 4])
     """
     call = Call("duplicates", metric, options)
+    call.choose_algorithm(algorithm)
     rows = call.rows("x", x)
     return call.export(call.run(_core.duplicates, rows, _scalars.real(call.op, "radius", radius)))
 
@@ -64,17 +70,20 @@ def dbscan(
     min_samples: int = 5,
     *,
     metric: str | None = None,
+    algorithm: str = "auto",
     **options: Unpack[Options],
 ) -> Array:
     """Each row's cluster, as scikit-learn's `DBSCAN` labels it; -1 is noise.
 
-    A core row has `min_samples` rows at `eps` or closer, counting itself. `metric` and the options
+    A core row has `min_samples` rows at `eps` or closer, counting itself. The keywords
     are those of `duplicates`, but for "inner_product".
 
     >>> gunwale.dbscan([[0.0], [0.5], [1.0], [7.0], [20.0], [20.5]], eps=0.6, min_samples=2)
     array([ 0,  0,  0, -1,  1,  1])
     """
-    return labels_and_cores(Call("dbscan", metric, options), x, eps, min_samples)[0]
+    call = Call("dbscan", metric, options)
+    call.choose_algorithm(algorithm)
+    return labels_and_cores(call, x, eps, min_samples)[0]
 
 
 def labels_and_cores(
@@ -101,6 +110,7 @@ def hdbscan(
     max_cluster_size: int | None = None,
     allow_single_cluster: bool = False,
     metric: str | None = None,
+    algorithm: str = "auto",
     **options: Unpack[Options],
 ) -> Hierarchy:
     """scikit-learn's `HDBSCAN`, from an exact minimum spanning tree of mutual reachability.
@@ -115,12 +125,14 @@ def hdbscan(
         max_cluster_size: The most rows of a cluster that "eom" selects.
         allow_single_cluster: Whether all the rows may be one cluster.
         metric: As for `gunwale.cdist`, except "inner_product".
+        algorithm: As for `gunwale.knn`.
         **options: As for `gunwale.cdist`. `dtype` is that of the probabilities.
 
     >>> gunwale.hdbscan([[0.0], [0.1], [0.2], [5.0], [5.1], [5.2], [40.0]], 3).labels
     array([ 0,  0,  0,  1,  1,  1, -1])
     """
     call = Call("hdbscan", metric, options)
+    call.choose_algorithm(algorithm)
     if cluster_selection_method not in ("eom", "leaf"):
         raise InvalidArgument(
             "hdbscan: cluster_selection_method must be eom or leaf, "

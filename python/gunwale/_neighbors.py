@@ -44,6 +44,7 @@ def knn(
     exclude: Exclusions = None,
     *,
     metric: str | None = None,
+    algorithm: str = "auto",
     **options: Unpack[Options],
 ) -> Neighbors:
     """The `k` rows of `base` closest to each query.
@@ -55,16 +56,19 @@ def knn(
         exclude: `(offsets, indices)`: query i skips the rows `indices[offsets[i]:offsets[i + 1]]`.
             The stored entries of a SciPy sparse matrix say the same.
         metric: One of `gunwale.METRICS`; by default "euclidean", or "minkowski" if `p` is given.
+        algorithm: "scan" compares every pair, "tree" builds a k-d tree on the CPU, and "auto" takes
+            the faster. The result is the same.
         **options: As for `cdist`.
 
     >>> distances, indices = gunwale.knn([[2.0]], [[0.0], [3.0], [7.0]], k=2)
     >>> distances, indices
     (array([[1., 2.]]), array([[1, 0]]))
     """
-    bridge = BRIDGES.get(type(queries)) if exclude is None else None
+    bridge = BRIDGES.get(type(queries)) if exclude is None and algorithm == "auto" else None
     if bridge is not None and (usual := bridge.usual_knn(queries, base, k, metric, options)):
         return Neighbors(*usual)
     call = Call("knn", metric, options)
+    call.choose_algorithm(algorithm)
     query_rows = call.rows("queries", queries)
     base_rows = None if base is None else call.rows("base", base)
     call.exclude(exclude)
@@ -81,6 +85,7 @@ def radius_neighbors(
     exclude: Exclusions = None,
     each_pair_once: bool = False,
     metric: str | None = None,
+    algorithm: str = "auto",
     **options: Unpack[Options],
 ) -> RadiusNeighbors:
     """The rows of `base` at `radius` or closer to each query, in compressed-row form.
@@ -94,6 +99,7 @@ def radius_neighbors(
     (array([0, 1, 2, 2]), array([1, 0]))
     """
     call = Call("radius_neighbors", metric, options)
+    call.choose_algorithm(algorithm)
     query_rows = call.rows("queries", queries)
     base_rows = None if base is None else call.rows("base", base)
     call.exclude(exclude)
@@ -116,7 +122,7 @@ def rank(
     """How many rows of `base` are closer to each query than its target, and how many tie with it.
 
     `targets` holds row numbers of the base: [m], or [m, t] for several per query. The other
-    arguments are those of `knn`.
+    arguments are those of `knn`, but for `algorithm`.
 
     >>> gunwale.rank([[0.0]], [[1.0], [2.0], [-2.0], [9.0]], targets=[1])
     Ranks(closer=array([1]), ties=array([1]))

@@ -45,6 +45,7 @@ def plan(
     *,
     k: int = 1,
     metric: str | None = None,
+    algorithm: str = "auto",
     **options: Unpack[Options],
 ) -> Plan:
     """The cost of `op` on `x` and `y`, each an array or a shape. Nothing is computed.
@@ -59,6 +60,7 @@ def plan(
         k: Neighbours per query for "knn", targets per query for "rank", clusters for "kmeans"
             and "silhouette", and `min_samples` for "hdbscan".
         metric: As for `gunwale.cdist`.
+        algorithm: As for `gunwale.knn`.
         **options: Those of the call. With `limits`, the plan describes that device and ignores the
             free memory of this one.
 
@@ -71,6 +73,7 @@ def plan(
         # `dtype` describes the inputs, which may be integers, and the result follows from them.
         options["dtype"] = None
     call = Call("plan", metric, options)
+    call.choose_algorithm(algorithm)
 
     def describe(name: str, value: Array) -> _core.Operand:
         if _is_shape(value):
@@ -85,8 +88,9 @@ def plan(
     is_loss = "cross_entropy" in str(op)
     if k != 1 and op not in ("knn", "rank", "kmeans", "hdbscan", "silhouette"):
         raise InvalidArgument(f"plan: k is for knn, rank, kmeans, hdbscan and silhouette, not {op}")
-    for name, value in {"metric": metric, **options}.items():
-        if is_loss and name in ("metric", "p", "w", "V", "VI") and value is not None:
+    named = {"metric": metric, "algorithm": None if algorithm == "auto" else algorithm, **options}
+    for name, value in named.items():
+        if is_loss and name in ("metric", "algorithm", "p", "w", "V", "VI") and value is not None:
             raise InvalidArgument(f"plan: {name} is for distances and searches, not {op}")
     if is_loss:
         cost = call.run(_core.plan_loss, str(op), inputs, hypothetical)

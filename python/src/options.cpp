@@ -40,6 +40,10 @@ void bind_options(nb::module_& module) {
       .def_rw("packed", &Options::packed)
       .def_rw("device", &Options::device)
       .def_rw("memory", &Options::memory)
+      .def("choose_algorithm",
+           [](Options& self, bool is_tree) {
+             self.algorithm = is_tree ? Algorithm::tree : Algorithm::scan;
+           })
       .def("set_dtype",
            [](Options& self, std::string_view name) { self.dtype = parse_dtype(name); })
       .def("set_exclude",

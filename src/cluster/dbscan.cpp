@@ -110,7 +110,8 @@ class DensityScan final : public Linking {
 
 }  // namespace
 
-constinit const PairOp kDbscan{"dbscan", Family::screen, {}, "", make_reducer<DensityScan>};
+constinit const PairOp kDbscan{
+    "dbscan", Family::screen, {.trees = true}, "", make_reducer<DensityScan>};
 
 }  // namespace detail
 

@@ -31,8 +31,11 @@ class Duplicates final : public Linking {
 
 }  // namespace
 
-constinit const PairOp kDuplicates{
-    "duplicates", Family::screen, {.similarities = true}, "", make_reducer<Duplicates>};
+constinit const PairOp kDuplicates{"duplicates",
+                                   Family::screen,
+                                   {.similarities = true, .trees = true},
+                                   "",
+                                   make_reducer<Duplicates>};
 
 }  // namespace detail
 

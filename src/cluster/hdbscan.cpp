@@ -84,7 +84,8 @@ std::unique_ptr<Reducer> for_plan(Job job, int64_t k, const DistanceOptions& /*o
 
 }  // namespace
 
-constinit const PairOp kHdbscan{"hdbscan", Family::screen, {}, "cluster a sample", for_plan};
+constinit const PairOp kHdbscan{
+    "hdbscan", Family::screen, {.trees = true}, "cluster a sample", for_plan};
 
 }  // namespace detail
 

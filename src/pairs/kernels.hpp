@@ -30,6 +30,8 @@ struct PairProblem {
   bool visits = false;
   /// The epilogue is Assign, and the same queries will meet one base after another.
   bool assigns = false;
+  /// The screen goes through a spatial tree. It is then never given Measure or Count.
+  bool by_tree = false;
 
   /// The rows that kernels are fitted to: the base, unless that is going to change.
   [[nodiscard]] int64_t fitted_rows() const { return assigns ? whole.rows : whole.columns; }

@@ -40,6 +40,7 @@ X, Y = RNG.random((6, 3)), RNG.random((9, 3))
 LIMITS = {"memory": "8MiB", "limits": {"max_buffer": "4MiB"}, "threads": 1}
 RUN = LIMITS | {"progress": lambda done, total: None}
 PLACE = RUN | {"device": "cpu"}
+FINDING = PLACE | {"algorithm": "tree"}
 METRIC = {
     "metric": "cityblock",
     "p": 3,
@@ -129,12 +130,12 @@ CASES |= {
         {"checks": {"given": X[:3], "checks": False}},
         refused={"force": "tovector"},
     ),
-    gunwale.knn: Case(partial(gunwale.knn, X, Y, 4), nearest, SEARCH, PLACE),
+    gunwale.knn: Case(partial(gunwale.knn, X, Y, 4), nearest, SEARCH, FINDING),
     gunwale.radius_neighbors: Case(
         radius_search,
         within,
         SEARCH | {"each_pair_once": {"base": None, "each_pair_once": True}},
-        PLACE,
+        FINDING,
         {"max_pairs": 1},
     ),
     # Counts have no floating type, but `dtype` is also the least precision.
@@ -225,7 +226,7 @@ def measured(op="knn", y=Y, k=1, **options):
 CASES[gunwale.plan] = Case(
     planned,
     measured,
-    without(METRIC, "VI") | {"y": None, "k": 3, "metric": "mahalanobis"},
+    without(METRIC, "VI") | {"y": None, "k": 3, "metric": "mahalanobis", "algorithm": "tree"},
     without(PLACE, "threads") | {"threads": DEFAULT_THREADS},
     {"VI": np.eye(3)},
 )

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import sklearn.cluster
 import sklearn.metrics
-from keyword_cases import ESTIMATOR_NEUTRAL, METRIC, PLACE, Case, table, without
+from keyword_cases import ESTIMATOR_NEUTRAL, FINDING, METRIC, PLACE, Case, table, without
 from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import make_blobs
 
@@ -95,7 +95,7 @@ LLOYD = ROUNDS | {
 NO_MEANS = without(DISTANCE, "metric") | {"V": [1, 1, 1], "VI": np.eye(3), "packed": True}
 CASES = {
     gunwale.duplicates: Case(
-        partial(gunwale.duplicates, ROWS, 1), components, DISTANCE, PLACE, NO_DISTANCES
+        partial(gunwale.duplicates, ROWS, 1), components, DISTANCE, FINDING, NO_DISTANCES
     ),
     gunwale.dask.duplicates: Case(
         lambda **how: gunwale.dask.duplicates(ROWS, 1, **how).compute(),
@@ -108,11 +108,11 @@ CASES = {
         partial(gunwale.dbscan, ROWS, 1.5),
         dense,
         DISTANCE | {"min_samples": 3},
-        PLACE,
+        FINDING,
         NO_DISTANCES,
     ),
     gunwale.hdbscan: Case(
-        hierarchy, their_hierarchy, METRIC | SELECTION, PLACE, {"packed": True, "min_samples": 91}
+        hierarchy, their_hierarchy, METRIC | SELECTION, FINDING, {"packed": True, "min_samples": 91}
     ),
     gunwale.kmeans: Case(partial(lloyd, gunwale.kmeans), their_lloyd, LLOYD, PLACE, NO_MEANS),
     gunwale.dask.kmeans: Case(

@@ -1,4 +1,4 @@
-gunwale_add_folders(runtime pairs steps index loss array)
+gunwale_add_folders(runtime pairs steps tree index loss array)
 # Neither flag changes a value; they let loops with square roots and choices be vectorised.
 file(GLOB_RECURSE loops *_loops.cpp)
 set_property(SOURCE ${loops} TARGET_DIRECTORY gunwale

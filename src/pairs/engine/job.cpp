@@ -5,6 +5,7 @@
 #include "gunwale/op_table.hpp"
 #include "pairs/engine/row_set.hpp"
 #include "pairs/metric/wide_integers.hpp"
+#include "tree/choice.hpp"
 
 namespace gunwale::detail {
 namespace {
@@ -162,6 +163,7 @@ void settle_metric(Job& job, const DistanceOptions& options, bool splits) {
     fail(job.name(), "rows and features are limited to 2^48 each, got {} and {}",
          to_string(job.x.shape), to_string(job.y.shape));
   }
+  job.problem.by_tree = chooses_tree(job, options.algorithm);
 }
 
 /// Rows that lie as one tensor are read as one. Otherwise they are gathered tile by tile, on the

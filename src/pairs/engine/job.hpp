@@ -33,6 +33,8 @@ struct Takes {
   bool pair_options = false;
   bool sinks = false;
   bool tiles = false;
+  /// A choice of algorithm.
+  bool trees = false;
 
   [[nodiscard]] bool metric(Metric metric) const {
     if (only_means)

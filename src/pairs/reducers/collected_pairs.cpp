@@ -12,6 +12,8 @@ int bits_for(int64_t count) { return static_cast<int>(std::bit_width<uint64_t>(c
 }  // namespace
 
 int64_t CollectedPairs::capacity_for(const Job& job) {
+  // A tree finds the pairs again in less time than they take to sort.
+  if (job.problem.by_tree) return 0;
   // An index names its rows by ids, which may need all 64 bits of a place.
   if (job.inputs.held != nullptr || bits_for(job.rows()) + bits_for(job.columns()) > 63) return 0;
   const Limits& limits = job.context.limits;

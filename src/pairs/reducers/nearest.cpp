@@ -145,11 +145,12 @@ std::unique_ptr<Reducer> nearest_for_plan(Job job, int64_t k, const DistanceOpti
 
 }  // namespace
 
-constinit const PairOp kKnn{"knn",
-                            Family::screen,
-                            {.similarities = true, .exclusions = true, .sinks = true},
-                            "stream the result to a sink",
-                            nearest_for_plan};
+constinit const PairOp kKnn{
+    "knn",
+    Family::screen,
+    {.similarities = true, .exclusions = true, .sinks = true, .trees = true},
+    "stream the result to a sink",
+    nearest_for_plan};
 
 Neighbors find_nearest(const PairInputs& inputs, int64_t k, const DistanceOptions& options,
                        NeighborSink* sink) {

@@ -28,7 +28,7 @@ uint64_t limit_above(double key) {
 
 NeighborGraph::NeighborGraph(Job& job, int64_t k) : job_(job), k_(k) {
   job.picks_rows = job.problem.visits = true;
-  if (job.rows() == 0) return;
+  if (job.rows() == 0 || job.problem.by_tree) return;
   Workspace measuring(job.device, 1);
   const int64_t cost = FittedMetric(job, measuring).kernels().preference(epilogue(), 1).visit_cost;
   // A sample of s rows costs a query s pairs, and then lets k n / s through.
@@ -39,12 +39,14 @@ NeighborGraph::NeighborGraph(Job& job, int64_t k) : job_(job), k_(k) {
 void NeighborGraph::take_buffers(Workspace& workspace, TileShape tile) {
   const int64_t rows = job_.rows();
   entries_ = take_at_home(workspace, Dtype::int64, {rows, k_, 2});
+  const Dtype dtype = job_.problem.by_tree ? Dtype::float64 : job_.problem.precision;
+  distances_ = workspace.take(dtype, {tile.rows, k_ + 1});
+  indices_ = workspace.take(Dtype::int64, {tile.rows, k_ + 1});
+  if (job_.problem.by_tree) return;
   limits_ = Mirror::at_home(workspace, Dtype::int64, {rows});
   reaches_ = take_at_home(workspace, Dtype::int64, {rows});
   locks_ = take_at_home(workspace, Dtype::int32, {rows});
   order_ = SortBuffers(workspace, rows, true);
-  distances_ = workspace.take(job_.problem.precision, {tile.rows, k_ + 1});
-  indices_ = workspace.take(Dtype::int64, {tile.rows, k_ + 1});
   farthest_ = Mirror(workspace, job_.problem.precision, {tile.rows});
 }
 
@@ -68,10 +70,31 @@ void NeighborGraph::find_limits(PairRun& run) {
                  });
 }
 
+/// A list in falling order is a max-heap.
+void NeighborGraph::search_each(PairRun& run) const {
+  run.for_each_band([&](Band band) {
+    const Shape shape{band.count, k_};
+    const RowStack rows(job_.inputs.x);
+    run.sweep({rows, rows, SelfRule::skip_same}, band,
+              epilogue::Keep{k_, front_of(distances_, shape), front_of(indices_, shape)});
+    const auto* distances = address_of<double>(distances_);
+    const auto* indices = address_of<int64_t>(indices_);
+    auto* heap = address_of<scalar::Candidate>(entries_) + band.first * k_;
+    for (int64_t first = 0; first < band.count * k_; first += k_) {
+      for (int64_t at = first + k_ - 1; at >= first; --at)
+        *heap++ = {scalar::ordinal_of(distances[at]), indices[at]};
+    }
+  });
+}
+
 Tensor NeighborGraph::build(PairRun& run) {
   Call& call = run.call();
   const int64_t rows = job_.rows();
   run.fit(RowStack(job_.inputs.x));
+  if (job_.problem.by_tree) {
+    if (k_ > 0) search_each(run);
+    return front_of(entries_, {rows, k_, 2});
+  }
   find_limits(run);
   for (int64_t row = 0; row < rows; ++row) {
     address_of<uint64_t>(order_.keys[0])[row] = ~address_of<uint64_t>(limits_.host())[row] >> 32;

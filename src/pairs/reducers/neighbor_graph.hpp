@@ -19,7 +19,9 @@ class NeighborGraph {
   }
   /// Whether this is faster than a search that computes each pair twice. The sample, and the pairs
   /// that its limits let through, each cost its share of such a search.
-  [[nodiscard]] bool pays() const { return 6 * sample_rows_ <= job_.rows(); }
+  [[nodiscard]] bool pays() const {
+    return !job_.problem.by_tree && 6 * sample_rows_ <= job_.rows();
+  }
 
   void take_buffers(Workspace& workspace, TileShape tile);
   /// Returns rows x k x 2 at the device's home: for each row, a max-heap of Candidates.
@@ -27,6 +29,8 @@ class NeighborGraph {
 
  private:
   void find_limits(PairRun& run);
+  /// Through a tree, plain searches are faster.
+  void search_each(PairRun& run) const;
 
   const Job& job_;
   int64_t k_;

@@ -262,7 +262,7 @@ class Within final : public Reducer {
 constinit const PairOp kRadiusNeighbors{
     "radius_neighbors",
     Family::screen,
-    {.similarities = true, .exclusions = true, .pair_options = true, .sinks = true},
+    {.similarities = true, .exclusions = true, .pair_options = true, .sinks = true, .trees = true},
     "stream the result to a sink",
     make_reducer<Within>};
 

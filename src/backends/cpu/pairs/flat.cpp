@@ -283,7 +283,7 @@ class FlatKernels final : public PairKernels {
 
 bool suits_flat_kernels(const PairProblem& problem) {
   const MetricRecipe& recipe = problem.recipe;
-  if (!problem.search || problem.assigns) return false;
+  if (!problem.search || problem.assigns || problem.by_tree) return false;
   // Normalising a row takes as long as a dozen of cosine's estimates.
   const int64_t most_queries = recipe.change == RowChange::unit_length ? 12 : 2;
   return recipe.counts_bits() ||

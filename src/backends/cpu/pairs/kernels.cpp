@@ -4,6 +4,7 @@
 #include "backends/cpu/pairs/rounded_rows.hpp"
 #include "backends/cpu/pairs/row_loops.hpp"
 #include "backends/cpu/pairs/workers.hpp"
+#include "backends/cpu/tree/worker.hpp"
 #include "backends/shared/pairs/row_summary.hpp"
 #include "core/parallel.hpp"
 
@@ -44,6 +45,7 @@ Choice choose_kernel(const PairProblem& problem) {
   const bool small_elements =
       problem.whole.batch > 1 && multiply_sizes(element.pairs(), problem.width) < kSmallElement;
   Choice choice{{recipe, problem.width}, problem.working_dtype(), problem.working_dtype()};
+  if (problem.by_tree) return choice;
   BlockSpec& spec = choice.spec;
   spec.matrix_form = recipe.is_euclidean() && problem.width >= kLeastMatrixWidth && !small_elements;
   // No float32 sum is sure to keep cosine's absolute bound.
@@ -69,6 +71,10 @@ TilePreference preference_for(const PairProblem& problem, const Epilogue& like, 
   const TileShape& whole = problem.whole;
   TilePreference preference{
       .row_step = kBlockRows, .column_step = kBlockColumns, .scratch = kGiB, .visit_cost = 4};
+  if (problem.by_tree) {
+    preference.rows_between_checkpoints = int64_t{65536} * threads;
+    return preference;
+  }
   if (problem.search) {
     // A fraction of a second's work, or else the fewest queries that keep the threads efficient.
     constexpr int64_t kWorkOfAThread = int64_t{1} << 32;
@@ -100,7 +106,7 @@ class Kernels final : public PairKernels {
     fitted_.working_dtype = dtype_of<T>;
     fitted_.kernel = make_block_kernel<P>(spec);
     fitted_.weights = workspace.take(dtype_of<P>, {pitch_});
-    if (spec.matrix_form || problem.recipe.formula == Formula::powers) {
+    if (spec.matrix_form || problem.by_tree || problem.recipe.formula == Formula::powers) {
       sample_rows_ = std::min(problem.fitted_rows(), std::clamp<int64_t>(16384 / pitch_, 14, 63));
       sample_ = workspace.take(dtype_of<T>, {sample_rows_, pitch_});
       centre_ = workspace.take(Dtype::float64, {pitch_});
@@ -143,6 +149,7 @@ class Kernels final : public PairKernels {
     rows->slots = round_up(count, side == Side::base ? kColumnGroup : kRowGroup);
     rows->working = workspace.take(dtype_of<T>, {batch, rows->slots, pitch_});
     rows->floors = workspace.take(dtype_of<T>, {batch, rows->slots});
+    if (fitted_.problem.by_tree) return rows;
     rows->packed = workspace.take(dtype_of<P>, {batch, rows->slots, width_});
     rows->marks = workspace.take(dtype_of<P>, {batch, rows->slots});
     if (needs_lengths()) rows->lengths = workspace.take(dtype_of<P>, {batch, rows->slots});
@@ -151,6 +158,7 @@ class Kernels final : public PairKernels {
 
   void load(Call& call, PreparedRows& prepared, const Tensor& source) const override {
     auto& rows = static_cast<CpuRows&>(prepared);
+    ++rows.loads;
     rows.batch = source.size(0);
     rows.count = source.size(1);
     const int64_t padded = round_up(rows.count, rows.side == Side::base ? kColumnGroup : kRowGroup);
@@ -169,6 +177,7 @@ class Kernels final : public PairKernels {
 
   [[nodiscard]] std::unique_ptr<PairWorker> make_worker(Workspace& workspace, TileShape tile,
                                                         const Epilogue& like) const override {
+    if (fitted_.problem.by_tree) return make_tree_worker(fitted_, workspace, tile, like);
     return std::visit(WorkerRequest<P>{fitted_, workspace, tile}, like);
   }
 
@@ -242,10 +251,16 @@ class Kernels final : public PairKernels {
     const int64_t origin = element * rows.slots;
     T* const working = address_of<T>(rows.working) + origin * pitch_;
     T* const floors = address_of<T>(rows.floors) + origin;
+    read_rows(source, element, first, std::min(end, rows.count), working + first * pitch_);
+    if (fitted_.problem.by_tree) {
+      for (int64_t row = first; row < std::min(end, rows.count); ++row)
+        floors[row] =
+            scalar::row_floor(scalar::Solo{}, working + row * pitch_, width_, packing.recipe);
+      return;
+    }
     P* const panels = address_of<P>(rows.packed) + origin * width_;
     P* const marks = address_of<P>(rows.marks) + origin;
     P* const lengths = needs_lengths() ? address_of<P>(rows.lengths) + origin : nullptr;
-    read_rows(source, element, first, std::min(end, rows.count), working + first * pitch_);
     for (int64_t row = first, lane = first % step; row < end; ++row, ++lane) {
       if (lane == step) lane = 0;
       P* packed = panels + (row - lane) * width_ + lane;

@@ -13,10 +13,12 @@ namespace gunwale::detail::cpu {
 struct CpuRows final : PreparedRows {
   Side side = Side::queries;
   int64_t slots = 0;
+  /// How often the buffers have been filled.
+  int64_t loads = 0;
   /// The rows after the metric's change, row-major in the working dtype, and their floors.
   Tensor working;
   Tensor floors;
-  /// In the block kernel's type: see Block and RowMarks.
+  /// In the block kernel's type: see Block and RowMarks. A tree needs none of them.
   Tensor packed;
   Tensor marks;
   Tensor lengths;

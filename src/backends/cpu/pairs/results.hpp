@@ -20,10 +20,16 @@ inline void store_distance(const Tensor& distances, int64_t at, double value) {
 
 inline void write_nearest(const epilogue::Keep& keep, int64_t query,
                           const scalar::Candidate* sorted, const MetricRecipe& recipe) {
-  for (int64_t i = 0; i < keep.k; ++i) {
-    address_of<int64_t>(keep.indices)[query * keep.k + i] = sorted[i].index;
-    store_distance(keep.distances, query * keep.k + i, sorted[i].distance(recipe));
+  int64_t* indices = address_of<int64_t>(keep.indices) + query * keep.k;
+  for (int64_t i = 0; i < keep.k; ++i) indices[i] = sorted[i].index;
+  if (keep.distances.dtype() == Dtype::float32) {
+    float* singles = address_of<float>(keep.distances) + query * keep.k;
+    for (int64_t i = 0; i < keep.k; ++i)
+      singles[i] = static_cast<float>(sorted[i].distance(recipe));
+    return;
   }
+  for (int64_t i = 0; i < keep.k; ++i)
+    store_distance(keep.distances, query * keep.k + i, sorted[i].distance(recipe));
 }
 
 inline void append(const epilogue::List& list, int64_t query, scalar::Candidate found,

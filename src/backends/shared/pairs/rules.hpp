@@ -4,6 +4,7 @@
 //   limit(a, b)      the greatest key that still matters for this pair, or kNoKey
 //   reads_key()      false if `take` need only know that the pair is within its limit
 //   take(a, b, key)  for a pair within its limit
+//   side(a)          if the rule has it: a number from 0 up, and rows with the same never matter
 #pragma once
 
 #include <variant>
@@ -102,6 +103,7 @@ struct Bridge {
   const int64_t* groups;
   const uint64_t* floors;
 
+  [[nodiscard]] GUNWALE_FORMULA int64_t side(int64_t a) const { return groups[a]; }
   [[nodiscard]] GUNWALE_FORMULA uint64_t reach(int64_t a) const {
     return scalar::load(nearest.limits + a);
   }

@@ -1,0 +1,51 @@
+#include "tree/choice.hpp"
+
+#include <cmath>
+
+#include "core/fail.hpp"
+#include "pairs/reducers/reducers.hpp"
+
+namespace gunwale::detail {
+namespace {
+
+/// Why no tree can serve the job, or null.
+const char* obstacle(const Job& job) {
+  const MetricRecipe& recipe = job.metric.recipe;
+  if (!job.device.is_cpu()) return "runs only on the CPU";
+  if (recipe.complex) return "takes no complex rows, and no integers beyond 2^53";
+  // Under a smaller exponent, the exact distance itself is rounded by more than the tree allows.
+  const bool is_norm = recipe.formula == Formula::squares || recipe.formula == Formula::absolute ||
+                       recipe.formula == Formula::largest ||
+                       (recipe.formula == Formula::powers && recipe.p >= 0.001);
+  if (is_norm && recipe.change == RowChange::none && job.metric.weighting == Weighting::none)
+    return nullptr;
+  return "takes euclidean, sqeuclidean, cityblock, chebyshev and minkowski, with no weights";
+}
+
+/// Fitted to uniform rows on AVX2, which a tree prunes worst. Costs are in pairs of a scan.
+bool is_faster(const Job& job) {
+  if (job.features < 1 || job.features > 16 || job.columns() < 512) return false;
+  const auto rows = static_cast<double>(job.columns());
+  const auto queries = static_cast<double>(job.rows());
+  // The rows that a walk meets double with each feature, until it meets them all.
+  const double walk = 1 / (1 / std::ldexp(50, static_cast<int>(job.features)) + 1 / (7 * rows));
+  // A scan finds many neighbours that it later drops.
+  const double dropping = job.op == &kKnn || job.op == &kHdbscan ? 5400 : 0;
+  return 250 * rows + queries * walk < queries * (rows + dropping);
+}
+
+}  // namespace
+
+bool chooses_tree(const Job& job, Algorithm asked) {
+  if (asked != Algorithm::automatic && asked != Algorithm::scan && asked != Algorithm::tree)
+    fail(job.name(), "{} is not an algorithm", static_cast<int>(asked));
+  if (asked != Algorithm::automatic && !job.op->takes.trees)
+    fail(job.name(), "it takes no algorithm, since it always compares every pair");
+  if (asked == Algorithm::scan || !job.op->takes.trees) return false;
+  const char* reason = obstacle(job);
+  if (asked == Algorithm::automatic) return reason == nullptr && is_faster(job);
+  if (reason != nullptr) fail<Unsupported>(job.name(), "the tree {}", reason);
+  return true;
+}
+
+}  // namespace gunwale::detail
