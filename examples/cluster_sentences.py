@@ -50,8 +50,8 @@ def layout(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
     distances, indices = gunwale.knn(vectors, None, NEIGHBORS - 1, metric="cosine", device="auto")
     # UMAP counts each row as its own first neighbour.
     graph = np.c_[np.arange(len(vectors)), indices], np.pad(distances, ((0, 0), (1, 0)))
-    # It warns that it cannot place new rows with this graph, and that a seed costs threads.
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    # It warns that it cannot place new rows with this graph, and of its defaults.
+    with warnings.catch_warnings(action="ignore"):
         umap = UMAP(NEIGHBORS, metric="cosine", min_dist=0.4, precomputed_knn=graph, random_state=0)
         return np.asarray(umap.fit_transform(vectors))
 
@@ -59,7 +59,8 @@ def layout(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
 def draw(
     points: NDArray[np.float32], labels: NDArray[np.int64], titles: list[str], path: Path
 ) -> None:
-    figure, axes = plt.subplots(figsize=(9, 7), layout="constrained")
+    figure, axes = plt.subplots(figsize=(10, 7))
+    figure.subplots_adjust(0.02, 0.02, 0.98, 0.98)
     axes.scatter(points[:, 0], points[:, 1], c=labels % 20, cmap="tab20", s=12, linewidths=0)
     for label in np.unique(labels):
         x, y = np.median(points[labels == label], axis=0)

@@ -11,7 +11,7 @@ namespace {
 using scalar::Candidate;
 
 /// Longer lists leave fewer rows to search again.
-constexpr int64_t kLeastNeighbors = 16;
+constexpr int64_t kLeastNeighbors = 10;
 /// The ordinal of infinity. No edge is that long.
 constexpr uint64_t kNoEdge = 0xfff0'0000'0000'0000;
 

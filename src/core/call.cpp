@@ -69,7 +69,7 @@ void Call::finish_tile(int64_t pairs) {
   if (!context_.cancelled && !context_.progress) return;
   if (device().is_cpu()) {
     done_ = std::max(done_.load(), finished_);
-  } else if (finished_ < total_) {
+  } else if (finished_ < total_ && !queue().is_capturing()) {
     if (auto previous = std::exchange(previous_tile_, queue().record())) previous->synchronize();
     done_ = before;
   }

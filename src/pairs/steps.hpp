@@ -49,6 +49,8 @@ class StepKernels {
   virtual void sort(Call& call, SortBuffers& pairs, int64_t count, int bits) const = 0;
   /// On a GPU, `scratch` has room for all the rows.
   virtual void add_rows(Call& call, const GroupSums& task, SortBuffers& scratch) const = 0;
+  /// In place of adding to the sums, writes each row's squared distance from its row of `about`.
+  virtual void measure_rows(Call& call, const GroupSums& task, double* squares) const = 0;
 };
 
 /// Where a reducer keeps the state of rules and steps: on `device`, or else on the host.

@@ -88,6 +88,26 @@ TEST_P(KMeans, AnEmptyClusterTakesTheFarthestRow) {
   EXPECT_EQ(found.inertia, 2);
 }
 
+TEST_P(KMeans, EmptyClustersTakeTheRowsThatASearchFindsFarthest) {
+  for (const Metric metric : {Metric::euclidean, Metric::cosine}) {
+    for (const Data data : {Data::uniform, Data::grid, Data::near_ties}) {
+      begin_case(to_string(metric) + " " + to_string(data));
+      const Tensor x = random_rows(rows_on(device()), 20, Dtype::float32, data);
+      // The last three repeat the first, and lose every tie.
+      const Tensor init = copy_of(x.slice(0, 0, 4));
+      for (const int i : {1, 2, 3}) init.select(0, i).copy_from(x.select(0, 0));
+      const auto distances = knn(x, init, 1, {.metric = metric, .dtype = Dtype::float64})
+                                 .distances.to_vector<double>();
+      const auto farthest = std::ranges::max_element(distances) - distances.begin();
+      const Kmeans found = kmeans(put(x), 4, {.init = init, .max_iter = 1}, options({metric}));
+      EXPECT_LT(cdist(found.centers.to(Device::cpu()).slice(0, 1, 2),
+                      x.slice(0, farthest, farthest + 1), {.metric = metric})
+                    .to_vector<double>()[0],
+                1e-12);
+    }
+  }
+}
+
 TEST_P(KMeans, SpareCentresGetNoRows) {
   const Tensor x = put(random_rows(300, 20, Dtype::float32, Data::duplicates));
   const Kmeans found = kmeans(x, 12, {.tol = 0}, options());

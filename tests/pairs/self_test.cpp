@@ -1,4 +1,6 @@
 // A set against itself, with each pair computed once, beside the searches that compute it twice.
+#include <cstdlib>
+
 #include "support/fixture.hpp"
 #include "support/streaming.hpp"
 
@@ -29,6 +31,10 @@ void expect_plain_graph(const Tensor& x, std::int64_t k, const DistanceOptions& 
   watched.context.progress = [&](std::int64_t /*done*/, std::int64_t total) { announced = total; };
   EXPECT_TRUE(
       same_bits(knn(x, {}, k, watched), knn(x, {}, k, with_exclusions(options, x.size(0)))));
+  // A GPU that chooses its own kernels needs more rows than these for most graphs.
+  const char* kernels = std::getenv("GUNWALE_CUDA_KERNELS");  // NOLINT(concurrency-mt-unsafe)
+  const bool is_forced = kernels != nullptr && std::string_view(kernels) != "auto";
+  if (options.device.value_or(x.device()).type == DeviceType::cuda && !is_forced) return;
   // Only the graph counts a sample's pairs too.
   EXPECT_GT(announced, x.size(0) * x.size(0));
 }
@@ -55,6 +61,30 @@ TEST_P(Halved, GraphOfHardRows) {
     x.data<float>()[90] = static_cast<float>(kInf);
     expect_plain_graph(with_layout(put(x), one_of(kStridedLayouts)), k, options());
     if (device().type == DeviceType::vulkan && data == Data::clusters) break;
+  }
+}
+
+TEST_P(Halved, ManyLongRows) {
+  if (device().type == DeviceType::vulkan) GTEST_SKIP() << "it has one kernel for every shape";
+  std::vector<Data> kinds(std::begin(kHardData), std::end(kHardData));
+  kinds.insert(kinds.end(), 3, Data::uniform);
+  for (const Data data : kinds) {
+    const DistanceOptions how =
+        options({one_of(std::array{Metric::euclidean, Metric::sqeuclidean, Metric::cosine})});
+    const Tensor x = put(random_rows(1300, one_of(std::array{64, 75}),
+                                     one_of(std::array{Dtype::float32, Dtype::float64}), data));
+    begin_case(to_string(data) + " " + to_string(how.metric) + " " + to_string(x.dtype()));
+    const Neighbors plain = knn(x, {}, 2, with_exclusions(how, 1300));
+    EXPECT_TRUE(same_bits(knn(x, {}, 2, how), plain));
+    DistanceOptions wide = with_exclusions(how, 1300);
+    wide.dtype = Dtype::float64;
+    const double radius =
+        std::ranges::min(knn(x, {}, 2, wide).distances.select(1, 1).to_vector<double>());
+    DistanceOptions tight = with_exclusions(how, 1300);
+    // Its tiles are too small for a pass over bytes.
+    tight.memory = 400'000;
+    EXPECT_TRUE(
+        same_bits(radius_neighbors(x, {}, radius, how), radius_neighbors(x, {}, radius, tight)));
   }
 }
 

@@ -65,7 +65,7 @@ class Assignment final : public Reducer, private KmeansRows {
     if (home_ != job.device && !is_resident(job.x, home_))
       band_ = workspace.take_host(job.x.dtype, {tile.rows, features});
     if (!home_.is_cpu()) members_ = SortBuffers(workspace, tile.rows);
-    undecided_ = take_at_home(workspace, Dtype::int64, {tile.rows});
+    undecided_ = Mirror::at_home(workspace, Dtype::int64, {tile.rows});
     undecided_count_ = Mirror::at_home(workspace, Dtype::int64, {1});
     most_doubts_ = std::min(tile.rows, tile.rows / 8 + 64);
     doubts_ = take_at_home(workspace, job.x.dtype, {most_doubts_, features});
@@ -131,9 +131,9 @@ class Assignment final : public Reducer, private KmeansRows {
       const Tensor labels = band.of(labels_);
       if (pass.assigns) {
         clear(call, undecided_count_.device());
-        run_->sweep(
-            {RowStack(job.inputs.x), RowStack(base)}, band,
-            epilogue::Assign{labels, centres.slack(), undecided_, undecided_count_.device()});
+        run_->sweep({RowStack(job.inputs.x), RowStack(base)}, band,
+                    epilogue::Assign{labels, centres.slack(), undecided_.device(),
+                                     undecided_count_.device()});
         settle_doubts(rows, labels);
       }
       const GroupSums sums{rows,
@@ -148,6 +148,18 @@ class Assignment final : public Reducer, private KmeansRows {
     });
   }
 
+  bool measure(const Centres& centres,
+               const std::function<void(int64_t, std::span<const double>)>& visit) override {
+    run_->for_each_band([&](Band band) {
+      const GroupSums task{rows_at_home(band),   band.of(labels_), {},
+                           task_.is_spherical(), centres.values(), {}};
+      steps_on(home_).measure_rows(run_->call(), task, address_of<double>(undecided_.device()));
+      const Tensor squares = undecided_.download(run_->call(), {band.count});
+      visit(band.first, std::span(address_of<double>(squares), band.count));
+    });
+    return true;
+  }
+
   Tensor rows_at_home(Band band) {
     if (is_resident(job.x, home_)) return band.of(job.inputs.x.tensor());
     if (home_ == job.device) return run_->queries(band);
@@ -160,7 +172,8 @@ class Assignment final : public Reducer, private KmeansRows {
     Call& call = run_->call();
     const int64_t count = *address_of<int64_t>(undecided_count_.download(call, {1}));
     for (int64_t first = 0; first < count; first += most_doubts_) {
-      const Tensor places = undecided_.slice(0, first, std::min(count, first + most_doubts_));
+      const Tensor places =
+          undecided_.device().slice(0, first, std::min(count, first + most_doubts_));
       const Tensor stored = front_of(doubts_, {places.numel(), job.features});
       stream_on(home_, job.context).device_queue()->gather(stored, rows, places);
       const Neighbors found = knn(rows.is_neg() ? stored.neg_view() : stored, centres_.values(), 1,
@@ -184,7 +197,8 @@ class Assignment final : public Reducer, private KmeansRows {
   /// Rows on their way to a home on the host.
   Tensor band_;
   SortBuffers members_;
-  Tensor undecided_;
+  /// Or a band's squares, while it is measured.
+  Mirror undecided_;
   Mirror undecided_count_;
   int64_t most_doubts_ = 0;
   Tensor doubts_;

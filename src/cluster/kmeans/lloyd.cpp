@@ -1,6 +1,7 @@
 // Lloyd's rounds, with scikit-learn's rules for stopping and for empty clusters.
-#include <queue>
+#include <cmath>
 
+#include "cluster/kmeans/far_rows.hpp"
 #include "cluster/kmeans/seeding.hpp"
 #include "core/fail.hpp"
 
@@ -84,22 +85,10 @@ class Lloyd {
       if (reports[cluster].weight == 0) empty.push_back(cluster);
     }
     if (empty.empty()) return false;
-    std::priority_queue<std::pair<double, int64_t>> farthest;
-    const Tensor points = centres_.values().to(Device::cpu(), staging_);
-    for_each_nearest(task_, rows_, points, Dtype::float64,
-                     [&](int64_t row, double distance, int64_t centre) {
-                       // The mean of equal rows may miss them by its rounding.
-                       if (task_.weight(row) == 0 || !(distance > 0x1p-46 * reports[centre].length))
-                         return;
-                       if (farthest.size() == empty.size() && -distance >= farthest.top().first)
-                         return;
-                       farthest.emplace(-distance, row);
-                       if (farthest.size() > empty.size()) farthest.pop();
-                     });
-    if (farthest.empty()) return false;
-    empty.resize(farthest.size());
-    std::vector<int64_t> given(empty.size());
-    for (; !farthest.empty(); farthest.pop()) given[farthest.size() - 1] = farthest.top().second;
+    const std::vector<int64_t> given =
+        farthest_rows(call_, task_, rows_, centres_, reports, std::ssize(empty));
+    if (given.empty()) return false;
+    empty.resize(given.size());
     const Device home = rows_.labels().device();
     const Tensor places = Tensor::from_values(given, {std::ssize(given)}).to(home, staging_);
     const Tensor labels = Tensor::from_values(empty, places.shape()).to(home, staging_);

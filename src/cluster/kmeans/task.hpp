@@ -81,6 +81,12 @@ class KmeansRows {
   /// Each row's nearest of some points on the host, with distances in that float32 or float64.
   virtual void nearest(const Tensor& points, Dtype precision, NeighborSink& sink) = 0;
   virtual void sweep(const Centres& centres, Pass pass) = 0;
+  /// Calls `visit(first row, squares)` for bands in order, with each row's squared chord to the
+  /// centre of its label. Returns false instead if that is no cheaper than `nearest`.
+  virtual bool measure(const Centres& /*centres*/,
+                       const std::function<void(int64_t, std::span<const double>)>& /*visit*/) {
+    return false;
+  }
   /// At the device's home.
   [[nodiscard]] virtual const Tensor& labels() const = 0;
 };

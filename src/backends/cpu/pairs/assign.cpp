@@ -1,6 +1,6 @@
 // The assignment: each query keeps the two least bounds that it meets.
 #include "backends/cpu/pairs/block_walk.hpp"
-#include "backends/cpu/pairs/byte_assign.hpp"
+#include "backends/cpu/pairs/bytes/byte_walks.hpp"
 #include "backends/cpu/pairs/workers.hpp"
 #include "backends/shared/pairs/search_order.hpp"
 
@@ -16,7 +16,7 @@ class AssignWorker final : public PairWorker {
       : fitted_(fitted),
         walk_(fitted, workspace, tile),
         leaders_(workspace.take(Dtype::int64, {tile.rows, sizeof(Leader) / 8})),
-        bytes_(make_byte_assigner(fitted.problem, fitted.working_dtype, workspace, tile)) {}
+        bytes_(make_byte_rows(fitted.problem, fitted.working_dtype, workspace, tile)) {}
 
   void run(Call& call, const PairTile& tile, const Epilogue& chosen) override {
     const auto assignment = scalar::Assignment::of(std::get<epilogue::Assign>(chosen));
@@ -36,7 +36,9 @@ class AssignWorker final : public PairWorker {
     const auto merge_all = [&](int64_t row, const Leader& found) {
       merge(row, found, 0, tile.base.count);
     };
-    if (bytes_ && is_scaled && bytes_->run(call, tile, fitted_.scale, merge_all)) return;
+    if (bytes_ && is_scaled && bytes_->start(call, tile, fitted_.scale) &&
+        lead_by_bytes(call, *bytes_, tile, merge_all))
+      return;
     // A row meets the blocks in order.
     walk_.run(call, own(tile.queries), own(tile.base), {}, [&](const BlockRow<P>& line) {
       merge(line.row,
@@ -49,7 +51,7 @@ class AssignWorker final : public PairWorker {
   const FittedKernel<P>& fitted_;
   BlockWalk<P> walk_;
   Tensor leaders_;
-  std::unique_ptr<ByteAssigner> bytes_;
+  std::unique_ptr<ByteRows> bytes_;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 // The screen: bounds settle most pairs, and the rest are measured for a visitor.
 #include "backends/cpu/pairs/block_walk.hpp"
+#include "backends/cpu/pairs/bytes/byte_walks.hpp"
 #include "backends/cpu/pairs/results.hpp"
 #include "backends/cpu/pairs/shortlist.hpp"
 #include "backends/cpu/pairs/sort_candidates.hpp"
@@ -18,6 +19,8 @@ class ScreenWorker final : public PairWorker {
   ScreenWorker(const FittedKernel<P>& fitted, Workspace& workspace, TileShape tile,
                const epilogue::Keep* keep)
       : fitted_(fitted), recipe_(fitted.problem.recipe), walk_(fitted, workspace, tile) {
+    if (fitted.problem.visits)
+      bytes_ = make_byte_rows(fitted.problem, fitted.working_dtype, workspace, tile);
     if (keep == nullptr) return;
     k_ = keep->k;
     // With few queries, threads split the base and keep a shortlist each.
@@ -143,6 +146,10 @@ class ScreenWorker final : public PairWorker {
   void visit(Call& call, const PairTile& tile, const epilogue::Visit& chosen) {
     const PairRule& rule = *chosen.rule;
     const SkipList skipped = SkipList::of(tile.filter);
+    if (bytes_ && !rule.narrows() && bytes_->start(call, tile, fitted_.scale) &&
+        visit_by_bytes(call, *bytes_, tile, byte_visitor(rule, tile, skipped))) {
+      return;
+    }
     const WalkOrder order{
         .upper_only = skipped.self == SelfRule::skip_up_to_same,
         .independent = true,
@@ -151,6 +158,38 @@ class ScreenWorker final : public PairWorker {
     walk_.run(call, own(tile.queries), own(tile.base), order, [&](const BlockRow<P>& line) {
       rule.with([&](const auto& each) { apply(each, tile, skipped, line); });
     });
+  }
+
+  [[nodiscard]] ByteVisitor byte_visitor(const PairRule& rule, const PairTile& tile,
+                                         const SkipList& skipped) const {
+    const auto high = [this](uint64_t limit) {
+      return scalar::at_least<float>(screened(scalar::key_of(limit)));
+    };
+    ByteVisitor visitor;
+    visitor.query_limit = [&, high](int64_t row) {
+      return high(rule.reach(tile.queries.name(row)));
+    };
+    if (const auto* graph = std::get_if<rule::Graph>(&rule.chosen)) {
+      visitor.query_limit = [&, high, graph](int64_t row) {
+        return high(graph->own_limit(tile.queries.name(row)));
+      };
+      visitor.base_limit = [&, high, graph](int64_t row) {
+        return high(graph->own_limit(tile.base.name(row)));
+      };
+    }
+    visitor.pair_limit = [&, high](int64_t row, int64_t column) {
+      if (skipped.contains(tile.queries.first + row, tile.base.first + column)) return -1.0F;
+      const uint64_t limit = rule.limit(tile.queries.name(row), tile.base.name(column));
+      return limit == scalar::kNoKey ? -1.0F : high(limit);
+    };
+    visitor.take = [&, this](int64_t row, int64_t column, double upper) {
+      const int64_t a = tile.queries.name(row);
+      const uint64_t reach = rule.reach(a);
+      const bool is_sure =
+          !rule.reads_key() && upper < scalar::at_most<double>(screened(scalar::key_of(reach)));
+      rule.offer(a, tile.base.name(column), is_sure ? reach : measure(tile, row, column).ordinal);
+    };
+    return visitor;
   }
 
   /// Pairs are first all sifted, so that their rows are on the way when they are needed.
@@ -254,6 +293,8 @@ class ScreenWorker final : public PairWorker {
   const FittedKernel<P>& fitted_;
   MetricRecipe recipe_;
   BlockWalk<P> walk_;
+  /// May be null.
+  std::unique_ptr<ByteRows> bytes_;
   int64_t k_ = 0;
   /// The parts of each Shortlist, in which `room_` pairs can wait.
   Tensor kept_;

@@ -10,9 +10,9 @@
 namespace gunwale::detail::cpu {
 namespace {
 
-/// Adds a row to its group's sums, a piece at a time.
-void add_row(const GroupSums& task, Run row, int64_t features, double weight, const double* about,
-             double* __restrict sums) {
+/// Calls `use(first, count, terms)` for each piece of what a row adds to its group's sums.
+template <class Use>
+void for_each_term(const GroupSums& task, Run row, int64_t features, const double* about, Use use) {
   constexpr int64_t kPiece = Chunk::kBytes / sizeof(double);
   double values[kPiece];
   const int64_t item = item_size(row.dtype);
@@ -25,13 +25,6 @@ void add_row(const GroupSums& task, Run row, int64_t features, double weight, co
       visit(first, count);
     }
   };
-  if (row.dtype == Dtype::float32 && row.stride == 1 && !task.rows.is_neg() && !task.unit_rows &&
-      about == nullptr) {
-    const auto* singles = static_cast<const float*>(row.data);
-    for (int64_t k = 0; k < features; ++k) sums[k] += weight * singles[k];
-    sums[features] += weight;
-    return;
-  }
   double scale = 1;
   double inverse_length = 1;
   if (task.unit_rows) {
@@ -54,8 +47,21 @@ void add_row(const GroupSums& task, Run row, int64_t features, double weight, co
     for (int64_t k = 0; k < count && about != nullptr; ++k) {
       values[k] = (values[k] - about[first + k]) * (values[k] - about[first + k]);
     }
-    for (int64_t k = 0; k < count; ++k) sums[first + k] += weight * values[k];
+    use(first, count, values);
   });
+}
+
+void add_row(const GroupSums& task, Run row, int64_t features, double weight, const double* about,
+             double* __restrict sums) {
+  const auto add = [&](int64_t first, int64_t count, const auto* terms) {
+    for (int64_t k = 0; k < count; ++k) sums[first + k] += weight * terms[k];
+  };
+  if (row.dtype == Dtype::float32 && row.stride == 1 && !row.neg && !task.unit_rows &&
+      about == nullptr) {
+    add(0, features, static_cast<const float*>(row.data));
+  } else {
+    for_each_term(task, row, features, about, add);
+  }
   sums[features] += weight;
 }
 
@@ -128,6 +134,23 @@ class Kernels final : public StepKernels {
         add_row(task, values, features, weights != nullptr ? weights[row] : 1,
                 about != nullptr ? about + group * features : nullptr,
                 sums + group * (features + 1));
+      }
+    });
+  }
+
+  void measure_rows(Call& call, const GroupSums& task, double* squares) const override {
+    const int64_t count = task.rows.size(0);
+    const int64_t features = task.rows.size(1);
+    const int64_t step = ceil_div(65536, features + 1);
+    parallel_for(call, ceil_div(count, step), [&](int64_t part, int /*worker*/) {
+      for (int64_t row = part * step; row < std::min(count, (part + 1) * step); ++row) {
+        const int64_t group = address_of<int64_t>(task.labels)[row];
+        squares[row] = 0;
+        for_each_term(task, Run::along(task.rows, row * task.rows.stride(0)), features,
+                      address_of<double>(task.about) + group * features,
+                      [&](int64_t /*first*/, int64_t size, const double* terms) {
+                        squares[row] += std::reduce(terms, terms + size);
+                      });
       }
     });
   }

@@ -110,11 +110,14 @@ class Kernels final : public PairKernels {
     const int64_t most_staged = std::holds_alternative<epilogue::Fold>(like) ? 1 << 27 : kUnlimited;
     const int64_t brief =
         std::clamp<int64_t>((int64_t{1} << work) / (problem_.width + 32), 1 << 20, most_staged);
+    // A short row is ruled out sooner, but takes a rule nearly as long.
+    const int64_t for_short_rows =
+        kernel_override() == KernelOverride::none ? 200'000 / (problem_.width + 50) : 0;
     return {.row_step = kTileRows,
             .column_step = kPanel,
             .max_pairs = problem_.assigns ? 16 * brief : brief,
             .scratch = 4 * kGiB,
-            .visit_cost = on_tensor_cores ? 256 : 32};
+            .visit_cost = on_tensor_cores ? 256 + for_short_rows : 32};
   }
   [[nodiscard]] bool takes_batches() const override { return !packs_rows(form_); }
   [[nodiscard]] int64_t sample_rows() const override { return sample_.slots; }
@@ -175,7 +178,8 @@ class Kernels final : public PairKernels {
 
   [[nodiscard]] std::unique_ptr<PairWorker> make_worker(Workspace& workspace, TileShape tile,
                                                         const Epilogue& like) const override {
-    return std::visit(WorkerRequest{metric_, form_for(like), problem_.precision, workspace, tile},
+    return std::visit(WorkerRequest{metric_, form_for(like), problem_.precision, workspace, tile,
+                                    problem_.visits},
                       like);
   }
 

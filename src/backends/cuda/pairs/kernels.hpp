@@ -50,6 +50,8 @@ struct WorkerRequest {
   Dtype precision;
   Workspace& workspace;
   TileShape tile;
+  /// As in PairProblem.
+  bool visits;
 
   std::unique_ptr<PairWorker> operator()(const epilogue::Store& like) const;
   std::unique_ptr<PairWorker> operator()(const epilogue::Screen& like) const;

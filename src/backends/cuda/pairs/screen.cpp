@@ -18,6 +18,8 @@ constexpr int64_t kPanelWords = kPanel / 32;
 /// Proposals of one round: 128 MiB, unless there are so many queries that a round would be narrow.
 constexpr int64_t kRoundWords = int64_t{1} << 25;
 constexpr int64_t kLeastRoundPanels = 8;
+/// Under a rule, a row of a tile adds no more than this, so that scratch is linear in the rows.
+constexpr int64_t kWordsOfARow = 128;
 /// A column within a round is a 32-bit number.
 constexpr int64_t kMostRoundPanels = int64_t{1} << 20;
 /// So many queries fill a GPU. A wide round takes them in groups, of no fewer than this.
@@ -52,12 +54,13 @@ SearchView part_of(SearchView search, int64_t first, int64_t count) {
 class ScreenWorker final : public PairWorker {
  public:
   ScreenWorker(const MetricView& metric, Form form, Workspace& workspace, TileShape tile,
-               const epilogue::Keep* keep)
+               const epilogue::Keep* keep, bool visits)
       : metric_(metric), form_(form) {
     const int64_t words =
         std::min(multiply_sizes(tile.rows, ceil_div(tile.columns, kPanel) * kPanelWords),
                  std::max(kRoundWords, tile.rows * kLeastRoundPanels * kPanelWords));
-    bits_ = workspace.take(Dtype::int32, {words});
+    const int64_t linear = multiply_sizes(tile.rows + tile.columns, kWordsOfARow);
+    bits_ = workspace.take(Dtype::int32, {visits ? std::min(words, linear) : words});
     bounds_ = workspace.take(Dtype::float64, {tile.rows, 2});
     if (keep == nullptr) return;
     k_ = keep->k;
@@ -231,7 +234,7 @@ class ScreenWorker final : public PairWorker {
 
 std::unique_ptr<PairWorker> WorkerRequest::operator()(const epilogue::Screen& like) const {
   return std::make_unique<ScreenWorker>(metric, form, workspace, tile,
-                                        std::get_if<epilogue::Keep>(&like));
+                                        std::get_if<epilogue::Keep>(&like), visits);
 }
 
 }  // namespace gunwale::detail::cuda

@@ -44,20 +44,42 @@ struct SumsJob {
   double* sums;
 };
 
+/// Two factors that take a row to unit length.
+__device__ double2 unit_factors(const SumsJob& job, const LaneTeam& team, int64_t row) {
+  const auto value = [&](int64_t k) { return job.rows.read<double>(job.rows.origin(0, row), k); };
+  const int64_t wide = job.rows.parts.dtype == Dtype::float64 ? job.features : 0;
+  const double scale =
+      scalar::unit_scale(scalar::team_max(team, wide, [&](int64_t k) { return fabs(value(k)); }));
+  const double squares = scalar::team_sum(team, job.features, [&](int64_t k) {
+    const double scaled = value(k) * scale;
+    return scaled * scaled;
+  });
+  return {scale, 1 / sqrt(squares)};
+}
+
 __global__ void __launch_bounds__(kThreads) lengths_kernel(const __grid_constant__ SumsJob job) {
   const LaneTeam team(8);
   for (int64_t row = grid_thread() / 8; row < job.count; row += grid_threads() / 8) {
-    const auto value = [&](int64_t k) { return job.rows.read<double>(job.rows.origin(0, row), k); };
-    const int64_t wide = job.rows.parts.dtype == Dtype::float64 ? job.features : 0;
-    const double scale =
-        scalar::unit_scale(scalar::team_max(team, wide, [&](int64_t k) { return fabs(value(k)); }));
-    const double squares = scalar::team_sum(team, job.features, [&](int64_t k) {
-      const double scaled = value(k) * scale;
-      return scaled * scaled;
-    });
+    const double2 factors = unit_factors(job, team, row);
     if (team.lane() > 0) continue;
-    job.scales[row] = scale;
-    job.inverse_lengths[row] = 1 / sqrt(squares);
+    job.scales[row] = factors.x;
+    job.inverse_lengths[row] = factors.y;
+  }
+}
+
+/// Here the job's labels are by row.
+__global__ void __launch_bounds__(kThreads)
+    squares_kernel(const __grid_constant__ SumsJob job, bool unit_rows, double* squares) {
+  const LaneTeam team(32);
+  for (int64_t row = grid_thread() / 32; row < job.count; row += grid_threads() / 32) {
+    const double2 factors = unit_rows ? unit_factors(job, team, row) : double2{1, 1};
+    const double* centre = job.about + job.labels[row] * job.features;
+    const int64_t origin = job.rows.origin(0, row);
+    const double sum = scalar::team_sum(team, job.features, [&](int64_t k) {
+      const double gap = job.rows.read<double>(origin, k) * factors.x * factors.y - centre[k];
+      return gap * gap;
+    });
+    if (team.lane() == 0) squares[row] = sum;
   }
 }
 
@@ -92,9 +114,14 @@ __global__ void __launch_bounds__(kThreads) sums_kernel(const __grid_constant__ 
     const auto member_at = [&](int64_t at) {
       return job.members[min(at + warp_lane(), job.count - 1)];
     };
-    for (int64_t next = member_at(first); first < end; first += kAtOnce) {
-      const int64_t own = next;
-      next = member_at(first + kAtOnce);
+    int64_t next = member_at(first);
+    for (int64_t later = member_at(first + kAtOnce); first < end; first += kAtOnce) {
+      const int64_t own = std::exchange(next, later);
+      later = member_at(first + 2 * kAtOnce);
+      if constexpr (!std::is_void_v<T>) {
+        const T* ahead = job.rows.run<T>(job.rows.origin(0, next)) + item % parts * 32;
+        if (job.features > 0) prefetch(ahead);
+      }
       Value values[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
@@ -181,6 +208,15 @@ class Kernels final : public StepKernels {
     }
     launch(kernel, {ceil_div(groups * ceil_div(job.features + 1, 32), kThreads / 32), kThreads},
            job);
+  }
+
+  void measure_rows(Call& call, const GroupSums& task, double* squares) const override {
+    SumsJob job{SourceRows::of(task.rows.unsqueeze(0), {}), task.rows.size(0), task.rows.size(1)};
+    job.labels = address_of<int64_t>(task.labels);
+    job.about = address_of<double>(task.about);
+    const Launcher launch(call);
+    launch(squares_kernel, {ceil_div(32 * job.count, kThreads), kThreads}, job, task.unit_rows,
+           squares);
   }
 };
 

@@ -87,8 +87,11 @@ struct Graph {
   const uint64_t* reaches;
 
   [[nodiscard]] GUNWALE_FORMULA uint64_t reach(int64_t a) const { return reaches[a]; }
+  [[nodiscard]] GUNWALE_FORMULA uint64_t own_limit(int64_t row) const {
+    return scalar::load(neighbors.limits + row);
+  }
   [[nodiscard]] GUNWALE_FORMULA uint64_t limit(int64_t a, int64_t b) const {
-    return scalar::greater(scalar::load(neighbors.limits + a), scalar::load(neighbors.limits + b));
+    return scalar::greater(own_limit(a), own_limit(b));
   }
   GUNWALE_FORMULA static bool reads_key() { return true; }
   GUNWALE_FORMULA void take(int64_t a, int64_t b, uint64_t key) const {
