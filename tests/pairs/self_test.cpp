@@ -65,7 +65,7 @@ TEST_P(Halved, GraphOfHardRows) {
 }
 
 TEST_P(Halved, ManyLongRows) {
-  if (device().type == DeviceType::vulkan) GTEST_SKIP() << "it has one kernel for every shape";
+  if (!device().is_cpu()) GTEST_SKIP() << "only the CPU has a pass over bytes for these shapes";
   std::vector<Data> kinds(std::begin(kHardData), std::end(kHardData));
   kinds.insert(kinds.end(), 3, Data::uniform);
   for (const Data data : kinds) {

@@ -114,14 +114,9 @@ __global__ void __launch_bounds__(kThreads) sums_kernel(const __grid_constant__ 
     const auto member_at = [&](int64_t at) {
       return job.members[min(at + warp_lane(), job.count - 1)];
     };
-    int64_t next = member_at(first);
-    for (int64_t later = member_at(first + kAtOnce); first < end; first += kAtOnce) {
-      const int64_t own = std::exchange(next, later);
-      later = member_at(first + 2 * kAtOnce);
-      if constexpr (!std::is_void_v<T>) {
-        const T* ahead = job.rows.run<T>(job.rows.origin(0, next)) + item % parts * 32;
-        if (job.features > 0) prefetch(ahead);
-      }
+    for (int64_t next = member_at(first); first < end; first += kAtOnce) {
+      const int64_t own = next;
+      next = member_at(first + kAtOnce);
       Value values[kAtOnce];
 #pragma unroll
       for (int i = 0; i < kAtOnce; ++i) {
