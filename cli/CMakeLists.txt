@@ -18,6 +18,8 @@ add_executable(gunwale_cli
 target_link_libraries(gunwale_cli PRIVATE
   gunwale::gunwale gunwale_parity CLI11::CLI11 FastFloat::fast_float fmt::fmt-header-only
   nlohmann_json::nlohmann_json)
+# The library does the work, so more optimisation would only cost compile time.
+target_compile_options(gunwale_cli PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(gunwale_cli PROPERTIES
   OUTPUT_NAME gunwale
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

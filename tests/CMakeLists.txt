@@ -25,6 +25,10 @@ endfunction()
 file(GLOB sources CONFIGURE_DEPENDS
      core/*.cpp plan/*.cpp pairs/*.cpp index/*.cpp tree/*.cpp cluster/*.cpp loss/*.cpp array/*.cpp)
 gunwale_add_tests(gunwale_tests ${sources})
+# clang-tidy, which reads the exported commands, cannot load GCC's precompiled headers.
+if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+  target_precompile_headers(gunwale_tests PRIVATE support/fixture.hpp)
+endif()
 
 # The checks run on one thread, so the CPU tests are dealt into shards that CTest runs side by side.
 foreach(shard RANGE 3)

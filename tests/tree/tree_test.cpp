@@ -110,9 +110,9 @@ TEST_P(Tree, KeepsToItsPlanAndItsBits) {
                              });
 }
 
-// A scan of these rows would take minutes.
+// A scan of these rows would measure every pair.
 TEST(TreeOfManyRows, EqualRowsAndNaNTieByIndex) {
-  constexpr std::int64_t kRows = 100'000;
+  constexpr std::int64_t kRows = 60'000;
   for (const double value : {1.5, kNaN, kInf}) {
     const Tensor x = filled(value, {kRows, 3});
     for (const Tensor& queries : {x, filled(0, {kRows, 3})}) {

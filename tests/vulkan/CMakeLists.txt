@@ -12,9 +12,12 @@ function(gunwale_add_vulkan_test name filter)
 endfunction()
 
 # Thousands of tiny tiles take a software driver minutes, so `make test-vulkan` has the suites of
-# budgets and limits, and those with the inputs on the host.
+# budgets and limits, those with the inputs on the host, and the slowest that parity also covers.
+set(slow Tiling.* Errors.* Contexts.* ArrayOps.* Halved.GraphOfHardRows/* Halved.GraphKeeps*
+         Gradient.EuclideanPulls* Silhouette.EveryMetric/*)
+list(JOIN slow : slow)
 foreach(shard RANGE 1)
-  gunwale_add_vulkan_test(vulkan.${shard} VulkanDevice.*:*/vulkan-Tiling.*:Errors.*:Contexts.*
+  gunwale_add_vulkan_test(vulkan.${shard} VulkanDevice.*:*/vulkan-${slow}
                           GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=${shard})
 endforeach()
 # A discrete GPU's memory is reached through a staging buffer, and a software driver's is not.

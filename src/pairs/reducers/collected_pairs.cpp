@@ -17,7 +17,7 @@ int64_t CollectedPairs::capacity_for(const Job& job) {
   // An index names its rows by ids, which may need all 64 bits of a place.
   if (job.inputs.held != nullptr || bits_for(job.rows()) + bits_for(job.columns()) > 63) return 0;
   const Limits& limits = job.context.limits;
-  const int64_t usual = (job.device.is_cpu() ? 1 : 4) * kGiB;
+  const int64_t usual = job.device.is_cpu() ? 768 * kMiB : 4 * kGiB;
   const int64_t budget =
       std::min(limits.memory != kUnlimited ? limits.memory : usual, limits.available);
   if (job.delivery == Delivery::array && job.rows() > budget / 64) return 0;
