@@ -74,7 +74,7 @@ def filled(page: str, rows: list[Row]) -> str:
         chosen, parts = [row for row in rows if re.match(found[3], row.name)], []
         for hardware in dict.fromkeys(row.hardware for row in chosen):
             same = [row for row in chosen if row.hardware == hardware]
-            software = "; or with".join(dict.fromkeys(r.setup.partition(";")[2] for r in same))
+            software = "; or with".join(sorted({row.setup.partition(";")[2] for row in same}))
             text = summary(same) if found[2] == "summary" else table([cells(row) for row in same])
             parts.append(f"\n*{hardware}, with{software}.*\n\n{text}")
         return found[1] + "".join(parts) + "\n" + found[4] if parts else found[0]
