@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from results import STATED, Row, load, save, updated
+from results import STATED, Row, in_order, load, save, updated
 
 DOCS = Path(__file__).parent.parent / "docs"
 BLOCK = re.compile(r"(<!-- (table|summary) (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -71,7 +71,8 @@ def filled(page: str, rows: list[Row]) -> str:
     """Writes each marked block from the rows whose ids its pattern starts, if there are any."""
 
     def block(found: re.Match[str]) -> str:
-        chosen, parts = [row for row in rows if re.match(found[3], row.name)], []
+        chosen = sorted((row for row in rows if re.match(found[3], row.name)), key=in_order)
+        parts = []
         for hardware in dict.fromkeys(row.hardware for row in chosen):
             same = [row for row in chosen if row.hardware == hardware]
             software = "; or with".join(sorted({row.setup.partition(";")[2] for row in same}))

@@ -123,7 +123,7 @@ def test_an_update_takes_only_sound_rows_that_ran(tmp_path):
 def test_the_page_shows_the_stated_rows():
     page = (report.DOCS / "benchmarks.md").read_text()
     stated = results.load(results.STATED)
-    assert report.filled(page, stated) == page
+    assert report.filled(page, stated) == report.filled(page, stated[::-1]) == page
     assert report.filled(page, [replace(each, work="changed") for each in stated]) != page
 
 
