@@ -13,10 +13,6 @@
 namespace gunwale::cli {
 namespace {
 
-std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", with_separators(count), noun, count == 1 ? "" : "s");
-}
-
 /// Of the labels that at least so many rows have, largest first.
 std::vector<std::int64_t> sizes_of(const std::vector<std::int64_t>& labels, std::int64_t least) {
   std::vector<std::int64_t> sizes(labels.size());

@@ -100,10 +100,6 @@ RowNames names_for(const Index& index, io::InputFile& file, bool has_keys) {
   return {{}, std::move(labels)};
 }
 
-std::string rows_text(std::int64_t count) {
-  return fmt::format("{} row{}", with_separators(count), count == 1 ? "" : "s");
-}
-
 void add_rows(const Arguments& arguments, const Context& context) {
   std::shared_ptr<io::InputFile> file = open_inputs(arguments).front();
   const std::string& folder = arguments.folder;
@@ -125,9 +121,9 @@ void add_rows(const Arguments& arguments, const Context& context) {
   const std::int64_t added = index.size() - before;
   if (arguments.quiet) return;
   print(fmt::format(
-      "Added {}{}. {} has {}.\n", rows_text(added),
+      "Added {}{}. {} has {}.\n", counted(added, "row"),
       added < file->rows() ? " and replaced " + with_separators(file->rows() - added) : "", folder,
-      rows_text(index.size())));
+      counted(index.size(), "row")));
 }
 
 /// The lines of a file, each without the blanks or quotes around it.
@@ -190,8 +186,8 @@ void remove_rows(const Arguments& arguments, const Context& context) {
   const std::int64_t removed = index.remove(Tensor::from_values(ids, {std::ssize(ids)}), context);
   index.save(arguments.folder, {.replaces = false, .context = context});
   if (!arguments.quiet)
-    print(fmt::format("Removed {}. {} has {}.\n", rows_text(removed), arguments.folder,
-                      rows_text(index.size())));
+    print(fmt::format("Removed {}. {} has {}.\n", counted(removed, "row"), arguments.folder,
+                      counted(index.size(), "row")));
 }
 
 void print_info(const Arguments& arguments) {

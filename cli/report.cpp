@@ -59,4 +59,8 @@ void print_message(std::string_view text) {
   std::fprintf(stderr, "gunwale: %.*s\n", static_cast<int>(text.size()), text.data());
 }
 
+std::string counted(std::int64_t count, std::string_view noun) {
+  return with_separators(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
+}
+
 }  // namespace gunwale::cli

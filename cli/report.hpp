@@ -25,4 +25,7 @@ void print_json(const JsonObject& object);
 void print_json(const std::vector<JsonObject>& objects);
 void print_message(std::string_view text);
 
+/// As "1 row" or "2,000 rows".
+std::string counted(std::int64_t count, std::string_view noun);
+
 }  // namespace gunwale::cli

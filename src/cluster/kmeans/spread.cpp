@@ -29,9 +29,9 @@ Tensor checked_labels(std::string_view op, const Tensor& given, const Shape& sha
   return labels;
 }
 
-class FarRows final : public KmeansRows {
+class RemoteRows final : public KmeansRows {
  public:
-  FarRows(Call& call, const KmeansTask& task, SpreadRows& rows)
+  RemoteRows(Call& call, const KmeansTask& task, SpreadRows& rows)
       : call_(call), task_(task), rows_(rows), labels_(Tensor::empty({task.rows}, Dtype::int64)) {}
 
   Tensor take(std::span<const int64_t> picks) override {
@@ -119,7 +119,7 @@ Kmeans kmeans(SpreadRows& x, std::int64_t k, const KmeansOptions& settings,
   return call.run([&] {
     call.expect(product_of(std::array{task.rows, k, add_sizes(settings.max_iter, 1)}));
     Workspace workspace(call);
-    FarRows rows(call, task, x);
+    RemoteRows rows(call, task, x);
     Kmeans found = run_lloyd(call, task, rows, Centres(workspace, task));
     call.finish();
     return found;

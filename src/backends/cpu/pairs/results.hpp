@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/runtime/convert.hpp"
-#include "backends/shared/pairs/search_order.hpp"
+#include "backends/shared/pairs/rules.hpp"
 
 namespace gunwale::detail::cpu {
 
@@ -43,10 +43,7 @@ inline void append(const epilogue::List& list, int64_t query, scalar::Candidate 
 
 /// Puts `found` in place of the farthest of a max-heap of k candidates, if it is nearer.
 inline void offer(scalar::Candidate* heap, int64_t k, scalar::Candidate found) {
-  if (!(found < heap[0])) return;
-  std::pop_heap(heap, heap + k);
-  heap[k - 1] = found;
-  std::push_heap(heap, heap + k);
+  if (found < heap[0]) scalar::replace_top(heap, k, found);
 }
 
 }  // namespace gunwale::detail::cpu

@@ -24,8 +24,8 @@ class TreeWorker final : public PairWorker {
             workspace.take(Dtype::float64, {workspace.threads(), fitted.problem.pitch() + 16})) {
     if (const auto* keep = visitor_of<epilogue::Keep>(like)) {
       carries_ = tile.columns < fitted.problem.whole.columns;
-      kept_ = workspace.take(Dtype::int64, {carries_ ? tile.rows : workspace.threads(),
-                                            keep->k + (carries_ ? 0 : 8), 2});
+      kept_ = workspace.take(Dtype::int64,
+                             {carries_ ? tile.rows : workspace.threads(), list_pitch(keep->k), 2});
     } else if (visitor_of<epilogue::List>(like) != nullptr) {
       listed_ = workspace.take(Dtype::int64, {workspace.threads(), tile.columns});
     }
@@ -47,9 +47,12 @@ class TreeWorker final : public PairWorker {
   /// Takes a query, its row of the tile, the thread's number, and a function that walks the tree.
   using Search = std::function<void(const TreeQuery<T>&, int64_t, int, const Walk&)>;
 
+  /// Threads' lists are padded, to keep them off each other's cache lines.
+  [[nodiscard]] int64_t list_pitch(int64_t k) const { return carries_ ? k : k + 8; }
+
   void visit(Call& call, const PairTile& tile, const epilogue::Keep& keep) const {
     auto* lists = address_of<Candidate>(kept_);
-    const int64_t pitch = keep.k + (carries_ ? 0 : 8);
+    const int64_t pitch = list_pitch(keep.k);
     for_each_query(call, tile,
                    [&](const TreeQuery<T>& query, int64_t row, int worker, const Walk& walk) {
                      Candidate* kept = lists + (carries_ ? row : worker) * pitch;

@@ -83,9 +83,11 @@ void MainLoop::run_columns(const Launcher& launch, PairArguments pairs, int64_t 
     pairs.rows = static_cast<int32_t>(std::min(step, pairs.x.count - pairs.row));
     run_block(launch, pairs, fast,
               pairs.elements * ceil_div(pairs.rows, 16 * held) * ceil_div(count, 16 * held));
-    if (settle) settle(pairs);
-    if (!settle && pairs.epilogue != kStore)
+    if (settle) {
+      settle(pairs);
+    } else if (pairs.epilogue != kStore) {
       launch.run_items({&shaders::settle}, pairs, pairs.rows);
+    }
   }
 }
 
