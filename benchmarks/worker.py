@@ -34,11 +34,20 @@ MODULES = {
         "text_tables",
         "cluster",
     ),
-    "cuda": ("gpu", "search_service", "whole_sets", "losses", "sweep", "array_ops", "vulkan"),
+    "cuda": (
+        "gpu",
+        "search_service",
+        "whole_sets",
+        "few_dimensions",
+        "losses",
+        "sweep",
+        "array_ops",
+        "vulkan",
+    ),
 }
 PACKAGES = {
     "cpu": ("faiss-cpu", "scikit-learn", "scipy", "pykdtree", "pyarrow"),
-    "cuda": ("pykeops", "flashlib", "flash-kmeans", "liger-kernel"),
+    "cuda": ("pykeops", "flashlib", "flash-kmeans", "jztree", "liger-kernel"),
 }
 BLAS_KERNELS = {"AVX2": "Haswell", "AVX3": "SkylakeX"}
 

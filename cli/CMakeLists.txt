@@ -10,6 +10,7 @@ add_executable(gunwale_cli
   inputs.cpp
   main.cpp
   parity.cpp
+  places.cpp
   plan.cpp
   plan_report.cpp
   progress.cpp

@@ -406,6 +406,20 @@ class Parser {
     distance("--p", "P", "Minkowski's exponent, from 0 to inf", [this](const auto& text) {
       p_ = parse_number<double>(text, "a number from 0 up", [](double p) { return p >= 0; });
     });
+    distance("--period", "LIST", "The length after which the features wrap around, or one for each",
+             [this](const auto& text) {
+               std::vector<double> lengths;
+               for (const std::string& item : parse_list(text)) {
+                 lengths.push_back(parse_number<double>(item, "numbers from 0 up",
+                                                        [](double length) { return length >= 0; }));
+               }
+               result_.options.period = Tensor::from_values(
+                   lengths, lengths.size() > 1 ? Shape{std::ssize(lengths)} : Shape{});
+             });
+    command
+        .add_flag("--degrees", result_.degrees,
+                  "Latitudes and longitudes are in degrees, for haversine")
+        ->group("Distance");
     command
         .add_flag("--packed", result_.options.packed,
                   "Rows are bytes of bits, for hamming and jaccard")
@@ -513,7 +527,7 @@ class Parser {
       throw UsageError("--p goes with --metric minkowski, not " + to_string(options.metric));
     }
     options.p = p_.value_or(options.p);
-    result_.names_metric = metric_ || p_ || options.packed;
+    result_.names_metric = metric_ || p_ || options.packed || options.period.defined();
     if (options.packed && metric_ != Metric::hamming && metric_ != Metric::jaccard) {
       throw UsageError("--packed goes with --metric hamming or jaccard");
     }
@@ -551,8 +565,8 @@ class Parser {
     const std::string& op = result_.op;
     if (has_k_ && op != "knn" && op != "kmeans" && op != "hdbscan")
       throw UsageError("-k goes with knn, kmeans or hdbscan, not " + op);
-    if (result_.is_loss() && (metric_ || p_ || result_.output)) {
-      throw UsageError("--metric, --p and -o do not go with " + op);
+    if (result_.is_loss() && (result_.names_metric || result_.output)) {
+      throw UsageError("--metric, --p, --period and -o do not go with " + op);
     }
     if (!result_.output) return;
     try {

@@ -35,8 +35,10 @@ struct Arguments {
   /// For `index`, whose `inputs` are what to add or remove.
   std::string folder;
   std::optional<std::int64_t> resident;
-  /// --metric, --p or --packed was given.
+  /// --metric, --p, --period or --packed was given.
   bool names_metric = false;
+  /// Files hold degrees, and are read as radians.
+  bool degrees = false;
   std::int64_t k = 1;
   /// Also DBSCAN's eps.
   double radius = 0;

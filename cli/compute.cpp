@@ -1,5 +1,6 @@
 // cdist, pdist, knn and radius: files in, the op's sink overload, a file out.
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "budget.hpp"
 #include "commands.hpp"
@@ -27,6 +28,10 @@ io::ResumeOptions resume_options(const Arguments& arguments) {
                            .kernels = device_info(*options.device).architecture};
   if (options.metric == Metric::minkowski) resume.settings["--p"] = fmt::format("{}", options.p);
   if (options.packed) resume.settings["--packed"] = "yes";
+  if (options.period.defined())
+    resume.settings["--period"] =
+        fmt::format("{}", fmt::join(options.period.to_vector<double>(), ","));
+  if (arguments.degrees) resume.settings["--degrees"] = "yes";
   if (arguments.op == "knn") resume.settings["-k"] = std::to_string(arguments.k);
   if (arguments.op == "radius") resume.settings["-r"] = fmt::format("{}", arguments.radius);
   if (!arguments.quiet)

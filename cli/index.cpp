@@ -1,5 +1,6 @@
 // index add, remove and info.
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <charconv>
 #include <filesystem>
@@ -11,6 +12,7 @@
 #include "index_input.hpp"
 #include "inputs.hpp"
 #include "io/text.hpp"
+#include "places.hpp"
 #include "report.hpp"
 #include "signals.hpp"
 
@@ -109,12 +111,14 @@ void add_rows(const Arguments& arguments, const Context& context) {
   if (!exists && (metric.metric == Metric::seuclidean || metric.metric == Metric::mahalanobis)) {
     metric.statistics = row_statistics(file, metric);
   }
+  if (!exists) file = as_places(file, metric.metric, arguments.degrees);
   Index index =
       exists ? open_index(folder, arguments)
              : Index(Tensor::empty({0, file->features()}, file->dtype()), metric,
                      {.resident = arguments.resident, .feature_names = file->feature_names()});
   require_same_metric(arguments, folder, index);
   if (!index.feature_names().empty()) file = io::pair_by_name(IndexInput(folder, index), file);
+  if (exists) file = as_places(file, index.metric(), arguments.degrees);
   const std::int64_t before = index.size();
   index.add(file, names_for(index, *file, arguments.reading[0].id_column.has_value()), context);
   index.save(folder, {.replaces = false, .context = context});
@@ -195,6 +199,8 @@ void print_info(const Arguments& arguments) {
   const DistanceOptions options = index.options();
   std::string metric = to_string(options.metric);
   if (options.metric == Metric::minkowski) metric += fmt::format(", p = {}", options.p);
+  if (options.period.defined())
+    metric += fmt::format(", period = {}", fmt::join(options.period.to_vector<double>(), ","));
   if (arguments.json) {
     return print_json({{"rows", index.size()},
                        {"features", index.features()},

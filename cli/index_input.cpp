@@ -105,12 +105,14 @@ void require_same_metric(const Arguments& arguments, const std::string& folder,
   const DistanceOptions own = index.options();
   const DistanceOptions& asked = arguments.options;
   if (!arguments.names_metric ||
-      (asked.metric == own.metric && asked.p == own.p && (own.packed || !asked.packed)))
+      (asked.metric == own.metric && asked.p == own.p && (own.packed || !asked.packed) &&
+       (!asked.period.defined() || (own.period.defined() && own.period.to_vector<double>() ==
+                                                                asked.period.to_vector<double>()))))
     return;
-  throw UsageError(
-      fmt::format("{} is an index for the metric {}{}; leave out --metric, --p and --packed",
-                  folder, to_string(own.metric),
-                  own.metric == Metric::minkowski ? fmt::format(" with p = {}", own.p) : ""));
+  throw UsageError(fmt::format(
+      "{} is an index for the metric {}{}; leave out --metric, --p, --period and --packed", folder,
+      to_string(own.metric),
+      own.metric == Metric::minkowski ? fmt::format(" with p = {}", own.p) : ""));
 }
 
 }  // namespace gunwale::cli

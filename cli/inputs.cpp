@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "index_input.hpp"
+#include "places.hpp"
 #include "report.hpp"
 #include "signals.hpp"
 
@@ -66,6 +67,12 @@ Inputs open_inputs(const Arguments& arguments,
     // An index keeps its own order.
     const std::size_t moved = is_index(inputs[1]) ? 0 : 1;
     inputs[moved] = io::pair_by_name(*inputs[1 - moved], inputs[moved]);
+  }
+  if (arguments.action == Action::index) return inputs;
+  const auto* index = dynamic_cast<const IndexInput*>(inputs.back().get());
+  const Metric metric = index != nullptr ? index->index().metric() : arguments.options.metric;
+  for (auto& input : inputs) {
+    if (!is_index(input)) input = as_places(input, metric, arguments.degrees);
   }
   return inputs;
 }

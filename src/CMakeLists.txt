@@ -25,7 +25,7 @@ function(gunwale_add_folders)
 endfunction()
 
 target_sources(gunwale PRIVATE registry.cpp)
-gunwale_add_folders(core plan op_table pairs index tree cluster loss array nn)
+gunwale_add_folders(core plan op_table pairs index tree clouds cluster loss array nn)
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS GUNWALE_VERSION="${PROJECT_VERSION}")
 # These check arguments and call kernels, so more optimisation would only cost compile time.
 file(GLOB callers array/*.cpp nn/*.cpp)

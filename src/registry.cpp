@@ -38,8 +38,9 @@ bool supports(DeviceType device, const Need& need, Dtype dtype) {
 
 std::vector<OpSupport> declare_all_ops() {
   std::vector<OpSupport> table;
-  for (const auto declare : {declare_pair_ops, declare_gradients, declare_squareform,
-                             declare_losses, declare_array_ops, declare_modules}) {
+  for (const auto declare :
+       {declare_pair_ops, declare_gradients, declare_knn_gradient, declare_farthest_points,
+        declare_squareform, declare_losses, declare_array_ops, declare_modules}) {
     declare(table);
   }
   return table;

@@ -23,7 +23,7 @@ function(gunwale_add_tests name)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS
-     core/*.cpp plan/*.cpp pairs/*.cpp index/*.cpp tree/*.cpp cluster/*.cpp loss/*.cpp array/*.cpp)
+     core/*.cpp plan/*.cpp pairs/*.cpp index/*.cpp tree/*.cpp clouds/*.cpp cluster/*.cpp loss/*.cpp array/*.cpp)
 gunwale_add_tests(gunwale_tests ${sources})
 # clang-tidy, which reads the exported commands, cannot load GCC's precompiled headers.
 if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)

@@ -1,4 +1,5 @@
-// Gradients of cdist and pdist, for the Minkowski family, sqeuclidean, cosine and inner_product.
+// Gradients of cdist, pdist and knn, for the Minkowski family, sqeuclidean, cosine and
+// inner_product.
 //
 // `distances` is the forward result and `upstream` the gradient of the loss by it. A distance of 0
 // has gradient 0, and under chebyshev every feature that ties for the largest gap gets the whole of
@@ -30,5 +31,12 @@ CdistGradients cdist_backward(const Tensor& upstream, const Tensor& x, const Ten
 
 Tensor pdist_backward(const Tensor& upstream, const Tensor& x, const Tensor& distances,
                       const DistanceOptions& options = {});
+
+/// For the distances of knn or ball_query, given its int64 `indices`. The inputs have the same
+/// batch axes. With no base, `x` has the whole gradient. An index of -1 adds nothing, and any other
+/// one outside the base makes its query's gradient NaN.
+CdistGradients knn_backward(const Tensor& upstream, const Tensor& queries, const Tensor& base,
+                            const Tensor& indices, Needs needs = {},
+                            const DistanceOptions& options = {});
 
 }  // namespace gunwale

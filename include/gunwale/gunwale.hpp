@@ -1,6 +1,7 @@
 // All of Gunwale's public interface.
 #pragma once
 
+#include "gunwale/clouds.hpp"
 #include "gunwale/cluster.hpp"
 #include "gunwale/context.hpp"
 #include "gunwale/device.hpp"

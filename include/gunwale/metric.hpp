@@ -25,6 +25,12 @@ enum class Metric : std::uint8_t {
   jensenshannon,
   seuclidean,
   mahalanobis,
+  haversine,
+  dice,
+  rogerstanimoto,
+  russellrao,
+  sokalsneath,
+  yule,
 };
 
 std::span<const Metric> all_metrics();

@@ -34,6 +34,8 @@ struct Ranks {
   Tensor ties;
 };
 
+/// Leading axes are a batch, and broadcast. With `options.lengths`, a list that is short, or that
+/// belongs to padding, ends in the index -1 and the worst distance.
 Neighbors knn(const Rows& queries, const Rows& base, std::int64_t k,
               const DistanceOptions& options = {});
 void knn(const Rows& queries, const Rows& base, std::int64_t k, NeighborSink& sink,

@@ -17,11 +17,20 @@ struct Exclusions {
   Tensor indices{};
 };
 
+/// How many rows of each element of a batch are real, the rest being padding. Each is undefined, or
+/// an integer tensor on any device with the shape of the batch.
+struct Lengths {
+  Tensor queries{};
+  Tensor base{};
+
+  [[nodiscard]] bool defined() const { return queries.defined() || base.defined(); }
+};
+
 /// How a search finds its pairs. No result depends on it.
 enum class Algorithm : std::uint8_t {
   automatic,  ///< whichever is faster for the shapes
   scan,       ///< compare every pair
-  tree,       ///< a k-d tree, on the CPU, for the Minkowski metrics without weights
+  tree,       ///< a k-d tree, for haversine and the Minkowski metrics without weights
 };
 
 /// An option that the op or the metric has no use for is an InvalidArgument.
@@ -58,6 +67,11 @@ struct DistanceOptions {
   bool packed = false;
   /// knn, radius_neighbors, duplicates, dbscan and hdbscan.
   Algorithm algorithm = Algorithm::automatic;
+  /// For the Minkowski metrics without weights: the length after which the features wrap around, as
+  /// one number or one for each. A feature with 0 or infinity does not wrap.
+  Tensor period{};
+  /// knn and ball_query.
+  Lengths lengths{};
 };
 
 }  // namespace gunwale

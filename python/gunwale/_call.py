@@ -66,6 +66,8 @@ class Call:
                 options.variances = self.array(name, value)
             case "VI":
                 options.inverse_covariance = self.array(name, value)
+            case "period":
+                options.period = self.array(name, value)
             case "packed" if isinstance(value, bool | np.bool_):
                 options.packed = bool(value)
             case "packed":
@@ -150,6 +152,12 @@ class Call:
         self.options.set_exclude(
             self.indices("exclude's offsets", exclude[0]),
             self.indices("exclude's indices", exclude[1]),
+        )
+
+    def limit_lengths(self, queries: Array | None, base: Array | None) -> None:
+        self.options.set_lengths(
+            None if queries is None else self.indices("query_lengths", queries),
+            None if base is None else self.indices("base_lengths", base),
         )
 
     def choose_algorithm(self, name: object) -> None:

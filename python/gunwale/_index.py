@@ -96,7 +96,9 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         rows, ids, *rest, (p, dtype, packed, *arrays) = self._index.contents()
-        w, variances, inverse, statistics = (each and _numpy_arrays.export(each) for each in arrays)
+        w, variances, inverse, period, statistics = (
+            one and _numpy_arrays.export(one) for one in arrays
+        )
         p = p if self.metric == "minkowski" else None
         return {
             "version": _PICKLE_VERSION,
@@ -111,6 +113,7 @@ class Index:
                 "w": w,
                 "V": variances,
                 "VI": inverse,
+                "period": period,
             },
             "statistics": statistics,
             "device": self.device,

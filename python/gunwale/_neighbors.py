@@ -45,26 +45,32 @@ def knn(
     *,
     metric: str | None = None,
     algorithm: str = "auto",
+    query_lengths: Array | None = None,
+    base_lengths: Array | None = None,
     **options: Unpack[Options],
 ) -> Neighbors:
     """The `k` rows of `base` closest to each query.
 
     Args:
-        queries: [m, d] rows.
-        base: [n, d] rows, or None to search each query's other rows.
+        queries: [..., m, d] rows. Leading axes are a batch, and broadcast.
+        base: [..., n, d] rows, or None to search each query's other rows.
         k: How many to find, up to the number of rows.
         exclude: `(offsets, indices)`: query i skips the rows `indices[offsets[i]:offsets[i + 1]]`.
             The stored entries of a SciPy sparse matrix say the same.
         metric: One of `gunwale.METRICS`; by default "euclidean", or "minkowski" if `p` is given.
-        algorithm: "scan" compares every pair, "tree" builds a k-d tree on the CPU, and "auto" takes
-            the faster. The result is the same.
+        algorithm: "scan" compares every pair, "tree" builds a k-d tree, and "auto" takes the
+            faster. The result is the same.
+        query_lengths: For each element of the batch, how many of its queries are no padding.
+        base_lengths: The same for the base. With either, a list that is short or belongs to
+            padding ends in the index -1 and the worst distance.
         **options: As for `cdist`.
 
     >>> distances, indices = gunwale.knn([[2.0]], [[0.0], [3.0], [7.0]], k=2)
     >>> distances, indices
     (array([[1., 2.]]), array([[1, 0]]))
     """
-    bridge = BRIDGES.get(type(queries)) if exclude is None and algorithm == "auto" else None
+    is_whole = exclude is None and query_lengths is None and base_lengths is None
+    bridge = BRIDGES.get(type(queries)) if is_whole and algorithm == "auto" else None
     if bridge is not None and (usual := bridge.usual_knn(queries, base, k, metric, options)):
         return Neighbors(*usual)
     call = Call("knn", metric, options)
@@ -72,6 +78,7 @@ def knn(
     query_rows = call.rows("queries", queries)
     base_rows = None if base is None else call.rows("base", base)
     call.exclude(exclude)
+    call.limit_lengths(query_lengths, base_lengths)
     found = call.run(_core.knn, query_rows, base_rows, _scalars.integer("knn", "k", k))
     return Neighbors(*map(call.export, found))
 
@@ -92,7 +99,7 @@ def radius_neighbors(
 
     Pairs are counted before the result is allocated, and more than `max_pairs` raise `OutOfMemory`.
     With no base, `each_pair_once` lists only the neighbours that come after their query. The other
-    arguments are those of `knn`.
+    arguments are those of `knn`, but for a batch.
 
     >>> offsets, indices, distances = gunwale.radius_neighbors([[0.0], [1.0], [5.0]], None, 1.5)
     >>> offsets, indices
@@ -122,7 +129,7 @@ def rank(
     """How many rows of `base` are closer to each query than its target, and how many tie with it.
 
     `targets` holds row numbers of the base: [m], or [m, t] for several per query. The other
-    arguments are those of `knn`, but for `algorithm`.
+    arguments are those of `knn`, but for `algorithm` and a batch.
 
     >>> gunwale.rank([[0.0]], [[1.0], [2.0], [-2.0], [9.0]], targets=[1])
     Ranks(closer=array([1]), ties=array([1]))

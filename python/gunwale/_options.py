@@ -67,6 +67,8 @@ class Options(RunOptions, total=False):
         w: One weight per feature.
         V: The variances for "seuclidean"; by default estimated from all input rows.
         VI: The inverse covariance for "mahalanobis"; by default estimated likewise.
+        period: For the Minkowski metrics: the length after which the features wrap around, as one
+            number or one for each. A feature with 0 or infinity does not wrap.
         packed: For "hamming" and "jaccard": the rows are uint8 with a feature in each bit, as
             `numpy.packbits` makes them.
         device: Where to compute: "cpu", "cuda[:N]", "vulkan[:N]" or "auto"; by default where the
@@ -77,6 +79,7 @@ class Options(RunOptions, total=False):
     w: Array
     V: Array
     VI: Array
+    period: Array
     packed: bool | None
     device: object
 

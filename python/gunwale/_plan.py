@@ -10,6 +10,8 @@ from gunwale._call import Call
 from gunwale._errors import InvalidArgument
 from gunwale._options import Options
 
+_WITH_K = ("knn", "ball_query", "farthest_points", "rank", "kmeans", "hdbscan", "silhouette")
+
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -52,13 +54,14 @@ def plan(
 
     Args:
         op: "cdist", "cdist_tiles", "pdist", "knn", "radius_neighbors", "rank", "duplicates",
-            "kmeans", "dbscan", "hdbscan" or "silhouette"; "cross_entropy" with the logits as `x`,
+            "kmeans", "dbscan", "hdbscan", "silhouette", "ball_query" or "farthest_points";
+            "cross_entropy" with the logits as `x`,
             or "linear_cross_entropy" with the hidden rows and the weight, either with "_backward";
             or "linear_cross_entropy_with_gradients".
         x: The first input. A shape stands for an array of `dtype` (float32 by default) on `device`.
         y: The second input, if the call has one.
-        k: Neighbours per query for "knn", targets per query for "rank", clusters for "kmeans"
-            and "silhouette", and `min_samples` for "hdbscan".
+        k: Neighbours per query, points to pick, targets per query for "rank", clusters for
+            "kmeans" and "silhouette", or `min_samples` for "hdbscan".
         metric: As for `gunwale.cdist`.
         algorithm: As for `gunwale.knn`.
         **options: Those of the call. With `limits`, the plan describes that device and ignores the
@@ -86,11 +89,15 @@ def plan(
     inputs = [describe("x", x)] if y is None else [describe("x", x), describe("y", y)]
     hypothetical = options.get("limits") is not None
     is_loss = "cross_entropy" in str(op)
-    if k != 1 and op not in ("knn", "rank", "kmeans", "hdbscan", "silhouette"):
-        raise InvalidArgument(f"plan: k is for knn, rank, kmeans, hdbscan and silhouette, not {op}")
+    if k != 1 and op not in _WITH_K:
+        raise InvalidArgument(f"plan: k is for {', '.join(_WITH_K)}, and not for {op}")
     named = {"metric": metric, "algorithm": None if algorithm == "auto" else algorithm, **options}
     for name, value in named.items():
-        if is_loss and name in ("metric", "algorithm", "p", "w", "V", "VI") and value is not None:
+        if (
+            is_loss
+            and name in ("metric", "algorithm", "p", "w", "V", "VI", "period")
+            and value is not None
+        ):
             raise InvalidArgument(f"plan: {name} is for distances and searches, not {op}")
     if is_loss:
         cost = call.run(_core.plan_loss, str(op), inputs, hypothetical)

@@ -45,7 +45,7 @@ auto contents_of(const Index& index) {
   const auto parameters =
       std::tuple(metric.p, metric.dtype ? std::optional(to_string(*metric.dtype)) : std::nullopt,
                  metric.packed, given(metric.weights), given(metric.variances),
-                 given(metric.inverse_covariance), given(metric.statistics));
+                 given(metric.inverse_covariance), given(metric.period), given(metric.statistics));
   return std::tuple(rows, options.names.ids, options.resident, options.names.labels,
                     options.feature_names, options.next_id, parameters);
 }

@@ -34,6 +34,7 @@ void bind_options(nb::module_& module) {
       .def_rw("variances", &Options::variances)
       .def_rw("inverse_covariance", &Options::inverse_covariance)
       .def_rw("statistics", &Options::statistics)
+      .def_rw("period", &Options::period)
       .def_rw("out", &Options::out)
       .def_rw("max_pairs", &Options::max_pairs)
       .def_rw("each_pair_once", &Options::each_pair_once)
@@ -50,6 +51,13 @@ void bind_options(nb::module_& module) {
            [](Options& self, const Tensor& offsets, const Tensor& indices) {
              self.exclude = {offsets, indices};
            })
+      .def(
+          "set_lengths",
+          [](Options& self, const std::optional<Tensor>& queries,
+             const std::optional<Tensor>& base) {
+            self.lengths = {queries.value_or(Tensor()), base.value_or(Tensor())};
+          },
+          nb::arg().none(), nb::arg().none())
       .def("set_limits", [](Options& self, const Limits& limits) { self.context.limits = limits; })
       .def("set_threads", [](Options& self, int threads) { self.context.threads = threads; })
       .def("set_progress", &set_progress);

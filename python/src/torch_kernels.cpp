@@ -1,5 +1,6 @@
 // The native kernels of gunwale.torch: tensors and a tuple of `_settings.py` in, tensors out.
 #include "gil.hpp"
+#include "gunwale/clouds.hpp"
 #include "gunwale/distance.hpp"
 #include "gunwale/gradient.hpp"
 #include "gunwale/loss.hpp"
@@ -145,6 +146,40 @@ void bind_distances(nb::class_<Torch>& type) {
            });
 }
 
+void bind_clouds(nb::class_<Torch>& type) {
+  type.def("cloud_neighbors",
+           [](Torch& torch, Value queries, Maybe base, std::int64_t k, Maybe query_lengths,
+              Maybe base_lengths, std::optional<double> radius, const nb::tuple& settings) {
+             const Call call(torch, radius ? "ball_query" : "knn", "queries", queries);
+             DistanceOptions options = call.distance_options(settings);
+             options.lengths = {call.read("query_lengths", query_lengths),
+                                call.read("base_lengths", base_lengths)};
+             const Tensor rows = call.read("base", base);
+             const Neighbors found = without_gil([&] {
+               return radius ? ball_query(call.first(), rows, *radius, k, options)
+                             : knn(call.first(), rows, k, options);
+             });
+             return give_all(torch, found.distances, found.indices);
+           });
+  type.def("knn_backward",
+           [](Torch& torch, Value upstream, Value queries, Maybe base, Value indices,
+              bool needs_queries, bool needs_base, const nb::tuple& settings) {
+             const Call call(torch, "knn_backward", "queries", queries);
+             const CdistGradients found =
+                 without_gil(knn_backward, call.read("upstream", upstream), call.first(),
+                             call.read("base", base), call.read("indices", indices),
+                             Needs{needs_queries, needs_base}, call.distance_options(settings));
+             return give_all(torch, found.x, found.y);
+           });
+  type.def("farthest_points", [](Torch& torch, Value clouds, std::int64_t k, Maybe lengths,
+                                 Maybe starts, const nb::tuple& settings) {
+    const Call call(torch, "farthest_points", "x", clouds);
+    const SamplingOptions options{call.read("lengths", lengths), call.read("the starts", starts),
+                                  call.distance_options(settings).context};
+    return torch.give(without_gil(farthest_points, call.first(), k, options));
+  });
+}
+
 void bind_losses(nb::class_<Torch>& type) {
   type.def("cross_entropy", [](Torch& torch, Value logits, Value target, Maybe weight,
                                const nb::tuple& settings) {
@@ -239,6 +274,7 @@ void bind_linear_losses(nb::class_<Torch>& type) {
 
 void bind_torch_kernels(nb::class_<Torch>& type) {
   bind_distances(type);
+  bind_clouds(type);
   bind_losses(type);
   bind_softmaxes(type);
   bind_linear_losses(type);

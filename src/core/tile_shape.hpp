@@ -28,6 +28,8 @@ struct TilePreference {
   int64_t rows_between_checkpoints = kUnlimited;
   /// About how many pairs a screen rules out in the time that a rule takes for one that passes.
   int64_t visit_cost = 64;
+  /// A tile of a screen may hold several elements of a batch.
+  bool screens_batches = false;
 };
 
 }  // namespace gunwale::detail

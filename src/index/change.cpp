@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/platform.hpp"
 #include "index/file_rows.hpp"
+#include "pairs/metric/latitudes.hpp"
 #include "pairs/reducers/reducers.hpp"
 
 namespace gunwale::detail {
@@ -94,6 +95,7 @@ void Change::add(const Rows& rows, std::span<const int64_t> ids, int64_t later_r
     RowRun{rows}.copy_to(first, 0, call_.context());
     draft_.schema = std::make_shared<Schema>(call_.op(), in_own_dtype(first), metric);
   }
+  if (metric.metric == Metric::haversine) require_latitudes(call_.op(), rows, call_.context());
   if (draft_.schema->kind().dtype == Dtype::int64 && rows.dtype() == Dtype::int64) {
     // This also refuses them for a metric that would lose their digits.
     draft_.has_wide_integers |=

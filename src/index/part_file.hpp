@@ -9,10 +9,11 @@
 namespace gunwale::detail {
 
 /// The metric's arrays, by their names in a file.
-inline constexpr std::array<std::pair<std::string_view, Tensor DistanceOptions::*>, 4> kParameters{{
+inline constexpr std::array<std::pair<std::string_view, Tensor DistanceOptions::*>, 5> kParameters{{
     {"w", &DistanceOptions::weights},
     {"V", &DistanceOptions::variances},
     {"VI", &DistanceOptions::inverse_covariance},
+    {"period", &DistanceOptions::period},
     {"statistics", &DistanceOptions::statistics},
 }};
 

@@ -59,7 +59,8 @@ Schema::Schema(std::string_view op, const Rows& base, const DistanceOptions& giv
               .statistics = kept(given.statistics),
               .dtype = given.dtype,
               .device = device_,
-              .packed = given.packed};
+              .packed = given.packed,
+              .period = kept(given.period)};
   const MetricRecipe& recipe = job.problem.recipe;
   if ((recipe.is_euclidean() || recipe.formula == Formula::products) && !recipe.complex &&
       kind_.dtype != Dtype::int64 && job.features >= kLeastCodedWidth &&

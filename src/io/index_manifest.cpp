@@ -13,7 +13,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kVersion = 1;
+/// Version 2 may have a period, which a reader of version 1 would pass over.
+constexpr int kVersion = 2;
 constexpr std::string_view kFormat = "gunwale index";
 constexpr int kMostDepth = 4;
 
@@ -75,7 +76,7 @@ bool is_part_file(std::string_view name) {
 
 std::string write_manifest(const IndexManifest& manifest) {
   Json json{{"format", kFormat},
-            {"version", kVersion},
+            {"version", std::ranges::count(manifest.parameters, "period") > 0 ? 2 : 1},
             {"features", manifest.features},
             {"dtype", to_string(manifest.dtype)},
             {"metric", to_string(manifest.metric)},

@@ -2,25 +2,16 @@
 
 #include "gunwale/io.hpp"
 #include "io/text.hpp"
+#include "io/wrapped_input.hpp"
 
 namespace gunwale::io {
 namespace {
 
 /// Feature i is feature `order[i]` of another file.
-class ReorderedInput final : public InputFile {
+class ReorderedInput final : public WrappedInput {
  public:
   ReorderedInput(std::shared_ptr<InputFile> file, std::vector<std::size_t> order)
-      : file_(std::move(file)), order_(std::move(order)) {}
-
-  [[nodiscard]] const std::string& path() const override { return file_->path(); }
-  [[nodiscard]] std::int64_t rows() const override { return file_->rows(); }
-  [[nodiscard]] std::int64_t features() const override { return file_->features(); }
-  [[nodiscard]] Dtype dtype() const override { return file_->dtype(); }
-  [[nodiscard]] bool is_text() const override { return file_->is_text(); }
-  [[nodiscard]] bool has_labels() const override { return file_->has_labels(); }
-  std::string label(std::int64_t row) override { return file_->label(row); }
-  [[nodiscard]] bool has_ids() const override { return file_->has_ids(); }
-  [[nodiscard]] std::int64_t id(std::int64_t row) const override { return file_->id(row); }
+      : WrappedInput(std::move(file)), order_(std::move(order)) {}
 
   [[nodiscard]] std::vector<std::string> feature_names() const override {
     const std::vector<std::string> stored = file_->feature_names();
@@ -44,7 +35,6 @@ class ReorderedInput final : public InputFile {
   }
 
  private:
-  std::shared_ptr<InputFile> file_;
   std::vector<std::size_t> order_;
 };
 

@@ -16,6 +16,8 @@ enum class Family : std::uint8_t {
   store,
   screen,
   fold,
+  /// Trees, and steps on the device itself.
+  clouds,
   squareform,
   losses,
   /// Allocating, viewing, filling and converting.

@@ -16,6 +16,8 @@ std::vector<OpSupport> declare_all_ops();
 void declare_array_ops(std::vector<OpSupport>& table);
 void declare_pair_ops(std::vector<OpSupport>& table);
 void declare_gradients(std::vector<OpSupport>& table);
+void declare_knn_gradient(std::vector<OpSupport>& table);
+void declare_farthest_points(std::vector<OpSupport>& table);
 void declare_losses(std::vector<OpSupport>& table);
 /// Comes last, since its rows follow from the others.
 void declare_modules(std::vector<OpSupport>& table);

@@ -4,6 +4,8 @@
 // counts and indices are int64.
 #pragma once
 
+#include <cmath>
+#include <optional>
 #include <variant>
 
 #include "core/arithmetic.hpp"
@@ -22,6 +24,9 @@ struct RowFilter {
   /// Compressed rows, each sorted and without repeats or the query itself; or undefined.
   Tensor offsets{};
   Tensor indices{};
+  /// For a tile of several elements: batch x 2, the queries and the base rows that are no padding.
+  /// Or undefined. A list that is short for that reason ends in Keep's padding.
+  Tensor lengths{};
 };
 
 namespace epilogue {
@@ -42,6 +47,11 @@ struct Keep {
   int64_t k = 0;
   Tensor distances{};
   Tensor indices{};
+  /// If set, it keeps the first k by name that are closer than this. It needs a tree.
+  std::optional<double> within{};
+
+  /// The distance that goes with the index -1.
+  [[nodiscard]] double padding(double sign) const { return within ? 0 : sign * INFINITY; }
 };
 
 /// Adds to each query's cursor the number of its pairs at `limit` or closer. If `indices` is

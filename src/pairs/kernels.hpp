@@ -20,7 +20,7 @@ struct PairProblem {
   bool search = false;
   /// float32 or float64: whose error bound holds.
   Dtype precision = Dtype::float32;
-  /// Real numbers in a row: twice the features if they are complex.
+  /// Real numbers in a row: twice the features if they are complex, and 3 on a sphere.
   int64_t width = 0;
   TileShape whole;
   /// The rows given to `load` are the caller's own, and stay as they are. This flag may choose only
@@ -37,10 +37,9 @@ struct PairProblem {
   [[nodiscard]] int64_t fitted_rows() const { return assigns ? whole.rows : whole.columns; }
   /// Working rows are padded with zeros to this length.
   [[nodiscard]] int64_t pitch() const { return round_up(width > 0 ? width : 1, 4); }
-  /// The narrowest type of working rows that keeps the bound. Whitening rounds each row before two
-  /// are subtracted, and a modulus squares its parts.
+  /// The narrowest type of working rows that keeps the bound. A modulus squares its parts.
   [[nodiscard]] Dtype working_dtype() const {
-    return recipe.change == RowChange::whiten || recipe.takes_pairs() ? Dtype::float64 : precision;
+    return recipe.changes_in_float64() || recipe.takes_pairs() ? Dtype::float64 : precision;
   }
 };
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "clouds/farthest_points.hpp"
 #include "core/fail.hpp"
 #include "op_table/rows.hpp"
 #include "pairs/engine/schedule.hpp"
@@ -18,21 +19,26 @@ void detail::declare_pair_ops(std::vector<OpSupport>& table) {
     for (const Metric metric : all_metrics()) {
       const MetricRow row = row_of(metric);
       if (!op->takes.metric(metric)) continue;
-      const auto takes = row.takes_complex && !op->takes.only_means
-                             ? +[](Dtype) { return true; }
-                             : +[](Dtype dtype) { return !is_complex(dtype); };
-      add_rows(table, op->name, row.name, takes, {op->epilogue, row.recipe});
+      const auto is_real = +[](Dtype dtype) { return !is_complex(dtype); };
+      const auto takes =
+          row.takes_complex && !op->takes.only_means ? +[](Dtype) { return true; } : is_real;
+      if (op->takes.only_trees) {
+        add_rows(table, op->name, row.name, is_real, {Family::clouds, row.recipe});
+      } else {
+        add_rows(table, op->name, row.name, takes, {op->epilogue, row.recipe});
+      }
     }
   }
 }
 
 Plan plan(std::string_view op, const PlanRequest& request, const DistanceOptions& options) {
+  if (op == "farthest_points") return plan_farthest_points(request, options);
   const auto* const found = std::ranges::find(kPairOps, op, &PairOp::name);
   if (found == kPairOps.end()) {
     std::string names;
     for (const PairOp* known : kPairOps)
       names += message("{}{}", names.empty() ? "" : ", ", known->name);
-    fail("plan", "unknown op '{}'; expected one of {}", op, names);
+    fail("plan", "unknown op '{}'; expected one of {}, farthest_points", op, names);
   }
   const auto reducer = (*found)->for_plan(describe(**found, request, options), request.k, options);
   const Job& job = reducer->job;

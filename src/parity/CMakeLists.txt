@@ -5,6 +5,7 @@ gunwale_require(pugixml)
 add_library(gunwale_parity STATIC
   array.cpp
   case.cpp
+  cases/clouds.cpp
   cases/cluster.cpp
   cases/creation.cpp
   cases/distance.cpp

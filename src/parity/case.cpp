@@ -11,6 +11,7 @@ namespace gunwale::parity {
 const Catalog& catalog() {
   static const Catalog families = [] {
     Catalog all;
+    declare_cloud_cases(all);
     declare_cluster_cases(all);
     declare_creation_cases(all);
     declare_distance_cases(all);

@@ -186,6 +186,7 @@ using Catalog = std::map<std::string, Family>;
 const Catalog& catalog();
 
 // One for each file in cases/.
+void declare_cloud_cases(Catalog& catalog);
 void declare_cluster_cases(Catalog& catalog);
 void declare_creation_cases(Catalog& catalog);
 void declare_distance_cases(Catalog& catalog);

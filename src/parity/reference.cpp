@@ -61,6 +61,18 @@ Real relative_entropy(Real p, Real q) {
   return p * (p < q / 2 ? std::log(2 * p / (p + q)) : std::log1p((p - q) / (p + q)));
 }
 
+/// The haversine formula and its complement, so that neither end loses digits.
+Real great_circle(Real latitude, Real longitude, Real other_latitude, Real other_longitude) {
+  const auto square = [](Real value) { return value * value; };
+  const Real both = std::cos(latitude) * std::cos(other_latitude);
+  const Real across = (longitude - other_longitude) / 2;
+  const Real near =
+      square(std::sin((latitude - other_latitude) / 2)) + both * square(std::sin(across));
+  const Real far =
+      square(std::sin((latitude + other_latitude) / 2)) + both * square(std::cos(across));
+  return 2 * std::atan2(std::sqrt(std::max<Real>(near, 0)), std::sqrt(std::max<Real>(far, 0)));
+}
+
 /// (u - v)' matrix (u - v).
 template <class T>
 Real quadratic_form(std::span<const T> u, std::span<const T> v, std::span<const Real> matrix) {
@@ -143,6 +155,7 @@ Reference::Reference(const Tensor& x, const Tensor& y, const DistanceOptions& op
   } else {
     weights_.assign(features_, 1);
   }
+  if (options.period.defined()) append<Real, double>(periods_, options.period.expand({features_}));
   if (is_complex(x.dtype()) || is_complex(y.dtype())) {
     for (const Tensor& input : {x, y}) append<Complex, std::complex<double>>(complex_, input);
     for (const Complex value : complex_) {
@@ -206,6 +219,10 @@ Real Reference::measure(std::span<const T> u, std::span<const T> v) const {
   };
   const auto difference = [](T a, T b) { return modulus(a - b); };
   const auto squared_difference = [](T a, T b) { return product(a - b, a - b); };
+  const auto count = [&](bool in_u, bool in_v) {
+    return total([&](T a, T b) { return (a != T{}) == in_u && (b != T{}) == in_v; });
+  };
+  const auto apart = [&] { return count(true, false) + count(false, true); };
 
   switch (metric_) {
     case Metric::euclidean:
@@ -236,6 +253,17 @@ Real Reference::measure(std::span<const T> u, std::span<const T> v) const {
         return std::max<Real>(relative_entropy(p, q) + relative_entropy(q, p), 0) / 2;
       }));
     case Metric::mahalanobis: return std::sqrt(quadratic_form(u, v, inverse_covariance_));
+    case Metric::haversine:
+      return great_circle(std::real(u[0]), std::real(u[1]), std::real(v[0]), std::real(v[1]));
+    case Metric::dice: return apart() / (2 * count(true, true) + apart());
+    case Metric::rogerstanimoto:
+      return 2 * apart() / (count(true, true) + count(false, false) + 2 * apart());
+    case Metric::russellrao: return (apart() + count(false, false)) / total([](T, T) { return 1; });
+    case Metric::sokalsneath: return 2 * apart() / (count(true, true) + 2 * apart());
+    case Metric::yule: {
+      const Real crossed = count(true, false) * count(false, true);
+      return crossed == 0 ? 0 : 2 * crossed / (count(true, true) * count(false, false) + crossed);
+    }
   }
   return kNaN;
 }
@@ -248,6 +276,15 @@ std::span<const T> Reference::row_of(const std::vector<T>& values, std::int64_t 
 Real Reference::distance(std::int64_t row, std::int64_t column) const {
   const std::int64_t other = rows_ + column;
   if (has_nan_[row] || has_nan_[other]) return kNaN;
+  if (!periods_.empty()) {
+    std::vector<Real> gaps(features_);
+    for (std::int64_t k = 0; k < features_; ++k) {
+      gaps[k] = real_[row * features_ + k] - real_[other * features_ + k];
+      if (periods_[k] > 0 && std::isfinite(periods_[k]))
+        gaps[k] = std::remainder(gaps[k], periods_[k]);
+    }
+    return measure<Real>(gaps, std::vector<Real>(features_));
+  }
   return complex_.empty() ? measure(row_of(real_, row), row_of(real_, other))
                           : measure(row_of(complex_, row), row_of(complex_, other));
 }
@@ -262,6 +299,7 @@ Real Reference::error_bound(std::int64_t row, std::int64_t column, Real distance
     case Metric::correlation: return wide ? 1e-12L : 1e-6L;
     case Metric::inner_product: return relative * magnitudes_[row] * magnitudes_[rows_ + column];
     case Metric::jensenshannon: return relative * distance + (wide ? 1e-15L : 3e-7L);
+    case Metric::haversine: return relative * distance + 2e-15L;
     case Metric::mahalanobis: {
       const Real spread = magnitudes_[row] + magnitudes_[rows_ + column];
       return relative * (distance + (wide && std::isfinite(spread) ? spread : 0));

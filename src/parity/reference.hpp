@@ -21,7 +21,7 @@ inline constexpr bool kRealIsExtended =
 enum class Sample : std::uint8_t { both_inputs, second_input };
 
 /// The distances between the rows of two matrices, a pair at a time. Of the options it reads the
-/// metric, `p`, `weights`, `variances` and `inverse_covariance`.
+/// metric, `p`, `weights`, `variances`, `inverse_covariance` and `period`.
 class Reference {
  public:
   Reference(const Tensor& x, const Tensor& y, const DistanceOptions& options,
@@ -68,6 +68,7 @@ class Reference {
   // The caller's weights, or ones; for seuclidean, the inverse variances.
   std::vector<Real> weights_;
   std::vector<Real> inverse_covariance_;
+  std::vector<Real> periods_;
   // Per row: its norm for inner_product, its whitened distance from the mean for mahalanobis.
   std::vector<Real> magnitudes_;
 };

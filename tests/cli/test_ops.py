@@ -118,3 +118,16 @@ def test_no_queries_give_an_empty_result(gunwale, save_random):
     gunwale("knn", "none.npy", "b.npy", "-k", 2, "-o", "out.npz")
     assert np.load("out.npz")["indices"].shape == (0, 2)
     assert gunwale("radius", "none.npy", "b.npy", "-r", 1).stdout == "query,neighbor,distance\n"
+
+
+def test_places_in_degrees(gunwale):
+    Path("ends.csv").write_text("place,lat,lon\nPole,90,0\nGulf,0,0\nIsland,0,180\n")
+    Path("turned.csv").write_text("longitude,latitude\n10,50\n20,60\n")
+    globe = ("--metric", "haversine", "--degrees")
+    gunwale("pdist", "ends.csv", *globe, "-o", "arcs.npy")
+    np.testing.assert_allclose(np.load("arcs.npy"), [np.pi / 2, np.pi / 2, np.pi])
+    gunwale("index", "add", "map", "ends.csv", *globe)
+    gunwale("knn", "ends.csv", "map", "-k", 3, "--degrees", "-o", "near.npz")
+    np.testing.assert_allclose(np.load("near.npz")["distances"][1], [0, np.pi / 2, np.pi])
+    assert "--degrees" in gunwale("knn", "ends.csv", "map", "-k", 1, status=1).stderr
+    assert "--columns latitude,longitude" in gunwale("pdist", "turned.csv", *globe, status=1).stderr

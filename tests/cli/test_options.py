@@ -22,6 +22,8 @@ SHARED = {
     "--metric": ["chebyshev"],
     "--p": [1],
     "--packed": [],
+    "--period": [1],
+    "--degrees": [],
     "--dtype": ["float16"],
     "--device": ["cuda:99"],
     "--memory": [1],
@@ -94,9 +96,11 @@ def test_each_option_changes_the_outcome(gunwale, command):
         kept = given[: given.index(option)] if option in given else given
         changed = outcome(gunwale, command, *kept, option, *values)
         assert changed != usual, option
-        # Here alone is the value wrong usage: nothing to resume, no index, no metric of bits, and
-        # no format of knn.
-        is_misused = option in ("--resume", "--resident", "--packed") or values == ["a.npy"]
+        # Here alone is the value wrong usage: nothing to resume, no index, no metric of bits or
+        # places, and no format of knn.
+        is_misused = option in ("--resume", "--resident", "--packed", "--degrees") or values == [
+            "a.npy"
+        ]
         assert (changed[0] == 2) == is_misused, option
 
 

@@ -35,7 +35,8 @@ Verdict is_silhouette(const Tensor& result, const Problem& p, const Tensor& labe
       const double mean = sum.first / sum.second;
       label == of[i] ? within = mean : nearest = std::min(nearest, mean);
     }
-    const double want = sums.contains(of[i]) ? (nearest - within) / std::max(within, nearest) : 0;
+    const bool is_defined = sums.contains(of[i]) && std::max(within, nearest) != 0;
+    const double want = is_defined ? (nearest - within) / std::max(within, nearest) : 0;
     if (std::abs(got[i] - want) <= (p.precision() == Dtype::float64 ? 2e-12 : 2e-5)) continue;
     return Verdict(false) << "row " << i << " has " << got[i] << ", not " << want;
   }

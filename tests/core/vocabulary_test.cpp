@@ -63,7 +63,7 @@ TEST(Dtypes, NamesSizesAndKinds) {
 }
 
 TEST(Metrics, NamesAndAliases) {
-  EXPECT_EQ(all_metrics().size(), 15U);
+  EXPECT_EQ(all_metrics().size(), 21U);
   for (const Metric metric : all_metrics()) EXPECT_EQ(parse_metric(to_string(metric)), metric);
   EXPECT_EQ(parse_metric("jensenshannon"), Metric::jensenshannon);
   EXPECT_EQ(parse_metric("l1"), Metric::cityblock);

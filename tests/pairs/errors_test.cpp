@@ -53,7 +53,7 @@ TEST_P(Errors, Shapes) {
   EXPECT_ERROR(InvalidArgument, "cdist: ", cdist({}, narrow, options()));
   EXPECT_ERROR(InvalidArgument, "cdist: ", cdist(narrow, {}, options()));
   EXPECT_ERROR(InvalidArgument, "pdist: ", pdist(batch, options()));
-  EXPECT_ERROR(InvalidArgument, "knn: ", knn(batch, narrow, 1, options()));
+  EXPECT_ERROR(InvalidArgument, "knn: ", knn(batch, batch.slice(0, 0, 2), 1, options()));
   EXPECT_ERROR(InvalidArgument, "cdist", cdist_tiles(batch, narrow, options()));
 }
 
@@ -73,8 +73,9 @@ TEST_P(Errors, Weights) {
   }
   for (const Metric metric : all_metrics()) {
     if (takes_weights(metric) || !takes(metric)) continue;
+    const Tensor places = put(filled(1, {3, 2}));
     EXPECT_ERROR(InvalidArgument, "weights",
-                 distances({.metric = metric, .weights = filled(1, {20})}));
+                 cdist(places, places, options({.metric = metric, .weights = filled(1, {2})})));
   }
 }
 

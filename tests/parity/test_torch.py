@@ -12,10 +12,13 @@ HERE = Path(__file__).parent
 # Each worker imports PyTorch, which takes longer than its cases do.
 ONE_WORKER = ("--python", sys.executable, "--jobs", 1)
 WITHOUT_COUNTERPART = {
+    "ball_query",
     "dbscan",
     "duplicates",
+    "farthest_points",
     "hdbscan",
     "kmeans",
+    "knn_backward",
     "linear_cross_entropy_with_gradients",
     "radius_neighbors",
     "rank",

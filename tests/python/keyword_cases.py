@@ -47,6 +47,7 @@ METRIC = {
     "w": [1, 0, 2],
     "V": {"metric": "seuclidean", "V": [1.0, 2, 3]},
     "VI": {"metric": "mahalanobis", "VI": np.diag([1.0, 2, 3])},
+    "period": 0.8,
     "dtype": "float32",
 }
 EXCLUDE = (np.arange(7) * 3, np.tile([0, 1, 2], 6))
@@ -58,6 +59,8 @@ CASES = {}
 
 def table(x=X, y=Y, metric=None, dtype="float64", exclude=None, out=None, only=None, **options):
     metric = metric or ("minkowski" if "p" in options else "euclidean")
+    if period := options.pop("period", None):
+        metric = lambda a, b: np.linalg.norm((a - b + period / 2) % period - period / 2)  # noqa: E731
     found = distance.cdist(x, y, metric, **options).astype(dtype if out is None else out.dtype)
     if exclude is not None:
         found[np.repeat(np.arange(len(x)), np.diff(exclude[0])), exclude[1]] = np.inf
@@ -72,10 +75,13 @@ def condensed(**options):
     return distance.squareform(table(X, X, **options), checks=False)
 
 
-def nearest(k=4, ids=None, **options):
-    found = table(**options)
+def nearest(k=4, ids=None, query_lengths=None, base_lengths=None, **options):
+    found = table(**options)[:, :base_lengths]
     order = np.argsort(found)[:, :k]
-    return np.take_along_axis(found, order, 1), order if ids is None else ids[order]
+    distances = np.take_along_axis(found, order, 1)
+    if query_lengths is not None:
+        distances[query_lengths:], order[query_lengths:] = np.inf, -1
+    return distances, order if ids is None else ids[order]
 
 
 def within(radius=0.7, each_pair_once=False, base=Y, **options):
@@ -130,7 +136,12 @@ CASES |= {
         {"checks": {"given": X[:3], "checks": False}},
         refused={"force": "tovector"},
     ),
-    gunwale.knn: Case(partial(gunwale.knn, X, Y, 4), nearest, SEARCH, FINDING),
+    gunwale.knn: Case(
+        partial(gunwale.knn, X, Y, 4),
+        nearest,
+        SEARCH | {"query_lengths": 2, "base_lengths": 5},
+        FINDING,
+    ),
     gunwale.radius_neighbors: Case(
         radius_search,
         within,

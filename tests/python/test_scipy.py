@@ -1,5 +1,7 @@
 """Every metric against SciPy, and SciPy's ways of calling."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -8,12 +10,16 @@ pytest.importorskip("hypothesis")
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy.spatial import distance
+from scipy.spatial import KDTree, distance
+from sklearn.metrics.pairwise import haversine_distances
 
 import gunwale
 
 SEEDED = settings(max_examples=20, derandomize=True, deadline=None, database=None)
-SCIPY_METRICS = [metric for metric in gunwale.METRICS if metric != "inner_product"]
+SCIPY_METRICS = [
+    metric for metric in gunwale.METRICS if metric not in ("inner_product", "haversine")
+]
+BOOLEAN = {"dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule"}
 UNWEIGHTED = {"seuclidean", "mahalanobis", "jensenshannon"}
 
 
@@ -61,6 +67,8 @@ def assert_matches(found, expected, metric, rows, keywords):
 
 def scipy_cdist(x, y, metric, keywords):
     """SciPy's matrix, corrected where its answer is only rounding noise."""
+    if metric in BOOLEAN:
+        x, y = x != 0, y != 0
     with np.errstate(all="ignore"):
         expected = distance.cdist(x, y, metric, **keywords)
     if metric == "correlation":
@@ -95,7 +103,28 @@ def test_inner_product_matches_the_matrix_product(device, problem):
     assert (np.abs(gunwale.cdist(x, y, "inner_product", device=device) - x @ y.T) <= bound).all()
 
 
-@pytest.mark.parametrize("metric", SCIPY_METRICS)
+def test_haversine_is_scikit_learns(rng, device):
+    places = rng.uniform(-1.5, 1.5, (40, 2)) * [1, 2]
+    found = gunwale.cdist(places, places, "haversine", device=device)
+    np.testing.assert_allclose(found, haversine_distances(places), rtol=1e-12)
+    with pytest.raises(gunwale.InvalidArgument, match="degrees"):
+        gunwale.pdist(np.degrees(places), "haversine", device=device)
+
+
+def test_a_period_is_the_boxsize_of_scipys_tree(rng, device, tmp_path):
+    points, box = rng.random((900, 3)) * [1, 2, 3], [1, 0, 3]
+    distances, indices = KDTree(points, boxsize=box).query(points, 5)
+    gunwale.Index(points, period=box).save(tmp_path)
+    saved = pickle.loads(pickle.dumps(gunwale.Index.open(tmp_path, device=device)))
+    for found in (
+        gunwale.knn(points - box, points, 5, period=box, device=device),
+        saved.knn(points, 5),
+    ):
+        np.testing.assert_allclose(found.distances, distances, atol=1e-15)
+        np.testing.assert_array_equal(found.indices, indices)
+
+
+@pytest.mark.parametrize("metric", sorted(set(SCIPY_METRICS) - BOOLEAN))
 def test_defaults_match_on_continuous_data(metric, rng, device):
     x, y = rng.random((30, 6)), rng.random((25, 6))
     for ours, theirs in [

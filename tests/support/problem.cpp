@@ -61,6 +61,8 @@ std::string to_string(const Measure& measure) {
 std::vector<Measure> all_measures() {
   std::vector<Measure> measures = {{Metric::minkowski, 0}, {Metric::minkowski, 0.5}};
   for (const Metric metric : all_metrics()) {
+    // tests/clouds has haversine, which takes two features, and the rest of yule's formula.
+    if (metric >= Metric::haversine && metric != Metric::yule) continue;
     measures.push_back({metric, metric == Metric::minkowski ? 3.0 : 2.0});
   }
   return measures;
@@ -80,11 +82,13 @@ std::vector<Measure> sample_measures() {
 }
 
 bool takes_weights(Metric metric) {
-  return takes_complex(metric) && metric != Metric::inner_product && metric != Metric::seuclidean;
+  return metric != Metric::jensenshannon && metric != Metric::mahalanobis &&
+         metric != Metric::haversine && metric != Metric::inner_product &&
+         metric != Metric::seuclidean;
 }
 
 bool takes_complex(Metric metric) {
-  return metric != Metric::jensenshannon && metric != Metric::mahalanobis;
+  return metric != Metric::jensenshannon && metric < Metric::mahalanobis;
 }
 
 std::string to_string(const Recipe& recipe) {

@@ -4,12 +4,18 @@
 namespace gunwale::test {
 namespace {
 
-std::vector<Placement> on_the_cpu() {
+std::vector<Placement> with_trees() {
   std::vector<Placement> all = kernel_placements();
-  std::erase_if(all, [](const Placement& each) { return !each.device.is_cpu(); });
+  std::erase_if(all, [](const Placement& each) { return each.device == kVulkan; });
   return all;
 }
-GUNWALE_INSTANTIATE(Tree, on_the_cpu());
+GUNWALE_INSTANTIATE(Tree, with_trees());
+
+/// Where the running test computes.
+DistanceOptions here(DistanceOptions options = {}) {
+  options.device = testing::TestWithParam<Placement>::GetParam().device;
+  return options;
+}
 
 constexpr Measure kNorms[] = {{Metric::euclidean},      {Metric::sqeuclidean},
                               {Metric::cityblock},      {Metric::chebyshev},
@@ -37,13 +43,24 @@ void for_each_cloud(const std::function<void(const Tensor&, const DistanceOption
     for (const Dtype dtype : {Dtype::float32, Dtype::float64}) {
       const Measure measure = below(2) == 0 ? kNorms[0] : one_of(kNorms);
       const double scale = dtype == Dtype::float64 ? one_of(std::array{1.0, 1e-170, 1e170}) : 1;
-      const Tensor x =
-          random_rows(300 + below(300), one_of(std::array{1, 2, 3, 3, 5, 12}), dtype, data, scale);
+      // A GPU orders more rows than a block holds in another way.
+      const std::int64_t rows =
+          (300 + below(300)) * (here().device->is_cpu() || below(2) == 0 ? 1 : 9);
+      const Tensor x = random_rows(rows, one_of(std::array{1, 2, 3, 3, 5, 12}), dtype, data, scale);
       begin_case(to_string(data) + " " + to_string(dtype) + " " + to_string(x.shape()) + " " +
                  to_string(measure));
-      check(below(3) == 0 ? spoiled(x) : x, {.metric = measure.metric, .p = measure.p});
+      DistanceOptions options = here({.metric = measure.metric, .p = measure.p});
+      if (below(4) == 0)
+        options.period = filled(one_of(std::array{1.0, 3.0}) * scale, {}, Dtype::float64);
+      check((below(3) == 0 ? spoiled(x) : x).to(testing::TestWithParam<Placement>::GetParam().home),
+            options);
     }
   }
+  begin_case("places");
+  const Tensor places =
+      random_rows(500, 2, Dtype::float64, one_of(std::array{Data::uniform, Data::grid}), 0.5);
+  places.select(1, 1).copy_from(ops::mul(places.select(1, 1), ops::Scalar(12)));
+  check(places, here({.metric = Metric::haversine}));
 }
 
 /// A distance that occurs, so that pairs lie exactly on it.
@@ -61,7 +78,7 @@ TEST_P(Tree, FindsTheNeighborsOfTheScan) {
                             knn(queries, x, k, by(Algorithm::scan, options))));
     }
     DistanceOptions tight = by(Algorithm::tree, options);
-    tight.memory = 30'000;
+    tight.memory = here().device->is_cpu() ? 30'000 : 100'000;
     EXPECT_TRUE(same_bits(knn(x, {}, 5, tight), knn(x, {}, 5, by(Algorithm::scan, options))));
   });
 }
@@ -71,7 +88,7 @@ TEST_P(Tree, FindsThePairsOfTheScan) {
     const double radius = radius_of(x, options);
     options.each_pair_once = below(2) == 0;
     const RadiusNeighbors expected = radius_neighbors(x, {}, radius, by(Algorithm::scan, options));
-    if (below(2) == 0) options.memory = 40'000;
+    if (below(2) == 0) options.memory = here().device->is_cpu() ? 40'000 : 200'000;
     EXPECT_TRUE(same_bits(radius_neighbors(x, {}, radius, by(Algorithm::tree, options)), expected));
   });
 }
@@ -90,7 +107,7 @@ TEST_P(Tree, FindsTheClustersOfTheScan) {
 
 TEST_P(Tree, SkipsExcludedRows) {
   const Tensor x = random_rows(400, 2, Dtype::float32, Data::grid);
-  DistanceOptions options;
+  DistanceOptions options = here();
   options.exclude = {indices({0, 40, 80}), knn(x.slice(0, 0, 2), x, 40).indices.view({80})};
   EXPECT_TRUE(same_bits(knn(x.slice(0, 0, 2), x, 30, by(Algorithm::tree, options)),
                         knn(x.slice(0, 0, 2), x, 30, by(Algorithm::scan, options))));
@@ -98,7 +115,7 @@ TEST_P(Tree, SkipsExcludedRows) {
 
 TEST_P(Tree, KeepsToItsPlanAndItsBits) {
   const Tensor x = random_rows(2000, 3, Dtype::float32, Data::clusters);
-  const DistanceOptions options = by(Algorithm::tree, {});
+  const DistanceOptions options = by(Algorithm::tree, here());
   expect_the_same_everywhere("knn", 7, x, options,
                              [](const Rows& rows, const DistanceOptions& how) {
                                const Neighbors found = knn(rows, {}, 7, how);
@@ -108,6 +125,23 @@ TEST_P(Tree, KeepsToItsPlanAndItsBits) {
                              [](const Rows& rows, const DistanceOptions& how) {
                                return std::vector{hdbscan(rows, {}, how).tree};
                              });
+}
+
+TEST_P(Tree, SettlesHeapsOfEqualRowsAtOnce) {
+  const Tensor x = put(random_rows(1500, 2, Dtype::float32, Data::grid));
+  DistanceOptions tree = by(Algorithm::tree, here());
+  const DistanceOptions scan = by(Algorithm::scan, here());
+  for (const std::int64_t memory : {kUnlimited, std::int64_t{90'000}}) {
+    tree.memory = memory;
+    for (const double radius : {0.0, 1.0}) {
+      EXPECT_TRUE(same_bits(duplicates(x, radius, tree), duplicates(x, radius, scan)));
+      for (const std::int64_t least : {20, 95, 400})
+        EXPECT_TRUE(same_bits(dbscan(x, radius, {least}, tree).labels,
+                              dbscan(x, radius, {least}, scan).labels));
+    }
+  }
+  EXPECT_TRUE(
+      same_bits(hdbscan(x, {}, by(Algorithm::tree, here())).tree, hdbscan(x, {}, scan).tree));
 }
 
 // A scan of these rows would measure every pair.

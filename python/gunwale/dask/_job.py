@@ -47,7 +47,7 @@ def describe(
         if name not in ALL_KEYWORDS - {"progress"}:
             raise TypeError(f"{op}() got an unexpected keyword argument {name!r}")
     options = {name: value for name, value in given.items() if value is not None}
-    for name in options.keys() & {"w", "V", "VI"}:
+    for name in options.keys() & {"w", "V", "VI", "period"}:
         options[name] = np.asarray(options[name])
     metric = _options.metric_and_p(op, metric, options.get("p"))[0]
     names = ("queries", "base") if op == "knn" else ("x", "y")

@@ -7,7 +7,14 @@ of basic PyTorch ops. `guard` sends unchanged code's `cdist`, `pdist` and `cross
 import sys
 
 from gunwale.torch._causal_lm import patch_causal_lm, unpatch_causal_lm
-from gunwale.torch._distances import cdist, knn, pdist
+from gunwale.torch._distances import (
+    ball_query,
+    cdist,
+    chamfer_distance,
+    farthest_points,
+    knn,
+    pdist,
+)
 from gunwale.torch._guard import guard
 from gunwale.torch._losses import (
     CrossEntropyLoss,
@@ -21,8 +28,11 @@ from gunwale.torch._losses import (
 
 __all__ = [
     "CrossEntropyLoss",
+    "ball_query",
     "cdist",
+    "chamfer_distance",
     "cross_entropy",
+    "farthest_points",
     "guard",
     "knn",
     "linear_cross_entropy",

@@ -1,4 +1,4 @@
-gunwale_add_folders(runtime pairs steps index loss array)
+gunwale_add_folders(runtime pairs steps tree index loss array)
 target_link_libraries(gunwale PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 # As on the host, fused multiply-adds are written out.
 target_compile_options(gunwale PRIVATE

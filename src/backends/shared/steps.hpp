@@ -2,6 +2,8 @@
 // up to kTeam threads takes an item.
 #pragma once
 
+#include "backends/shared/clouds/neighbor_pulls.hpp"
+#include "backends/shared/clouds/pick_farthest.hpp"
 #include "backends/shared/pairs/row_summary.hpp"
 #include "backends/shared/pairs/rules.hpp"
 
@@ -31,6 +33,20 @@ struct EmptyHeaps {
   template <class Team>
   GUNWALE_FORMULA void operator()(const Team& /*team*/, int64_t at) const {
     entries[at] = scalar::Candidate::last();
+  }
+};
+
+/// Reverses sorted lists, since a list in falling order is a max-heap.
+struct FillHeaps {
+  static constexpr int kTeam = 1;
+  const double* distances;
+  const int64_t* indices;
+  int64_t k;
+  scalar::Candidate* entries;
+
+  template <class Team>
+  GUNWALE_FORMULA void operator()(const Team& /*team*/, int64_t at) const {
+    entries[at + k - 1 - 2 * (at % k)] = {scalar::ordinal_of(distances[at]), indices[at]};
   }
 };
 
@@ -133,7 +149,9 @@ struct MoveCentre {
 }  // namespace step
 
 struct Step {
-  std::variant<step::EmptyHeaps, step::SortHeap, step::FinishPair, step::Scatter, step::MoveCentre>
+  std::variant<step::EmptyHeaps, step::FillHeaps, step::SortHeap, step::FinishPair, step::Scatter,
+               step::MoveCentre, step::PickFarthest<float>, step::PickFarthest<double>,
+               step::PullNeighbors<float>, step::PullNeighbors<double>>
       chosen;
 };
 

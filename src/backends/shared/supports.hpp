@@ -11,6 +11,7 @@ inline bool supports(Family family, Dtype /*dtype*/) {
     case Family::store:
     case Family::screen:
     case Family::fold:
+    case Family::clouds:
     case Family::squareform:
     case Family::losses:
     case Family::copies:

@@ -18,10 +18,11 @@ Shape batch_strides(const Tensor& tensor, const Shape& batch) {
 
 }  // namespace
 
-BatchLayout::BatchLayout(const Shape& batch, const std::vector<Tensor>& operands)
+BatchLayout::BatchLayout(const Shape& batch, const std::vector<Tensor>& operands, bool in_order)
     : layout_{batch, {}}, has_axes_(!batch.empty()) {
   for (const Tensor& operand : operands) layout_.strides.push_back(batch_strides(operand, batch));
   layout_ = std::move(layout_).merged();
+  if (in_order) return;
   const auto longest = std::ranges::max_element(layout_.shape) - layout_.shape.begin();
   std::swap(layout_.shape[longest], layout_.shape.back());
   for (Shape& strides : layout_.strides) std::swap(strides[longest], strides.back());

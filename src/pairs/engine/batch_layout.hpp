@@ -8,9 +8,10 @@ namespace gunwale::detail {
 class BatchLayout {
  public:
   /// An operand with two axes or fewer, or an undefined one, is the same for every element.
-  BatchLayout(const Shape& batch, const std::vector<Tensor>& operands);
+  /// Elements are numbered so that a run is the longest axis, or with `in_order` as in the batch.
+  BatchLayout(const Shape& batch, const std::vector<Tensor>& operands, bool in_order = false);
 
-  /// The length of a run. Elements are numbered so that it is the longest axis.
+  /// The length of a run.
   [[nodiscard]] int64_t run() const { return layout_.shape.back(); }
 
   /// count x rows x columns of `whole`, which is laid out like that operand, within one run.

@@ -4,6 +4,7 @@
 #include "core/layout.hpp"
 #include "gunwale/op_table.hpp"
 #include "pairs/engine/row_set.hpp"
+#include "pairs/metric/latitudes.hpp"
 #include "pairs/metric/wide_integers.hpp"
 #include "tree/choice.hpp"
 
@@ -31,6 +32,15 @@ void refuse_unused(const PairOp& op, Delivery delivery, const DistanceOptions& o
   if ((options.max_pairs || options.each_pair_once) && !takes.pair_options) {
     fail(op.name, "it takes no max_pairs or each_pair_once, which are for lists of pairs");
   }
+  if (options.lengths.defined() && (!takes.lengths || delivery != Delivery::array)) {
+    fail(op.name, "it takes no lengths, which are for batches of knn and ball_query");
+  }
+  if (takes.only_means && options.period.defined())
+    fail<Unsupported>(op.name, "it takes no period, since a periodic box has no means");
+  if (takes.only_trees && !takes.metric(options.metric)) {
+    fail<Unsupported>(op.name, "it takes haversine and the Minkowski metrics, not {}",
+                      to_string(options.metric));
+  }
   if (takes.only_means && (!takes.metric(options.metric) || options.weights.defined())) {
     fail<Unsupported>(op.name,
                       "a mean is the best centre only under euclidean and cosine, with no weights "
@@ -45,10 +55,11 @@ void refuse_unused(const PairOp& op, Delivery delivery, const DistanceOptions& o
 
 void settle_shapes(Job& job) {
   const std::string_view op = job.name();
-  const bool searches = job.op->takes.exclusions;
+  const bool searches = job.op->takes.exclusions || job.op->takes.lengths;
   const char* x_name = searches ? "the queries" : "x";
   const char* y_name = searches ? "the base" : "y";
-  const bool batches = job.op->takes.batches && job.delivery == Delivery::array;
+  const bool batches =
+      job.op->takes.batches && job.delivery == Delivery::array && job.inputs.held == nullptr;
   for (const auto& [name, operand] : {std::pair{x_name, &job.x}, std::pair{y_name, &job.y}}) {
     require_valid_shape(op, operand->shape);
     if (operand->shape.size() < 2 || (operand->shape.size() > 2 && !batches)) {
@@ -66,8 +77,8 @@ void settle_shapes(Job& job) {
   const Shape y_batch(y.begin(), y.end() - 2);
   const auto batch = broadcast_shapes(x_batch, y_batch);
   if (!batch) {
-    fail(op, "the batch axes of x ({}) and y ({}) do not broadcast", to_string(x_batch),
-         to_string(y_batch));
+    fail(op, "the batch axes of {} ({}) and {} ({}) do not broadcast", x_name, to_string(x_batch),
+         y_name, to_string(y_batch));
   }
   job.batch = *batch;
   job.features = x.back();
@@ -132,6 +143,9 @@ void settle_filter(Job& job, const DistanceOptions& options) {
          add_sizes(job.rows(), 1), job.rows(), to_string(exclude.offsets.shape()),
          to_string(exclude.indices.shape()));
   }
+  job.lengths = options.lengths;
+  if (exclude.offsets.defined() && (!job.batch.empty() || job.lengths.defined()))
+    fail(job.name(), "exclude is for one set of queries, and not for a batch or with lengths");
   if (options.each_pair_once && !job.self) {
     fail(job.name(), "each_pair_once is for a search with no base");
   }
@@ -141,7 +155,7 @@ void settle_filter(Job& job, const DistanceOptions& options) {
 }
 
 /// With `splits`, int64 rows pass through the host, and reach the kernels in two parts.
-void settle_metric(Job& job, const DistanceOptions& options, bool splits) {
+void settle_metric(Job& job, const DistanceOptions& options, bool splits, int64_t neighbors) {
   const bool has_complex = is_complex(job.x.dtype) || is_complex(job.y.dtype);
   if (splits && has_complex) {
     fail<Unsupported>(job.name(), "complex rows cannot be compared with integers beyond 2^53");
@@ -157,13 +171,17 @@ void settle_metric(Job& job, const DistanceOptions& options, bool splits) {
   job.problem.is_resident = is_resident(job.x, job.device) && is_resident(job.y, job.device);
   job.problem.recipe = job.metric.recipe;
   job.problem.width = multiply_sizes(job.features, job.metric.recipe.complex ? 2 : 1);
+  if (options.metric == Metric::haversine) job.problem.width = 3;
+  if (options.period.defined() && !supports(job.device.type, job.metric.recipe, Dtype::float32)) {
+    fail<Unsupported>(job.name(), "a period needs float64, which {} lacks", to_string(job.device));
+  }
   // Beyond this, positions and byte counts inside a tile could pass 64 bits.
   constexpr int64_t kLongestAxis = int64_t{1} << 48;
   if (std::max({job.rows(), job.columns(), job.problem.width}) > kLongestAxis) {
     fail(job.name(), "rows and features are limited to 2^48 each, got {} and {}",
          to_string(job.x.shape), to_string(job.y.shape));
   }
-  job.problem.by_tree = chooses_tree(job, options.algorithm);
+  job.problem.by_tree = chooses_tree(job, options.algorithm, neighbors);
 }
 
 /// Rows that lie as one tensor are read as one. Otherwise they are gathered tile by tile, on the
@@ -177,9 +195,11 @@ void settle_held(Job& job) {
   job.problem.precision = precision_of(job.x.dtype, held->kind().precision);
 }
 
-Job without_metric(const PairOp& op, const PlanRequest& request, const DistanceOptions& options) {
+Job without_metric(const PairOp& op, const PlanRequest& request, const DistanceOptions& options,
+                   const PairInputs& inputs = {}) {
   refuse_unused(op, request.delivery, options);
   Job job;
+  job.inputs = inputs;
   job.op = &op;
   job.self = !request.y;
   job.x = request.x;
@@ -202,26 +222,28 @@ Dtype precision_of(Dtype a, Dtype b) {
 
 Job describe(const PairOp& op, const PlanRequest& request, const DistanceOptions& options) {
   Job job = without_metric(op, request, options);
-  settle_metric(job, options, false);
+  settle_metric(job, options, false, op.takes.lengths ? request.k : 0);
   return job;
 }
 
 Job describe(const PairOp& op, const PairInputs& inputs, Delivery delivery,
-             const DistanceOptions& options) {
+             const DistanceOptions& options, int64_t neighbors) {
   const auto& [x, y, held] = inputs;
   if (!x.defined()) fail(op.name, "the first input is undefined");
   PlanRequest request{Operand::of(x), std::nullopt, 0, delivery};
   if (y.defined()) request.y = Operand::of(y);
   // A held base counts as on the host, so that results are made where the queries are.
   if (held != nullptr) request.y = Operand{{held->rows(), held->features()}, held->dtype()};
-  Job job = without_metric(op, request, options);
-  job.inputs = inputs;
+  Job job = without_metric(op, request, options, inputs);
   if (held != nullptr) settle_held(job);
   const bool splits =
       needs_every_digit(options.metric) &&
       ((held != nullptr ? held->kind().has_wide_integers : has_wide_integers(y, options.context)) ||
        has_wide_integers(x, options.context));
-  settle_metric(job, options, splits);
+  settle_metric(job, options, splits, neighbors);
+  if (options.metric == Metric::haversine) {
+    for (const Rows& rows : {x, y}) require_latitudes(op.name, rows, job.context);
+  }
   return job;
 }
 

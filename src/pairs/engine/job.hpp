@@ -35,8 +35,12 @@ struct Takes {
   bool tiles = false;
   /// A choice of algorithm.
   bool trees = false;
+  /// No scan can do the op.
+  bool only_trees = false;
+  bool lengths = false;
 
   [[nodiscard]] bool metric(Metric metric) const {
+    if (only_trees) return metric != Metric::seuclidean && row_of(metric).recipe.suits_tree();
     if (only_means)
       return metric == Metric::euclidean || metric == Metric::sqeuclidean ||
              metric == Metric::cosine;
@@ -69,6 +73,7 @@ struct Job {
   /// Undefined in a plan.
   PairInputs inputs;
   Exclusions exclude;
+  Lengths lengths;
 
   Operand x;
   /// x again if `self` is set.
@@ -107,7 +112,8 @@ Dtype precision_of(Dtype a, Dtype b);
 
 /// From shapes and types alone.
 Job describe(const PairOp& op, const PlanRequest& request, const DistanceOptions& options);
+/// `neighbors` is the k of a search for the nearest.
 Job describe(const PairOp& op, const PairInputs& inputs, Delivery delivery,
-             const DistanceOptions& options);
+             const DistanceOptions& options, int64_t neighbors = 0);
 
 }  // namespace gunwale::detail

@@ -110,6 +110,7 @@ void PairRun::sweep(const Meeting& rows, Band band, const Epilogue& chosen,
                     const std::function<void()>& after_each) {
   TileBuffers& buffers = scratch_->buffers;
   scratch_->filter.self = rows.self;
+  scratch_->filter.lengths = rows.lengths;
   const bool measures = visitor_of<epilogue::Measure>(chosen) != nullptr;
   const int64_t columns =
       job_.inputs.held != nullptr && !measures ? job_.inputs.held->searched() : rows.base.count();
@@ -124,7 +125,7 @@ void PairRun::sweep(const Meeting& rows, Band band, const Epilogue& chosen,
       buffers.worker->run(call_, tile, chosen);
       if (after_each) after_each();
     }
-    if (!measures) call_.finish_tile(band.count * count);
+    if (!measures) call_.finish_tile(rows.queries.batch() * band.count * count);
   }
 }
 

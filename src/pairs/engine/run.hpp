@@ -22,6 +22,8 @@ struct Meeting {
   RowStack base;
   /// By position in those.
   SelfRule self = SelfRule::none;
+  /// See RowFilter.
+  Tensor lengths{};
 };
 
 class PairRun {

@@ -30,7 +30,8 @@ TilingProblem tiling_of(const Reducer& reducer, const PairKernels& kernels, int 
   // Queries that all fit in one tile are prepared once.
   if (job.problem.assigns) preference.scratch = multiply_sizes(preference.scratch, 8);
   tiling.sequential = job.delivery == Delivery::sequential_sink;
-  if (!kernels.takes_batches()) tiling.whole.batch = 1;
+  if (!kernels.takes_batches() || (job.problem.search && !preference.screens_batches))
+    tiling.whole.batch = 1;
   if (job.delivery == Delivery::array) {
     tiling.whole.columns = std::min(job.columns(), preference.max_columns);
   }

@@ -5,7 +5,7 @@
 #include "op_table/rows.hpp"
 #include "pairs/engine/batch_layout.hpp"
 #include "pairs/engine/schedule.hpp"
-#include "pairs/gradient/kernels.hpp"
+#include "pairs/gradient/input.hpp"
 #include "pairs/reducers/reducers.hpp"
 #include "plan/tiling.hpp"
 
@@ -13,89 +13,6 @@ namespace gunwale {
 namespace {
 
 using namespace detail;
-
-/// Cosine is half the squared distance of unit rows.
-GradientPass pass_for(const MetricSpec& metric) {
-  const MetricRecipe& recipe = metric.recipe;
-  GradientPass pass;
-  pass.slope = metric.slope.value_or(Slope::squares);
-  pass.p = recipe.p;
-  pass.pairs = recipe.takes_pairs();
-  if (pass.slope == Slope::squares) pass.factor = 2 / recipe.divisor;
-  return pass;
-}
-
-/// One input in the working type, with its padded rows and the sums of its gradient. Rows that need
-/// no change are read where they are, and their sums are the result.
-class Input {
- public:
-  Input(Workspace& workspace, const Job& job, const GradientKernels& kernels, const Tensor& given,
-        bool needed)
-      : given_(given),
-        complex_(job.metric.recipe.complex),
-        count_(product_of(Shape(given.shape().begin(), given.shape().end() - 1))),
-        pitch_(round_up(job.problem.pitch(), kernels.pack())) {
-    const Dtype working = job.problem.working_dtype();
-    const bool angular = job.metric.recipe.is_angular();
-    const auto address = reinterpret_cast<std::uintptr_t>(given.raw_data());
-    as_given_ = given.dtype() == working && !complex_ && !angular && given.size(-1) == pitch_ &&
-                given.is_contiguous() && !given.is_neg() &&
-                address % (kernels.pack() * item_size(working)) == 0;
-    rows_ = as_given_ ? given : workspace.take(working, {count_, pitch_});
-    if (needed && !as_given_) sums_ = workspace.take(working, {count_, pitch_});
-    if (needed) flags_ = workspace.take(Dtype::boolean, {count_});
-    if (angular) lengths_ = workspace.take(Dtype::float64, {count_});
-  }
-
-  [[nodiscard]] int64_t scratch_elements(const GradientKernels& kernels) const {
-    return kernels.scratch_elements(count_, pitch_);
-  }
-  [[nodiscard]] Tensor rows() const { return padded(rows_); }
-  [[nodiscard]] Tensor sums() const { return padded(sums_); }
-  [[nodiscard]] SpoiledRows spoiled() const { return {sums_.view({count_, pitch_}), flags_}; }
-
-  void load(Call& call, const GradientKernels& kernels) const {
-    if (as_given_) return;
-    call.queue().clear(rows_);
-    features_of(rows_).copy_from(given_, call.context());
-    if (lengths_.defined()) kernels.normalize(call, rows_.view({count_, pitch_}), lengths_);
-  }
-
-  void start_sums(Call& call) {
-    if (as_given_) sums_ = call.allocate(given_.shape(), given_.dtype(), call.device());
-    if (sums_.numel() > 0) call.queue().clear(sums_);
-  }
-
-  Tensor gradient(Call& call, const GradientKernels& kernels) const {
-    if (as_given_) return sums_;
-    if (lengths_.defined()) kernels.project(call, sums_, rows_.view({count_, pitch_}), lengths_);
-    Tensor result = call.allocate(given_.shape(), given_.dtype(), call.device());
-    result.copy_from(features_of(sums_), call.context());
-    return result;
-  }
-
- private:
-  [[nodiscard]] Tensor padded(const Tensor& buffer, bool as_complex = false) const {
-    Shape shape = given_.shape();
-    shape.back() = as_complex ? pitch_ / 2 : pitch_;
-    if (!as_complex) return buffer.view(shape);
-    return front_of(buffer, shape,
-                    buffer.dtype() == Dtype::float32 ? Dtype::complex64 : Dtype::complex128);
-  }
-  [[nodiscard]] Tensor features_of(const Tensor& buffer) const {
-    return padded(buffer, complex_).slice(-1, 0, given_.size(-1));
-  }
-
-  Tensor given_;
-  bool complex_;
-  bool as_given_;
-  int64_t count_;
-  int64_t pitch_;
-  Tensor rows_;
-  Tensor sums_;
-  Tensor flags_;
-  Tensor lengths_;
-};
 
 struct Buffers {
   Buffers(Workspace& workspace, const Job& job, const GradientKernels& kernels, const Tensor& first,
@@ -107,14 +24,15 @@ struct Buffers {
         {std::max(x.scratch_elements(kernels), y ? y->scratch_elements(kernels) : 0)});
   }
 
-  Input x;
-  std::optional<Input> y;
+  GradientInput x;
+  std::optional<GradientInput> y;
   Tensor scratch;
 };
 
 /// Calls `run` with the pass of each run of batch elements. Its pairs are `own` against `other`.
-void for_each_pass(Call& call, const Job& job, const GradientPass& whole, const Input& own,
-                   const Input& other, const std::function<void(const GradientPass&)>& run) {
+void for_each_pass(Call& call, const Job& job, const GradientPass& whole, const GradientInput& own,
+                   const GradientInput& other,
+                   const std::function<void(const GradientPass&)>& run) {
   const BatchLayout batch(job.batch, {own.rows(), other.rows(), whole.upstream, whole.distances});
   for (int64_t element = 0; element < job.problem.whole.batch; element += batch.run()) {
     GradientPass pass = whole;
@@ -135,8 +53,8 @@ Job describe_backward(std::string_view op, const Tensor& upstream, const Tensor&
   for (const Tensor& rows : {x, y.defined() ? y : x}) {
     require_support(op, to_string(options.metric), rows.dtype(), rows.device());
   }
-  if (options.weights.defined() || options.out.defined())
-    fail(op, "it takes no weights and no out");
+  if (options.weights.defined() || options.period.defined() || options.out.defined())
+    fail(op, "it takes no weights, no period and no out");
   Job job = describe(y.defined() ? kCdist : kPdist, {x, y}, Delivery::array, options);
   for (const auto& [name, values] :
        {std::pair{"the upstream gradient", &upstream}, std::pair{"the distances", &distances}}) {
@@ -192,7 +110,7 @@ CdistGradients backward(std::string_view op, const Tensor& upstream, const Tenso
     if (buffers.y) buffers.y->load(call, kernels);
     // With p = 0, minkowski counts mismatches and has no slope.
     const bool has_slope = upstream.numel() > 0 && job.metric.slope;
-    const auto gradient = [&](Input& own, const Input& other) {
+    const auto gradient = [&](GradientInput& own, const GradientInput& other) {
       own.start_sums(call);
       if (!has_slope) return own.gradient(call, kernels);
       for_each_pass(call, job, pass, own, other,

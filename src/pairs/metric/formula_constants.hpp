@@ -38,16 +38,22 @@ struct FormulaConstants {
   double highest;
   bool root;
   bool split_integers;
+  Coefficient coefficient;
 };
 
 /// For sums held in T.
 template <class T>
 FormulaConstants formula_constants(const MetricRecipe& recipe, int64_t width) {
-  FormulaConstants constants{recipe.p,    recipe.divisor,       0, std::numeric_limits<T>::max(),
-                             recipe.root, recipe.split_integers};
+  FormulaConstants constants{recipe.p,
+                             recipe.divisor,
+                             0,
+                             std::numeric_limits<T>::max(),
+                             recipe.root,
+                             recipe.split_integers,
+                             recipe.coefficient};
   // A small weight can make a difference underflow however coarse the rows are.
   if (recipe.formula == Formula::weighted_squares) constants.lowest = kSafeSum<T>;
-  if (recipe.formula == Formula::powers) {
+  if (recipe.norm() == Formula::powers) {
     // The terms that matter must have bases within 2^±reach, and the result must be in range.
     const double reach = sizeof(T) == 4 ? 16 : 200;
     const double most = 1 / kSafeSum<T>;
@@ -77,7 +83,9 @@ double direct_margin(const MetricRecipe& recipe, int64_t width) {
   const double term_steps = sizeof(T) == 4 ? 256 : 4096;  // covers the fast power and logarithm
   const double margin = (2 * summation_steps(width) + term_steps) * kRoundoff<T> +
                         2 * static_cast<double>(width) * kRoundoff<double>;
-  return recipe.formula == Formula::powers ? margin / std::min(recipe.p, 1.0) : margin;
+  // Yule's coefficient is a ratio of products of sums.
+  if (recipe.formula == Formula::contingency) return 2 * margin;
+  return recipe.norm() == Formula::powers ? margin / std::min(recipe.p, 1.0) : margin;
 }
 
 /// How far the key of two normalised rows can move when they are rounded to float32. Each moves by

@@ -2,10 +2,10 @@
 //
 // There is no include guard: Highway compiles a copy for each instruction set. The enclosing
 // namespace supplies GUNWALE_FORMULA, and for its number types V the operators, Scalar<V>, mul_add,
-// magnitude, larger, choose, unless, square_root, logarithm, power and differing_bits.
+// magnitude, larger, choose, unless, square_root, logarithm, power, arctangent and differing_bits.
 //
 // A formula is a struct here and a case of visit_formula. `add` takes one feature of each row, real
-// or Complex, and must add nothing for two zeros.
+// or Complex, and two zeros of padding must not change the distance.
 
 /// Or, with `is_sum`, the real number real + imag, which holds any int64 exactly.
 template <class V>
@@ -52,6 +52,17 @@ struct Sums {
 };
 
 template <class V>
+struct FourSums {
+  V first;
+  V second;
+  V third;
+  V fourth;
+};
+
+template <class F, class V>
+using SumsOf = std::conditional_t<F::kSums == 4, FourSums<V>, Sums<V>>;
+
+template <class V>
 struct Parameters {
   V p;
   V inverse_p;
@@ -61,6 +72,8 @@ struct Parameters {
   V highest;
   bool root;
   bool split_integers;
+  bool counts_features;
+  Coefficient coefficient;
 
   GUNWALE_FORMULA static Parameters from(const FormulaConstants& constants, double scale) {
     using T = Scalar<V>;
@@ -71,7 +84,9 @@ struct Parameters {
             V(static_cast<T>(constants.lowest)),
             V(static_cast<T>(constants.highest)),
             constants.root,
-            constants.split_integers};
+            constants.split_integers,
+            constants.divisor >= 0,
+            constants.coefficient};
   }
 };
 
@@ -276,6 +291,76 @@ struct JensenShannon : Summed {
   }
 };
 
+/// The weights of the features that are set in both rows, in only one or the other, and in neither.
+/// Without weights the last sum would count the padding, so it is found from the others.
+struct Contingency : Summed {
+  static constexpr int kSums = 4;
+  static constexpr Cost kCost = Cost::heavy;
+  static constexpr Rescue kRescue = Rescue::none;
+
+  template <class V>
+  GUNWALE_FORMULA static void add(FourSums<V>& sums, V a, V b, V weight, const Parameters<V>&) {
+    const V in_a = unless(is_zero(a), weight);
+    const V in_both = unless(is_zero(b), in_a);
+    const V only_in_b = unless(is_zero(b), weight - in_a);
+    sums = {sums.first + in_both, sums.second + (in_a - in_both), sums.third + only_in_b,
+            sums.fourth + (weight - in_a - only_in_b)};
+  }
+  template <class V>
+  GUNWALE_FORMULA static V finish(FourSums<V> sums, const Parameters<V>& parameters) {
+    const V shared = sums.first;
+    const V apart = sums.second + sums.third;
+    const V neither =
+        parameters.counts_features ? parameters.divisor - (shared + apart) : sums.fourth;
+    const V twice = apart + apart;
+    const V crossed = sums.second * sums.third;
+    switch (parameters.coefficient) {
+      case Coefficient::dice: return apart / (shared + shared + apart);
+      case Coefficient::rogerstanimoto: return twice / (shared + neither + twice);
+      case Coefficient::russellrao: return (apart + neither) / (apart + neither + shared);
+      case Coefficient::sokalsneath: return twice / (shared + twice);
+      case Coefficient::yule: break;
+    }
+    return unless(is_zero(crossed), (crossed + crossed) / (shared * neither + crossed));
+  }
+};
+
+/// The angle between two unit rows. Its half has the tangent |a - b| / |a + b|, which loses no
+/// digits at either end.
+struct Arc : Summed {
+  static constexpr int kSums = 2;
+  static constexpr Cost kCost = Cost::heavy;
+  static constexpr Rescue kRescue = Rescue::none;
+
+  template <class V>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, V a, V b, V /*weight*/, const Parameters<V>&) {
+    sums = {mul_add(a - b, a - b, sums.first), mul_add(a + b, a + b, sums.second)};
+  }
+  template <class V>
+  GUNWALE_FORMULA static V finish(Sums<V> sums, const Parameters<V>& /*parameters*/) {
+    return arctangent(square_root(sums.first / sums.second)) * V(2);
+  }
+};
+
+/// The shorter way between two values within `half` a period of 0. The way around is a sum of two
+/// distances to the box's faces, so nothing cancels.
+template <class V>
+GUNWALE_FORMULA V wrapped_gap(V a, V b, V half) {
+  const V around = (half - magnitude(a)) + (half - magnitude(b));
+  return choose(around < magnitude(a - b), around, magnitude(a - b));
+}
+
+template <class F>
+struct Periodic : F {
+  using Norm = F;
+  static constexpr Cost kCost = Cost::heavy;
+
+  template <class V>
+  GUNWALE_FORMULA static void add(Sums<V>& sums, V a, V b, V half, const Parameters<V>& parameters) {
+    F::add(sums, wrapped_gap(a, b, half), V(0), V(1), parameters);
+  }
+};
+
 /// A formula over complex features.
 template <class F>
 struct OnPairs : F {
@@ -285,7 +370,7 @@ struct OnPairs : F {
 
 /// Adds the feature whose F::kStep numbers start at `a` and `b`.
 template <class F, class V>
-GUNWALE_FORMULA void add_feature(Sums<V>& sums, const V* a, const V* b, V weight,
+GUNWALE_FORMULA void add_feature(SumsOf<F, V>& sums, const V* a, const V* b, V weight,
                                  const Parameters<V>& parameters) {
   if constexpr (F::kStep == 2) {
     const bool is_sum = parameters.split_integers;
@@ -300,6 +385,11 @@ GUNWALE_FORMULA Sums<V> merge_sums(Sums<V> a, Sums<V> b) {
   return {F::merge(a.first, b.first), F::kSums == 2 ? a.second + b.second : V(0)};
 }
 
+template <class F, class V>
+GUNWALE_FORMULA FourSums<V> merge_sums(FourSums<V> a, FourSums<V> b) {
+  return {a.first + b.first, a.second + b.second, a.third + b.third, a.fourth + b.fourth};
+}
+
 /// False if overflow, underflow or a value that is not finite may have spoiled the sums. `floors`
 /// is the sum of the two rows' floors (see row_summary.hpp).
 template <class F, class V>
@@ -309,12 +399,25 @@ GUNWALE_FORMULA auto is_trusted(Sums<V> sums, V floors, const Parameters<V>& par
   return both(floors + parameters.lowest <= size, reach <= parameters.highest);
 }
 
-/// Calls `visitor` with the struct of the recipe's formula. Complex pairs exist only where
-/// kWithPairs is set, since they are always held as doubles.
-template <bool kWithPairs, class Visitor>
+/// Whether a product of two such sums cannot underflow.
+template <class V>
+GUNWALE_FORMULA auto is_safe_factor(V sum) {
+  return unless(is_zero(sum), V(0x1p-50)) <= sum;
+}
+
+template <class F, class V>
+GUNWALE_FORMULA auto is_trusted(FourSums<V> sums, V floors, const Parameters<V>& /*parameters*/) {
+  return both(both(both(is_safe_factor(sums.first), is_safe_factor(sums.second)),
+                   both(is_safe_factor(sums.third), is_safe_factor(sums.fourth))),
+              floors < V(1));
+}
+
+/// Calls `visitor` with the struct of the recipe's formula. Those for rows that are always held as
+/// doubles exist only where kWide is set.
+template <bool kWide, class Visitor>
 constexpr auto visit_formula(const MetricRecipe& recipe, Visitor&& visitor) {
   const auto real_or_pairs = [&](auto formula) {
-    if constexpr (kWithPairs) {
+    if constexpr (kWide) {
       if (recipe.complex) return visitor(OnPairs<decltype(formula)>{});
     }
     return visitor(formula);
@@ -333,6 +436,18 @@ constexpr auto visit_formula(const MetricRecipe& recipe, Visitor&& visitor) {
     case Formula::jensenshannon: return visitor(JensenShannon{});
     case Formula::bit_mismatches: return visitor(BitMismatches{});
     case Formula::bit_jaccard: return visitor(BitJaccard{});
+    case Formula::contingency: return visitor(Contingency{});
+    case Formula::arc:
+      if constexpr (kWide) return visitor(Arc{});
+      break;
+    case Formula::periodic:
+      if constexpr (kWide) {
+        if (recipe.wrapped == Formula::absolute) return visitor(Periodic<Absolute>{});
+        if (recipe.wrapped == Formula::largest) return visitor(Periodic<Largest>{});
+        if (recipe.wrapped == Formula::powers) return visitor(Periodic<Powers>{});
+        return visitor(Periodic<Squares>{});
+      }
+      break;
     case Formula::squares: break;
   }
   // clang-format on

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cmath>
+#include <type_traits>
 
 #include "pairs/metric/formula_constants.hpp"
 
@@ -33,6 +34,10 @@ template <class V> GUNWALE_FORMULA V unless(bool zeroed, V a) { return zeroed ? 
 template <class V> GUNWALE_FORMULA V square_root(V a) { return std::sqrt(a); }
 GUNWALE_FORMULA float logarithm(float a) { return std::log(a); }
 GUNWALE_OUT_OF_LINE double logarithm(double a) { return std::log(a); }
+GUNWALE_OUT_OF_LINE double arctangent(double a) { return std::atan(a); }
+GUNWALE_OUT_OF_LINE double sine(double a) { return std::sin(a); }
+GUNWALE_OUT_OF_LINE double cosine(double a) { return std::cos(a); }
+GUNWALE_OUT_OF_LINE double nearest_image(double a, double period) { return std::remainder(a, period); }
 GUNWALE_OUT_OF_LINE double doubled(double a, int times) { return std::ldexp(a, times); }
 GUNWALE_OUT_OF_LINE double power(double base, double p) { return std::pow(base, p); }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "pairs/metric/table.hpp"
@@ -64,22 +65,46 @@ void require_real_shape(std::string_view op, std::string_view name, const Tensor
 }
 
 std::vector<double> per_feature(std::string_view op, std::string_view name, const Tensor& tensor,
-                                std::int64_t features, const Context& context) {
+                                std::int64_t features, const Context& context,
+                                bool may_be_infinite = false) {
   require_real_shape(op, name, tensor, {features});
   std::vector<double> values = tensor.to_vector<double>({.stream = context.stream});
   for (std::size_t k = 0; k < values.size(); ++k) {
-    if (!(values[k] >= 0) || std::isinf(values[k])) {
-      fail(op, "{} must be finite and not negative, got {} for feature {}", name, values[k], k);
+    if (!(values[k] >= 0) || (std::isinf(values[k]) && !may_be_infinite)) {
+      fail(op, "{} must be {}, got {} for feature {}", name,
+           may_be_infinite ? "0 or more" : "finite and not negative", values[k], k);
     }
   }
   return values;
+}
+
+void wrap_around(std::string_view op, const DistanceOptions& options, std::int64_t features,
+                 MetricSpec& spec) {
+  MetricRecipe& recipe = spec.recipe;
+  if (!recipe.is_norm() || spec.weighting != Weighting::none) {
+    fail(op,
+         "a period is for euclidean, sqeuclidean, cityblock, chebyshev and minkowski, with no "
+         "weights and p above 0");
+  }
+  if (recipe.complex)
+    fail<Unsupported>(op, "a period takes no complex rows, and no integers beyond 2^53");
+  const Tensor& given = options.period;
+  spec.weights = per_feature(op, "the period", given.rank() == 0 ? given.expand({features}) : given,
+                             features, options.context, true);
+  for (double& half : spec.weights) {
+    if (half > 0 && half < 0x1p-1000) fail(op, "a period of {} is too short", half);
+    half = half > 0 ? half / 2 : INFINITY;
+  }
+  spec.weighting = Weighting::terms;
+  recipe.wrapped = std::exchange(recipe.formula, Formula::periodic);
+  recipe.change = RowChange::into_box;
 }
 
 }  // namespace
 
 bool needs_every_digit(Metric metric) {
   return metric != Metric::cosine && metric != Metric::inner_product && metric != Metric::jaccard &&
-         metric != Metric::jensenshannon;
+         metric != Metric::jensenshannon && row_of(metric).recipe.formula != Formula::contingency;
 }
 
 MetricSpec specify_metric(std::string_view op, const DistanceOptions& options,
@@ -96,13 +121,19 @@ MetricSpec specify_metric(std::string_view op, const DistanceOptions& options,
   const bool takes_roots =
       row.weighting == Weighting::root_terms || row.weighting == Weighting::root_factors;
 
+  const bool is_table = row.recipe.formula == Formula::contingency;
+  if (metric == Metric::haversine && features != 2) {
+    fail(op, "haversine needs 2 features, the latitude and the longitude in radians; got {}",
+         features);
+  }
+
   if (options.weights.defined()) {
     if (row.weighting == Weighting::none || metric == Metric::seuclidean) {
       fail(op, "the metric {} takes no weights", name);
     }
     spec.weights = per_feature(op, "the weights", options.weights, features, options.context);
-    const bool is_ratio =
-        metric == Metric::hamming || metric == Metric::jaccard || metric == Metric::braycurtis;
+    const bool is_ratio = metric == Metric::hamming || metric == Metric::jaccard ||
+                          metric == Metric::braycurtis || is_table;
     for (double& weight : spec.weights) {
       if (takes_roots) weight = std::sqrt(weight);
       if (row.weighting == Weighting::mask) weight = weight > 0 ? 1 : 0;
@@ -140,6 +171,8 @@ MetricSpec specify_metric(std::string_view op, const DistanceOptions& options,
                               ? static_cast<double>(features) * (options.packed ? 8 : 1)
                               : std::accumulate(spec.weights.begin(), spec.weights.end(), 0.0);
   }
+  if (is_table) spec.recipe.divisor = spec.weights.empty() ? static_cast<double>(features) : -1;
+  if (options.period.defined()) wrap_around(op, options, features, spec);
   return spec;
 }
 

@@ -9,6 +9,10 @@ detail::MetricRow detail::row_of(Metric metric) {
   using enum Formula;
   using enum RowChange;
   using W = Weighting;
+  const auto boolean = [](std::string_view name, Coefficient coefficient) {
+    return MetricRow{
+        name, {.formula = contingency, .coefficient = coefficient}, W::terms, {}, false};
+  };
   // clang-format off
   switch (metric) {
     case Metric::euclidean:     return {"euclidean", {.root = true}, W::root_terms, Slope::euclidean};
@@ -26,6 +30,12 @@ detail::MetricRow detail::row_of(Metric metric) {
     case Metric::jensenshannon: return {.name = "jensenshannon", .recipe = {jensenshannon, unit_sum}, .takes_complex = false};
     case Metric::seuclidean:    return {"seuclidean", {.root = true}, W::root_terms};
     case Metric::mahalanobis:   return {.name = "mahalanobis", .recipe = {.change = whiten, .root = true}, .takes_complex = false};
+    case Metric::haversine:     return {.name = "haversine", .recipe = {arc, onto_sphere}, .takes_complex = false};
+    case Metric::dice:          return boolean("dice", Coefficient::dice);
+    case Metric::rogerstanimoto: return boolean("rogerstanimoto", Coefficient::rogerstanimoto);
+    case Metric::russellrao:    return boolean("russellrao", Coefficient::russellrao);
+    case Metric::sokalsneath:   return boolean("sokalsneath", Coefficient::sokalsneath);
+    case Metric::yule:          return boolean("yule", Coefficient::yule);
   }
   // clang-format on
   return {};

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backends/shared/pairs/search_order.hpp"
+#include "clouds/nearest_in_batch.hpp"
 #include "core/allocation.hpp"
 #include "core/fail.hpp"
 #include "pairs/engine/run.hpp"
@@ -26,18 +27,14 @@ Neighbors allocate_neighbors(const Call& call, const Reducer& reducer) {
           call.allocate(reducer.outline.shape, Dtype::int64, job.result_device)};
 }
 
+bool is_batched(const Job& job) { return !job.batch.empty() || job.lengths.defined(); }
+
 class Nearest final : public Reducer {
  public:
   Nearest(Job described, int64_t k, const DistanceOptions& /*options*/,
           NeighborSink* sink = nullptr)
       : Reducer(std::move(described)), k_(k), sink_(sink) {
-    if (k < 0) fail(job.name(), "k cannot be negative, got {}", k);
-    if (job.self && job.rows() > 0 && k >= job.rows()) {
-      fail(job.name(), "k is {} but each query has only {} other rows", k, job.rows() - 1);
-    }
-    if (!job.self && k > job.columns()) {
-      fail(job.name(), "k is {} but the base has only {} rows", k, job.columns());
-    }
+    require_k_rows(job, k);
     outline = outline_of(job, k, epilogue::Keep{k}, job.problem.whole.pairs());
   }
 
@@ -139,23 +136,44 @@ class NearestOthers final : public Reducer {
 };
 
 std::unique_ptr<Reducer> nearest_for_plan(Job job, int64_t k, const DistanceOptions& options) {
+  if (is_batched(job)) return make_reducer<NearestInBatch>(std::move(job), k, options);
   if (auto others = NearestOthers::if_better(job, k)) return others;
   return make_reducer<Nearest>(std::move(job), k, options);
 }
 
 }  // namespace
 
-constinit const PairOp kKnn{
-    "knn",
-    Family::screen,
-    {.similarities = true, .exclusions = true, .sinks = true, .trees = true},
-    "stream the result to a sink",
-    nearest_for_plan};
+void require_k_rows(const Job& job, int64_t k) {
+  if (k < 0) fail(job.name(), "k cannot be negative, got {}", k);
+  if (job.lengths.defined() || job.op != &kKnn) return;
+  if (job.self && job.rows() > 0 && k >= job.rows()) {
+    fail(job.name(), "k is {} but each query has only {} other rows", k, job.rows() - 1);
+  }
+  if (!job.self && k > job.columns()) {
+    fail(job.name(), "k is {} but the base has only {} rows", k, job.columns());
+  }
+}
+
+constinit const PairOp kKnn{"knn",
+                            Family::screen,
+                            {.similarities = true,
+                             .exclusions = true,
+                             .batches = true,
+                             .sinks = true,
+                             .trees = true,
+                             .lengths = true},
+                            "stream the result to a sink",
+                            nearest_for_plan};
 
 Neighbors find_nearest(const PairInputs& inputs, int64_t k, const DistanceOptions& options,
                        NeighborSink* sink) {
   const Delivery delivery = sink != nullptr ? Delivery::sink : Delivery::array;
-  Job job = describe(kKnn, inputs, delivery, options);
+  Job job = describe(kKnn, inputs, delivery, options, k);
+  if (is_batched(job)) {
+    NearestInBatch batch(std::move(job), k, options);
+    reduce_pairs(batch);
+    return batch.result;
+  }
   // The host orders the rows of a graph, which it cannot do for a capture.
   if (const auto others = NearestOthers::if_better(job, k);
       others && !stream_on(job.device, job.context).device_queue()->is_capturing()) {

@@ -70,20 +70,15 @@ void NeighborGraph::find_limits(PairRun& run) {
                  });
 }
 
-/// A list in falling order is a max-heap.
 void NeighborGraph::search_each(PairRun& run) const {
   run.for_each_band([&](Band band) {
     const Shape shape{band.count, k_};
     const RowStack rows(job_.inputs.x);
     run.sweep({rows, rows, SelfRule::skip_same}, band,
               epilogue::Keep{k_, front_of(distances_, shape), front_of(indices_, shape)});
-    const auto* distances = address_of<double>(distances_);
-    const auto* indices = address_of<int64_t>(indices_);
-    auto* heap = address_of<scalar::Candidate>(entries_) + band.first * k_;
-    for (int64_t first = 0; first < band.count * k_; first += k_) {
-      for (int64_t at = first + k_ - 1; at >= first; --at)
-        *heap++ = {scalar::ordinal_of(distances[at]), indices[at]};
-    }
+    const step::FillHeaps fill{address_of<double>(distances_), address_of<int64_t>(indices_), k_,
+                               address_of<scalar::Candidate>(entries_) + band.first * k_};
+    steps_on(entries_.device()).run(run.call(), {fill}, band.count * k_);
   });
 }
 

@@ -137,10 +137,12 @@ void hdbscan_cases(Cell& cell) {
       });
   cell.add_in_every_layout("sample", {{"x", x}, {"k", 3}, {"p", kUsualP}, {"tree", true}}, {tree});
   cell.add_error("too-few-rows", {{"x", x}, {"k", kRows + 1}}, kInvalid, "only 22 rows");
-  if (estimates(cell)) return;
-  const Array both = cell.array({2, 4}, {1, 1, 0, 0, 0, 1, 1, 1});
+  // Under russellrao, equal rows are apart.
+  if (estimates(cell) || is(cell, Metric::russellrao)) return;
+  const Array both = is(cell, Metric::haversine) ? cell.array({2, 2}, {1, 1, 0, 0})
+                                                 : cell.array({2, 4}, {1, 1, 0, 0, 0, 1, 1, 1});
   cell.add("two-clusters",
-           {{"x", both.gathered({8, 4},
+           {{"x", both.gathered({8, both.shape[1]},
                                 [](Shape at) {
                                   return Shape{at[0] % 2, at[1]};
                                 })},

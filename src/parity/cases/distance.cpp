@@ -41,8 +41,8 @@ void cdist_cases(Cell& cell) {
                            {all_pairs(cell, x, &y)});
   add("identical-rows", with_copy(x, y), y);
   add("no-rows", rows(cell, {0, 5}), y);
-  cell.add_error("features-differ", {{"x", x}, {"y", rows(cell, {4, 6})}}, kInvalid,
-                 "x has 5 features but y has 6");
+  cell.add_error("features-differ", {{"x", x}, {"y", cell.random({4, 6})}}, kInvalid,
+                 "features but y has 6");
   cell.add_error("one-axis", {{"x", rows(cell, {5})}, {"y", y}}, kInvalid, "2 axes");
   if (is(cell, Metric::minkowski)) {
     for (const double p : {0.0, 0.5, 1.5}) add(detail::message("p={}", p), x, y, p);
@@ -54,10 +54,16 @@ void cdist_cases(Cell& cell) {
   twice = {twice.values.broadcast({2, 9, 19}), twice.error};
   twice.error.resize(2 * twice.error.size());
   std::copy_n(twice.error.begin(), 9 * 19, twice.error.begin() + 9 * 19);
-  cell.add("batch", {{"x", x.expanded({2, 9, 5})}, {"y", y}, {"p", kUsualP}}, {twice});
+  cell.add("batch", {{"x", x.expanded({2, 9, x.shape[1]})}, {"y", y}, {"p", kUsualP}}, {twice});
   // PyTorch's largest difference drops a NaN.
   if (!is_exact(cell.dtype)) add("nan", with_nan(x), y).ours_alone = is(cell, Metric::chebyshev);
-  if (cell.dtype == Dtype::float32 || (cell.dtype == Dtype::float64 && kRealIsExtended)) {
+  if (is(cell, Metric::haversine)) {
+    if (cell.dtype != Dtype::boolean)
+      cell.add_error("degrees", {{"x", cell.array({1, 2}, {52, 13})}, {"y", y}}, kInvalid,
+                     "degrees");
+    const Array ends = cell.array({4, 2}, {0.9L, 0.2L, 0.9000002L, 0.2L, -0.9L, 3.3415926L, 0, 3});
+    if (!is_exact(cell.dtype)) add("a-metre-and-antipodes", ends, ends);
+  } else if (cell.dtype == Dtype::float32 || (cell.dtype == Dtype::float64 && kRealIsExtended)) {
     const Array far = cell.random({30, 12}, cell.dtype, 4096, 4097);
     add("far-from-origin", far, far).ours_alone = true;
     const Real top = largest_value(cell.dtype) / 1e8L;
@@ -123,6 +129,15 @@ void knn_cases(Cell& cell) {
   add("no-queries", rows(cell, {0, 5}), y, 3);
   cell.add_error("k-too-large", {{"x", x}, {"y", y}, {"k", 24}}, kInvalid, "only 23 rows");
   if (estimates(cell)) return;
+  const Array clouds = rows(cell, {2 * 5, 5});
+  std::vector<Expected> twice = answer(clouds, y, 4);
+  twice[0].values = twice[0].values.reshaped({2, 5, 4});
+  twice[1] =
+      Expected::satisfying(Dtype::int64, {2, 5, 4}, [flat = twice[1].check](const Array& got) {
+        return flat(got.reshaped({10, 4}));
+      });
+  cell.add("batch",
+           {{"x", clouds.reshaped({2, 5, x.shape[1]})}, {"y", y}, {"k", 4}, {"p", kUsualP}}, twice);
   if (!is_exact(cell.dtype)) {
     add("nan", x, with_nan(y), 23).ours_alone = is(cell, Metric::chebyshev);
   }
@@ -265,6 +280,35 @@ void gradient_cases(Cell& cell) {
            std::vector<Expected>(two ? 2 : 1, Array(cell.dtype, {2, 3})));
 }
 
+/// The indices need not be the nearest rows'. Query 2 has padding, and base row 0 is found twice.
+void knn_gradient_cases(Cell& cell) {
+  Array x, y;
+  do {
+    x = smooth_rows(cell, 3, 0);
+    y = smooth_rows(cell, 2, 3);
+  } while (!is_exact(cell.dtype) && has_kink(x, y));
+  const auto forward = [&](const Array& a, const Array& b) {
+    Array found = picked(all_pairs(cell, a, &b), {1, 0, 2, 3, 5, 5}, {3, 2}).values;
+    found.values[5] = 0;
+    return found;
+  };
+  const Array upstream = cell.random({3, 2}, distance_dtype(cell.dtype));
+  const Real share = gradient_share(cell.dtype);
+  Arguments arguments{{"upstream", upstream},
+                      {"x", x},
+                      {"y", y},
+                      {"indices", Array(Dtype::int64, {3, 2}, {1, 0, 0, 1, 1, -1})},
+                      {"p", kUsualP}};
+  cell.add_in_every_layout(
+      "finite-differences", arguments,
+      {finite_differences(
+           x, [&](const Array& a) { return forward(a, y); }, upstream, share),
+       finite_differences(
+           y, [&](const Array& b) { return forward(x, b); }, upstream, share)});
+  arguments[0] = {"upstream", cell.random({7}, upstream.dtype)};
+  cell.add_error("upstream-shape", arguments, kInvalid, "the upstream gradient must be");
+}
+
 void squareform_cases(Cell& cell) {
   const auto square_of = [&](const Array& pairs, int64_t n) {
     Array square(cell.dtype, {n, n});
@@ -307,6 +351,10 @@ std::vector<Tensor> invoke(const Invocation& call) {
     return {ranks.closer, ranks.ties};
   }
   const Tensor upstream = call.tensor("upstream");
+  if (call.op == "knn_backward") {
+    const CdistGradients found = knn_backward(upstream, x, y, call.tensor("indices"), {}, options);
+    return {found.x, found.y};
+  }
   const Tensor distances = call.tensor("distances");
   if (call.op == "pdist_backward") return {pdist_backward(upstream, x, distances, options)};
   const CdistGradients gradients = cdist_backward(upstream, x, y, distances, {}, options);
@@ -322,6 +370,7 @@ void declare_distance_cases(Catalog& catalog) {
   catalog["radius_neighbors"] = {radius_cases, invoke};
   catalog["rank"] = {rank_cases, invoke};
   catalog["cdist_backward"] = catalog["pdist_backward"] = {gradient_cases, invoke};
+  catalog["knn_backward"] = {knn_gradient_cases, invoke};
   catalog["squareform"] = {squareform_cases, invoke};
 }
 

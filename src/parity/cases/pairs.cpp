@@ -15,12 +15,22 @@ bool estimates(const Cell& cell) {
   return is(cell, Metric::seuclidean) || is(cell, Metric::mahalanobis);
 }
 
+bool counts_features(const Cell& cell) {
+  return is(cell, Metric::jaccard) || is(cell, Metric::dice) || is(cell, Metric::rogerstanimoto) ||
+         is(cell, Metric::russellrao) || is(cell, Metric::sokalsneath) || is(cell, Metric::yule);
+}
+
 Array rows(Cell& cell, const Shape& shape) {
+  if (is(cell, Metric::haversine)) {
+    Shape places = shape;
+    places.back() = 2;
+    return cell.random(places, cell.dtype, cell.dtype == Dtype::uint8 ? 0 : -1, 1);
+  }
   const bool is_share = is(cell, Metric::jensenshannon);
   Array values = is_share ? cell.random(shape, cell.dtype, 0, 9) : cell.random(shape);
   if (shape.empty() || shape.back() < 3) return values;
   for (int64_t i = 0; i < values.size(); ++i) {
-    if (is(cell, Metric::jaccard) || is(cell, Metric::hamming) || is(cell, Metric::canberra)) {
+    if (counts_features(cell) || is(cell, Metric::hamming) || is(cell, Metric::canberra)) {
       if (cell.uniform(0, 1) < 0.4) values.values[i] = 0;
     }
     if (is_share && i % shape.back() == i / shape.back() % 3) values.values[i] = 1;

@@ -14,7 +14,10 @@ bool is(const Cell& cell, Metric metric);
 /// These estimate their parameters from the rows, and so need enough of them.
 bool estimates(const Cell& cell);
 
-/// Random values that suit the cell's metric.
+/// These ask only which features are not zero.
+bool counts_features(const Cell& cell);
+
+/// Random values that suit the cell's metric. Under haversine there are 2 features.
 Array rows(Cell& cell, const Shape& shape);
 Array with_nan(Array x);
 /// The last row becomes a copy of `source`'s first.

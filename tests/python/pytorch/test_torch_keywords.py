@@ -84,6 +84,46 @@ def metric(name, _):
         assert_close(function(metric="cityblock", **given), pick(distances(X, others, p=1)))
 
 
+@checks("knn ball_query", "query_lengths", "base_lengths")
+def lengths(name, keyword):
+    search = functools.partial(getattr(gt, name), X, Y, *([99] if name == "ball_query" else []), 5)
+    missing = (search(**{keyword: 3}).indices < 0).sum(1).tolist()
+    assert missing == ([0, 0, 0, 5, 5] if keyword == "query_lengths" else [2] * 5)
+
+
+@checks(
+    "chamfer_distance", "x_lengths", "y_lengths", "norm", "single_directional", "point_reduction"
+)
+def chamfer(_, keyword):
+    matrix = distances(X, Y, "sqeuclidean")
+    value, matrix = {
+        "x_lengths": (2, matrix[:2]),
+        "y_lengths": (2, matrix[:, :2]),
+        "norm": (1, distances(X, Y, p=1)),
+        "single_directional": (True, matrix),
+        "point_reduction": ("sum", matrix * 5),
+    }[keyword]
+    expected = matrix.amin(1).mean() + matrix.amin(0).mean() * (keyword != "single_directional")
+    assert_close(gt.chamfer_distance(X, Y, **{keyword: value}), expected)
+
+
+@checks("chamfer_distance", "weights", "batch_reduction")
+def chamfer_of_a_batch(*_):
+    batch, weights = torch.stack([X, 2 * X]), torch.tensor([1.0, 3], dtype=X.dtype)
+    each = torch.stack([gt.chamfer_distance(one, Y) for one in batch])
+    assert_close(gt.chamfer_distance(batch, Y, batch_reduction=None), each)
+    assert_close(gt.chamfer_distance(batch, Y, batch_reduction="sum"), each.sum())
+    assert_close(gt.chamfer_distance(batch, Y, weights=weights), each @ weights / 4)
+
+
+@checks("farthest_points", "lengths", "random_start_point")
+def sampling(*_):
+    batch = X.expand(60, -1, -1)
+    found = gt.farthest_points(batch, 4, lengths=[3] * 60, random_start_point=True).indices
+    assert set(found[:, 0].tolist()) == {0, 1, 2}
+    assert (found.sort().values == torch.tensor([-1, 0, 1, 2])).all()
+
+
 @checks("cdist", "compute_mode")
 def compute_mode(*_):
     for mode in ("use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"):

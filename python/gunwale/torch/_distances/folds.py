@@ -27,7 +27,7 @@ def distances(op: str, rows: Inputs, settings: Settings) -> Tensor:
         values = matrix_form.distances(
             tile.x.read(x), tile.y.read(y), all_of_y, settings, elements, matrix_form.exact_product
         )
-        tile.pairs.write(result, values)
+        tile.pairs.write(result, values)  # type: ignore[union-attr]
     return result
 
 

@@ -12,7 +12,7 @@ from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._neighbors import Neighbors
 from gunwale.torch._distances import ops
 from gunwale.torch._registration import define_check
-from gunwale.torch._settings import Settings, constant, route, under_autocast
+from gunwale.torch._settings import Settings, constant, require_tensor, route, under_autocast
 
 _EXPONENTS = {
     **dict.fromkeys(("euclidean", "l2"), 2.0),
@@ -77,27 +77,87 @@ def knn(
     p: float = _NO_P,
     *,
     metric: str = "minkowski",
+    query_lengths: torch.Tensor | None = None,
+    base_lengths: torch.Tensor | None = None,
 ) -> Neighbors:
     """The distances and indices of the `k` rows of `base` closest to each query.
 
     With `base=None` it searches each query's other rows. Gradients flow from the distances to the
     queries and to the rows that were found. The distance matrix is never held.
 
+    Leading axes are a batch, and the lengths say how many rows of each element are no padding. With
+    either, a list that is short or belongs to padding ends in the index -1 and the worst distance.
+
     >>> gunwale.torch.knn(torch.tensor([[2.0]]), torch.tensor([[0.0], [3.0], [7.0]]), k=2)
     Neighbors(distances=tensor([[1., 2.]]), indices=tensor([[1, 0]]))
     """
+    return search("knn", queries, base, k, metric, p, (query_lengths, base_lengths, None))
+
+
+def search(
+    op: str,
+    queries: torch.Tensor,
+    base: torch.Tensor | None,
+    k: int,
+    metric: str,
+    p: float = _NO_P,
+    padding: tuple[Any, Any, float | None] = (None, None, None),
+) -> Neighbors:
+    """`padding` is the two lengths and the radius of `ball_query`."""
+    k = count_of(op, k)
+    require_tensor(op, "the input", queries)
+    if base is not None:
+        require_tensor(op, "the other input", base)
+        queries, base = _with_one_batch(op, queries, base)
+    rows, others = ((queries,), (None, k)) if base is None else ((queries, base), (k,))
+    if padding[0] is None and padding[1] is None and padding[2] is None:
+        return Neighbors(*_call("knn", rows, metric, p, *others))
+    lengths = [per_cloud(op, one, queries) for one in padding[:2]]
+    return Neighbors(
+        *_call(op, rows, metric, p, *others, *lengths, padding[2], name="cloud_neighbors")
+    )
+
+
+def count_of(op: str, k: int) -> int:
     if isinstance(k, float) or not hasattr(k, "__index__"):
-        raise InvalidArgument(f"knn: k must be an integer, got {k!r}")
+        raise InvalidArgument(f"{op}: k must be an integer, got {k!r}")
     if not isinstance(k, int | torch.SymInt):
         k = operator.index(k)
     if type(k) is int and not -(2**63) <= k < 2**63:
-        raise InvalidArgument(f"knn: k must fit in 64 bits, got {k}")
-    if base is None:
-        return Neighbors(*_call("knn", (queries,), metric, p, None, k))
-    return Neighbors(*_call("knn", (queries, base), metric, p, k))
+        raise InvalidArgument(f"{op}: k must fit in 64 bits, got {k}")
+    return k
 
 
-def _call(op: str, rows: Sequence[torch.Tensor], metric: str, p: float, *others: Any) -> Any:
+def per_cloud(op: str, numbers: Any, beside: torch.Tensor) -> torch.Tensor | None:
+    """Lengths as a tensor. Those on the host stay there, since kernels read them there."""
+    if numbers is None or isinstance(numbers, torch.Tensor):
+        return numbers
+    try:
+        return torch.tensor(numbers, device="meta" if beside.is_meta else "cpu")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgument(f"{op}: lengths must be integers, got {numbers!r}") from error
+
+
+def _with_one_batch(op: str, queries: torch.Tensor, base: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Autograd sums the gradients of what is broadcast here."""
+    if queries.dim() < 2 or base.dim() < 2 or queries.dim() + base.dim() == 4:
+        return queries, base
+    shapes = queries.shape[:-2], base.shape[:-2]
+    try:
+        batch = torch.broadcast_shapes(*shapes)  # type: ignore[no-untyped-call]
+    except RuntimeError:
+        raise InvalidArgument(
+            f"{op}: the batch axes {list(shapes[0])} and {list(shapes[1])} do not broadcast"
+        ) from None
+    return tuple(
+        one if one.shape[:-2] == batch else one.expand(*batch, -1, -1) for one in (queries, base)
+    )
+
+
+def _call(
+    op: str, rows: Sequence[torch.Tensor], metric: str, p: float, *others: Any, name: str = ""
+) -> Any:
+    """`name` is the custom op's, if that is not `op`."""
     first, last = rows[0], rows[-1]
     limits, native, is_plain = route(op, first, last)
     if first.dtype is not last.dtype or first.dtype not in _USUAL_DTYPES:
@@ -107,8 +167,8 @@ def _call(op: str, rows: Sequence[torch.Tensor], metric: str, p: float, *others:
         metric, p = _measure(op, metric, p)
     settings = Settings(metric, p, limits, native)
     if is_plain:
-        return ops.DISTANCES[op].op.direct((*rows, *others, settings))
-    return ops.call(op, (*rows, *others), settings)
+        return ops.DISTANCES[name or op].op.direct((*rows, *others, settings))
+    return ops.call(name or op, (*rows, *others), settings)
 
 
 def _converted(op: str, rows: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

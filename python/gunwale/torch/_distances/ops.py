@@ -11,7 +11,7 @@ from torch import Tensor
 from gunwale._torch_arrays import BRIDGE
 from gunwale.torch import _private
 from gunwale.torch._distances import folds, pairs, search
-from gunwale.torch._registration import Gradients, fake_gradients, plain_backward, register
+from gunwale.torch._registration import Gradients, Op, fake_gradients, plain_backward, register
 from gunwale.torch._settings import Settings
 from gunwale.torch._tiled.budget import Budget
 from gunwale.torch._tiled.tasks import Flags, Inputs, Kernel, Result, Task, needs_task, spread
@@ -20,17 +20,22 @@ from gunwale.torch._tiled.tasks import Flags, Inputs, Kernel, Result, Task, need
 class _Distance:
     """An op on `count` tensors of rows, and its backward op, which also takes its last result.
 
-    knn has a `k` after its rows, indices as a second result, and no kernel for its gradients.
+    A search has a `k` after its rows, and indices as a second result.
     """
 
-    def __init__(self, count: int, schema: str, backward_schema: str) -> None:
-        self.name, self.count = schema.partition("(")[0], count
+    def __init__(self, count: int, schema: str, backward: "str | _Distance") -> None:
+        """`backward` is a schema, or the op whose gradients these are too."""
+        self.count: int = count
+        self.name: str = schema.partition("(")[0] if isinstance(backward, str) else backward.name
         keeps = (count, 1 if self.name == "knn" else 0)
         self.op = register(
             schema, Settings, self._tiled, self._fake, self._backward, keeps, shows_all=True
         )
+        if not isinstance(backward, str):
+            self._backward_op: Op = backward._backward_op
+            return
         self._backward_op = register(
-            backward_schema,
+            backward,
             Settings,
             functools.partial(self._backward_kernel, True),
             functools.partial(self._backward_kernel, False),
@@ -42,11 +47,12 @@ class _Distance:
 
     def _tiled(self, *arguments: Any) -> Any:
         if self.name == "knn":
-            return search.knn(*arguments)
+            is_plain = len(arguments) == 4 and arguments[0].dim() <= 2
+            return search.knn(*arguments) if is_plain else search.in_batch(*arguments)
         return folds.distances(self.name, arguments[:-1], arguments[-1])
 
     def _fake(self, x: Tensor, *others: Any) -> Any:
-        results = self.results(pairs.result_shape(self.name, x, *others[:-1]), x)
+        results = self.results(pairs.result_shape(self.name, x, *others[:-1][:2]), x)
         made = [x.new_empty(shape, dtype=dtype) for shape, dtype, _ in results]
         return made if len(made) > 1 else made[0]
 
@@ -69,7 +75,7 @@ class _Distance:
     def gradients(self, needs: Flags, settings: Settings, saved: Inputs) -> Task:
         """From what was saved and the upstream gradient to the needed gradients."""
         fold = folds.gradients(self.name, needs, settings, *saved)
-        if not ((settings.native and self.name != "knn") or _private.makes_graph()):
+        if not (settings.native or _private.makes_graph()):
             return fold
 
         def function(*given: Tensor) -> list[Tensor]:
@@ -110,6 +116,19 @@ DISTANCES = {
         "bool needs_queries, bool needs_base, *) -> (Tensor, Tensor)",
     ),
 }
+DISTANCES["cloud_neighbors"] = _Distance(
+    2,
+    "cloud_neighbors(Tensor queries, Tensor? base, SymInt k, Tensor? query_lengths, "
+    "Tensor? base_lengths, float? radius, *) -> (Tensor, Tensor)",
+    DISTANCES["knn"],
+)
+
+FARTHEST_POINTS = register(
+    "farthest_points(Tensor x, SymInt k, Tensor? lengths, Tensor? starts, *) -> Tensor",
+    Settings,
+    functools.partial(search.on_host, BRIDGE.farthest_points),
+    lambda x, k, *_: x.new_empty((*x.shape[:-2], k), dtype=torch.int64),
+)
 
 
 def call(name: str, arguments: Inputs, settings: Settings) -> Any:
@@ -124,7 +143,10 @@ def call(name: str, arguments: Inputs, settings: Settings) -> Any:
 def _as_task(name: str, arguments: Inputs, *fields: Any) -> Sequence[Tensor]:
     distance, settings, x = DISTANCES[name], Settings(*fields), arguments[0]
     rows, counts = arguments[: distance.count], arguments[distance.count :]
-    results = distance.results(pairs.checked_shape(name, arguments, settings), x)
+    # Lists that are padded may be longer than the base.
+    checked = arguments if name == distance.name else [*rows, 0]
+    pairs.checked_shape(distance.name, checked, settings)
+    results = distance.results(pairs.result_shape(distance.name, *arguments[:3]), x)
     # These keep neither memory nor a transform's wrapper alive.
     outlines = [
         None if one is None else torch.empty((), dtype=one.dtype, device=x.device).expand(one.shape)

@@ -20,7 +20,7 @@ _MOST_ELEMENTS_SPANNED = 1 << 27
 
 def result_shape(op: str, x: Tensor, y: Any = None, k: int = 1) -> tuple[int, ...]:
     if op == "knn":
-        return x.shape[0], k
+        return *x.shape[:-1], k
     if op == "pdist":
         _private.check(x.dim() == 2, lambda: "pdist: x needs two axes")
         return (x.shape[0] * (x.shape[0] - 1) // 2,)
@@ -48,7 +48,7 @@ class Tile(NamedTuple):
     """Reads [..., rows, 1, features]."""
     y: Place
     """Reads [..., 1 or rows, columns, features]."""
-    pairs: "Block | _Triangle"
+    pairs: "Block | _Triangle | _Found"
     """Reads [..., rows, columns]."""
 
 
@@ -113,17 +113,32 @@ def _pdist_tiles(cost: Cost, elements: int, x: Tensor, *_: Tensor) -> Iterator[T
             yield Tile(Block((rows, None)), Block((None, columns)), pairs)
 
 
+class _Found(NamedTuple):
+    """A block of a search's result. Its padding reads as 0."""
+
+    block: Block
+    is_padding: Tensor
+
+    def read(self, whole: Tensor) -> Tensor:
+        return torch.where(self.is_padding, 0, self.block.read(whole))
+
+    def add(self, whole: Tensor, values: Tensor) -> None:
+        self.block.add(whole, torch.where(self.is_padding, 0, values))
+
+
 class _Gathered(NamedTuple):
+    element: tuple[int, ...]
     numbers: Tensor
 
     def read(self, whole: Tensor) -> Tensor:
-        return whole[self.numbers]
+        return whole[self.element][self.numbers]
 
     def add(self, whole: Tensor, values: Tensor) -> None:
         """Rows repeat, so this takes the op that uses no atomics on the device.
 
         Under two levels of vmap, PyTorch's `index_put_` mixes up the axes.
         """
+        whole = whole[self.element]
         if whole.is_cuda and not _private.is_transformed():
             whole.index_put_((self.numbers,), values, accumulate=True)
         else:
@@ -133,10 +148,17 @@ class _Gathered(NamedTuple):
 def _neighbor_tiles(cost: Cost, elements: int, *inputs: Tensor) -> Iterator[Tile]:
     """Each query with the rows that were found for it."""
     indices = inputs[2]
-    count, k = indices.shape
+    *batch, count, k = indices.shape
+    if inputs[1] is not None and inputs[1].shape[-2] == 0:
+        return
     height, width = extents(count, k, cost, elements)
-    for rows, places in itertools.product(spans(0, count, height), spans(0, k, width)):
-        yield Tile(Block((rows, None)), _Gathered(indices[rows, places]), Block((rows, places)))
+    for *element, rows, places in itertools.product(
+        *map(range, batch), spans(0, count, height), spans(0, k, width)
+    ):
+        block = Block((*element, rows, places))
+        numbers = block.read(indices)
+        others = _Gathered(tuple(element), numbers.clamp(min=0))
+        yield Tile(Block((*element, rows, None)), others, _Found(block, numbers < 0))
 
 
 TILES: dict[str, Callable[..., Iterator[Tile]]] = {

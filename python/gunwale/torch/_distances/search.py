@@ -6,7 +6,8 @@ result is the kernel's, for any size of tile.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -59,6 +60,19 @@ def knn(queries: Tensor, base: Tensor | None, k: int, settings: Settings) -> tup
             for whole, values in zip((distances, indices), found, strict=True):
                 whole[own.to(rows.device)] = values.to(rows.device)
     return distances, indices
+
+
+def in_batch(queries: Tensor, base: Tensor | None, k: int, *others: Any) -> Any:
+    """A batch, or a search with lengths or a radius."""
+    *padding, settings = others
+    return on_host(BRIDGE.cloud_neighbors, queries, base, k, *(padding or [None] * 3), settings)
+
+
+def on_host(kernel: Callable[..., Any], *arguments: Any) -> Any:
+    """Clouds are small beside the work on them, so they travel to the CPU's kernel."""
+    found = kernel(*(one.cpu() if isinstance(one, Tensor) else one for one in arguments))
+    device = arguments[0].device
+    return found.to(device) if isinstance(found, Tensor) else tuple(one.to(device) for one in found)
 
 
 def _groups(flags: Tensor, size: int) -> list[Tensor]:

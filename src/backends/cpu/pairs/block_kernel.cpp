@@ -114,7 +114,7 @@ class KernelBase : public BlockKernel<P> {
   template <class F, class T>
   [[nodiscard]] double exact_by(const scalar::RowPair<T>& pair) const {
     // The scalar power is exact on whole numbers, so that equal distances tie.
-    if constexpr (F::kStep == 1 && !std::is_same_v<F, Powers>) {
+    if constexpr (F::kStep == 1 && !std::is_base_of_v<Powers, F>) {
       const double value = sum_pair_wide<F>(pair, exact_constants_);
       if (!std::isnan(value)) return value;
     }
@@ -150,8 +150,7 @@ class DirectKernel final : public KernelBase<P> {
     const P* first = block.sums + row * block.pitch;
     int count = 0;
     for (int64_t j = 0; j < block.columns; j += V::kCount) {
-      const Sums<V> sums{V::load(first + j),
-                         F::kSums == 2 ? V::load(first + block.plane + j) : V(0)};
+      const auto sums = load_sums<F, V>(first + j, block.plane);
       const auto trusted =
           is_trusted<F>(sums, V(marks.x_mark) + V::load(marks.y_marks + j), parameters);
       choose(trusted, F::finish(sums, parameters), V(static_cast<P>(kNaN))).store(to + j);

@@ -111,12 +111,12 @@ class PassRunner {
       if (j % 4096 == 0) poll_task();
       if (!upstream_.index.has(row, j)) return {};
       return {pass_.factor * upstream_(element, row, j),
-              static_cast<T>(reads ? distances_(element, row, j) : 0)};
+              static_cast<T>(reads ? distances_(element, row, j) : 0),
+              address_of<T>(pass_.others) + element * pass_.others.stride(0) + j * pitch_};
     };
-    scalar::repair_row<1024>(
-        scalar::Solo{}, scalar::SlopeRule::of(pass_), address_of<T>(pass_.rows) + own,
-        address_of<T>(pass_.others) + element * pass_.others.stride(0), pass_.others.size(1),
-        pitch_, pull_of, address_of<T>(pass_.sums) + own);
+    scalar::repair_row<1024>(scalar::Solo{}, scalar::SlopeRule::of(pass_),
+                             address_of<T>(pass_.rows) + own, pass_.others.size(1), pitch_, pull_of,
+                             address_of<T>(pass_.sums) + own);
   }
 
   static constexpr int64_t kTaskRows = 32;

@@ -106,7 +106,7 @@ class Kernels final : public PairKernels {
     fitted_.working_dtype = dtype_of<T>;
     fitted_.kernel = make_block_kernel<P>(spec);
     fitted_.weights = workspace.take(dtype_of<P>, {pitch_});
-    if (spec.matrix_form || problem.by_tree || problem.recipe.formula == Formula::powers) {
+    if (spec.matrix_form || problem.by_tree || problem.recipe.norm() == Formula::powers) {
       sample_rows_ = std::min(problem.fitted_rows(), std::clamp<int64_t>(16384 / pitch_, 14, 63));
       sample_ = workspace.take(dtype_of<T>, {sample_rows_, pitch_});
       centre_ = workspace.take(Dtype::float64, {pitch_});

@@ -15,15 +15,51 @@ constexpr int tile_rows() {
   return (kManyRegisters ? 6 : 4) / F::kSums;
 }
 
+/// Each sum has a plane of its own.
+template <class F, class V>
+HWY_INLINE SumsOf<F, V> load_sums(const Scalar<V>* first, int64_t plane) {
+  if constexpr (F::kSums == 4) {
+    return {V::load(first), V::load(first + plane), V::load(first + 2 * plane),
+            V::load(first + 3 * plane)};
+  } else {
+    return {V::load(first), F::kSums == 2 ? V::load(first + plane) : V(0)};
+  }
+}
+
+template <class F, class V>
+HWY_INLINE void store_sums(SumsOf<F, V> sums, Scalar<V>* first, int64_t plane) {
+  sums.first.store(first);
+  if constexpr (F::kSums > 1) sums.second.store(first + plane);
+  if constexpr (F::kSums > 2) {
+    sums.third.store(first + 2 * plane);
+    sums.fourth.store(first + 3 * plane);
+  }
+}
+
+template <class F, class V>
+HWY_INLINE SumsOf<F, V> broadcast_sums(const Scalar<V>* first, int64_t plane) {
+  if constexpr (F::kSums == 4) {
+    return {V(first[0]), V(first[plane]), V(first[2 * plane]), V(first[3 * plane])};
+  } else {
+    return {V(first[0]), V(F::kSums == 2 ? first[plane] : 0)};
+  }
+}
+
+template <class F, class V>
+HWY_INLINE SumsOf<F, V> no_sums() {
+  const Scalar<V> zero = 0;
+  return broadcast_sums<F, V>(&zero, 0);
+}
+
 /// Sums features [begin, end) and merges them into `sums`, or stores them there if `begin` is 0.
 template <class F, class V, class P>
 HWY_INLINE void sum_tile(const Block<P>& block, const P* x, const P* panel, P* sums,
                          int64_t begin, int64_t end, const Parameters<V>& parameters) {
   constexpr int kRows = tile_rows<F>();
-  Sums<V> tile[kRows][kPanelVectors];
+  SumsOf<F, V> tile[kRows][kPanelVectors];
   HWY_UNROLL(12)
   for (int r = 0; r < kRows; ++r) {
-    for (int c = 0; c < kPanelVectors; ++c) tile[r][c] = {V(0), V(0)};
+    for (int c = 0; c < kPanelVectors; ++c) tile[r][c] = no_sums<F, V>();
   }
   HWY_UNROLL(2)
   for (int64_t k = begin; k < end; k += F::kStep) {
@@ -50,13 +86,9 @@ HWY_INLINE void sum_tile(const Block<P>& block, const P* x, const P* panel, P* s
     HWY_UNROLL(2)
     for (int c = 0; c < kPanelVectors; ++c) {
       P* first = sums + r * pitch + c * V::kCount;
-      Sums<V> total = tile[r][c];
-      if (begin > 0) {
-        total = merge_sums<F>(
-            Sums<V>{V::load(first), F::kSums == 2 ? V::load(first + plane) : V(0)}, total);
-      }
-      total.first.store(first);
-      if constexpr (F::kSums == 2) total.second.store(first + plane);
+      SumsOf<F, V> total = tile[r][c];
+      if (begin > 0) total = merge_sums<F>(load_sums<F, V>(first, plane), total);
+      store_sums<F, V>(total, first, plane);
     }
   }
 }
@@ -87,7 +119,7 @@ HWY_INLINE double sum_pair_wide(const scalar::RowPair<T>& pair, const FormulaCon
   using D = hn::CappedTag<double, 4>;
   using V = Lanes<D>;
   const auto parameters = Parameters<V>::from(constants, 1);
-  Sums<V> sums{V(0), V(0)};
+  SumsOf<F, V> sums = no_sums<F, V>();
   for (int64_t k = 0; k < pair.width; k += V::kCount) {
     const V weight = pair.weights != nullptr ? V::load(pair.weights + k) : V(1);
     if constexpr (sizeof(T) == 8) {
@@ -98,13 +130,11 @@ HWY_INLINE double sum_pair_wide(const scalar::RowPair<T>& pair, const FormulaCon
              V(hn::PromoteTo(D(), hn::LoadU(narrow, pair.b + k))), weight, parameters);
     }
   }
-  double first[V::kCount];
-  double second[V::kCount];
-  sums.first.store(first);
-  sums.second.store(second);
-  Sums<V> total{V(first[0]), V(second[0])};
+  double lanes[F::kSums * V::kCount];
+  store_sums<F, V>(sums, lanes, V::kCount);
+  SumsOf<F, V> total = broadcast_sums<F, V>(lanes, V::kCount);
   for (int lane = 1; lane < V::kCount; ++lane) {
-    total = merge_sums<F>(total, Sums<V>{V(first[lane]), V(second[lane])});
+    total = merge_sums<F>(total, broadcast_sums<F, V>(lanes + lane, V::kCount));
   }
   const auto trusted = is_trusted<F>(total, V(pair.exact_floors()), parameters);
   return hn::GetLane(choose(trusted, F::finish(total, parameters), V(kNaN)).raw);

@@ -80,6 +80,11 @@ HWY_INLINE Lanes<D> logarithm(Lanes<D> a) {
   return hn::Log(D(), a.raw);
 }
 
+template <class D>
+HWY_INLINE Lanes<D> arctangent(Lanes<D> a) {
+  return hn::Atan(D(), a.raw);
+}
+
 /// Exp is wrong past its range, so a power that would overflow stops above every trusted sum.
 template <class D>
 HWY_INLINE Lanes<D> power(Lanes<D> base, Lanes<D> p) {

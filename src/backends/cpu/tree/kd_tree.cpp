@@ -110,9 +110,10 @@ class Builder {
   void fill_leaf(Subtree leaf) const {
     const Candidate* places = tree_.places + leaf.first_leaf * kLeafRows;
     const int64_t count = tree_.end_of(leaf) - leaf.first_leaf * kLeafRows;
-    TreeNode& node = tree_.nodes[leaf.node] = {kUnlimited, 0, 0, false, false};
+    TreeNode& node = tree_.nodes[leaf.node] = {kUnlimited, 0, 0, 0, false, false};
     for (int64_t i = 0; i < count; ++i) {
       node.least_name = std::min(node.least_name, rows_.name(places[i].index));
+      node.last_column = std::max(node.last_column, places[i].index);
       node.has_nan = node.has_nan || std::isnan(floors_[places[i].index]);
     }
     std::fill_n(box(leaf), 2 * tree_.pitch, 0.0);
@@ -139,6 +140,7 @@ class Builder {
     const TreeNode& a = tree_.nodes[part.left().node];
     const TreeNode& b = tree_.nodes[part.right().node];
     tree_.nodes[part.node].least_name = std::min(a.least_name, b.least_name);
+    tree_.nodes[part.node].last_column = std::max(a.last_column, b.last_column);
     tree_.nodes[part.node].has_nan = a.has_nan || b.has_nan;
     mark_point(part);
   }

@@ -23,6 +23,8 @@ struct Subtree {
 
 struct TreeNode {
   int64_t least_name;
+  /// The greatest of its rows of the tile.
+  int64_t last_column;
   /// The right child starts at this value of this feature.
   double split;
   std::int32_t axis;

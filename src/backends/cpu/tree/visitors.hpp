@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "backends/cpu/pairs/results.hpp"
 #include "backends/cpu/tree/query.hpp"
 #include "backends/shared/pairs/rules.hpp"
 
@@ -37,8 +38,52 @@ class ListVisitor final : public TreeVisitor {
   double low_;
 };
 
-/// For a node whose rows are on several sides.
-inline constexpr int64_t kMixedSides = -1;
+/// Keeps the first k rows by name that are closer than a radius.
+template <class T>
+class FirstVisitor final : public TreeVisitor {
+ public:
+  /// `kept` is a max-heap of names, each with its key as the `index`.
+  FirstVisitor(const TreeQuery<T>& query, scalar::Candidate* kept, int64_t k, double radius)
+      : query_(query), kept_(kept), k_(k), limit_(scalar::ordinal_of(radius)) {
+    high = query.gauge.above(limit_);
+    is_choosy = true;
+  }
+
+  bool wants(Subtree part) override {
+    return is_early(query_.tree.nodes[part.node].least_name) && query_.least_key(part) < limit_;
+  }
+
+  void take(int64_t first_place, const double* /*gauges*/, std::uint32_t open) override {
+    for (; open != 0; open &= open - 1) {
+      const int64_t column = query_.column_at(first_place + std::countr_zero(open));
+      const int64_t name = query_.base.name(column);
+      if (!is_early(name) || query_.skips(column)) continue;
+      const uint64_t key = query_.measure(column);
+      if (key < limit_)
+        scalar::replace_top(kept_, k_, {static_cast<uint64_t>(name), static_cast<int64_t>(key)});
+    }
+  }
+
+  void write(const epilogue::Keep& keep, int64_t row) const {
+    std::sort_heap(kept_, kept_ + k_);
+    for (scalar::Candidate& entry : std::span(kept_, k_)) {
+      const bool is_real = entry < scalar::Candidate::last();
+      entry = {is_real ? static_cast<uint64_t>(entry.index) : scalar::ordinal_of(keep.padding(1)),
+               is_real ? static_cast<int64_t>(entry.ordinal) : -1};
+    }
+    write_nearest(keep, row, kept_, {});
+  }
+
+ private:
+  [[nodiscard]] bool is_early(int64_t name) const {
+    return static_cast<uint64_t>(name) < kept_[0].ordinal;
+  }
+
+  const TreeQuery<T>& query_;
+  scalar::Candidate* kept_;
+  int64_t k_;
+  uint64_t limit_;
+};
 
 template <class T, class Rule>
 class RuleVisitor final : public TreeVisitor {
@@ -53,7 +98,12 @@ class RuleVisitor final : public TreeVisitor {
     if constexpr (requires { rule_.side(0); }) {
       if (sides_[part.node] == rule_.side(query_.name)) return false;
     }
-    return query_.least_key(part) <= reach_;
+    const uint64_t key = query_.least_key(part);
+    const TreeNode& node = query_.tree.nodes[part.node];
+    if (key > reach_ || !node.is_point) return key <= reach_;
+    const int64_t count = query_.tree.end_of(part) - part.first_leaf * kLeafRows;
+    return !rule::settles(rule_, query_.name,
+                          {node.least_name, query_.base.name(node.last_column), count, key});
   }
 
   void take(int64_t first_place, const double* gauges, std::uint32_t open) override {

@@ -27,26 +27,37 @@ HWY_INLINE Vector add_gap(Vector sum, Vector gap) {
   return hn::IfThenElse(hn::Lt(hn::Abs(gap), sum), sum, hn::Abs(gap));
 }
 
+/// `gap`, or the way around a periodic box between values of these magnitudes if that is shorter.
+HWY_INLINE Vector shorter_way(Vector gap, Vector half, Vector own, Vector other) {
+  const Vector around = hn::Add(hn::Sub(half, own), hn::Sub(half, other));
+  return hn::IfThenElse(hn::Lt(around, hn::Abs(gap)), around, gap);
+}
+
 /// Never NaN, since a gap that is NaN counts as 0.
-template <Norm kNorm>
-HWY_INLINE double gauge_of_box(const double* box, int64_t pitch, Vector scale,
-                               const double* query) {
+template <Norm kNorm, bool kWraps>
+HWY_INLINE double gauge_of_box(const double* box, int64_t pitch, Vector scale, const double* query,
+                               const double* halves) {
   const Doubles d;
   Vector sum = hn::Zero(d);
   for (int64_t k = 0; k < pitch; k += kLanes) {
     const Vector own = hn::LoadU(d, query + k);
     const Vector below = hn::Sub(hn::LoadU(d, box + k), own);
     const Vector above = hn::Sub(own, hn::LoadU(d, box + pitch + k));
-    const Vector gap = hn::Or(hn::IfThenElseZero(hn::Gt(below, hn::Zero(d)), below),
-                              hn::IfThenElseZero(hn::Gt(above, hn::Zero(d)), above));
+    Vector gap = hn::Or(hn::IfThenElseZero(hn::Gt(below, hn::Zero(d)), below),
+                        hn::IfThenElseZero(hn::Gt(above, hn::Zero(d)), above));
+    if constexpr (kWraps) {
+      const Vector farthest =
+          hn::Max(hn::Neg(hn::LoadU(d, box + k)), hn::LoadU(d, box + pitch + k));
+      gap = shorter_way(gap, hn::LoadU(d, halves + k), hn::Abs(own), farthest);
+    }
     sum = add_gap<kNorm>(sum, hn::Mul(gap, scale));
   }
   return hn::GetLane(kNorm == Norm::largest ? hn::MaxOfLanes(d, sum) : hn::SumOfLanes(d, sum));
 }
 
-template <Norm kNorm>
+template <Norm kNorm, bool kWraps>
 HWY_INLINE void visit_leaf(const TreeView& tree, Subtree leaf, Vector scale, const double* query,
-                           TreeVisitor& visitor) {
+                           const double* halves, TreeVisitor& visitor) {
   const Doubles d;
   constexpr int64_t kVectors = kLeafRows / kLanes;
   Vector sums[kVectors];
@@ -55,7 +66,10 @@ HWY_INLINE void visit_leaf(const TreeView& tree, Subtree leaf, Vector scale, con
   for (int64_t k = 0; k < tree.width; ++k, points += kLeafRows) {
     const Vector own = hn::Set(d, query[k]);
     for (int64_t i = 0; i < kVectors; ++i) {
-      const Vector gap = hn::Sub(hn::LoadU(d, points + i * kLanes), own);
+      const Vector other = hn::LoadU(d, points + i * kLanes);
+      Vector gap = hn::Sub(other, own);
+      if constexpr (kWraps)
+        gap = shorter_way(gap, hn::Set(d, halves[k]), hn::Abs(own), hn::Abs(other));
       sums[i] = add_gap<kNorm>(sums[i], hn::Mul(gap, scale));
     }
   }
@@ -72,8 +86,9 @@ HWY_INLINE void visit_leaf(const TreeView& tree, Subtree leaf, Vector scale, con
   if (open != 0) visitor.take(first, gauges, open);
 }
 
-template <Norm kNorm>
-void walk_by(const TreeView& given, double scale, const double* query, TreeVisitor& visitor) {
+template <Norm kNorm, bool kWraps>
+void walk_by(const TreeView& given, double scale, const double* query, const double* halves,
+             TreeVisitor& visitor) {
   struct Waiting {
     Subtree part;
     double gauge;
@@ -82,7 +97,7 @@ void walk_by(const TreeView& given, double scale, const double* query, TreeVisit
   const Vector scales = hn::Set(Doubles(), scale);
   const auto waiting = [&](Subtree part) HWY_ATTR {
     const double* box = tree.boxes + part.node * 2 * tree.pitch;
-    return Waiting{part, gauge_of_box<kNorm>(box, tree.pitch, scales, query)};
+    return Waiting{part, gauge_of_box<kNorm, kWraps>(box, tree.pitch, scales, query, halves)};
   };
   Waiting stack[64];
   stack[0] = waiting(tree.root());
@@ -91,7 +106,7 @@ void walk_by(const TreeView& given, double scale, const double* query, TreeVisit
       const Subtree part = next.part;
       if ((visitor.is_choosy || tree.nodes[part.node].is_point) && !visitor.wants(part)) break;
       if (part.leaves == 1) {
-        visit_leaf<kNorm>(tree, part, scales, query, visitor);
+        visit_leaf<kNorm, kWraps>(tree, part, scales, query, halves, visitor);
         break;
       }
       const Waiting left = waiting(part.left());
@@ -105,11 +120,16 @@ void walk_by(const TreeView& given, double scale, const double* query, TreeVisit
   }
 }
 
+template <bool kWraps>
+auto* walk_for(Norm norm) {
+  if (norm == Norm::squares) return walk_by<Norm::squares, kWraps>;
+  return norm == Norm::absolute ? walk_by<Norm::absolute, kWraps> : walk_by<Norm::largest, kWraps>;
+}
+
 void walk_any(const TreeView& tree, Norm norm, double scale, const double* query,
-              TreeVisitor& visitor) {
-  if (norm == Norm::squares) return walk_by<Norm::squares>(tree, scale, query, visitor);
-  if (norm == Norm::absolute) return walk_by<Norm::absolute>(tree, scale, query, visitor);
-  walk_by<Norm::largest>(tree, scale, query, visitor);
+              const double* halves, TreeVisitor& visitor) {
+  (halves != nullptr ? walk_for<true>(norm) : walk_for<false>(norm))(tree, scale, query, halves,
+                                                                     visitor);
 }
 
 /// Each key's place is the number of lesser ones, which takes no branch to find.
@@ -148,8 +168,8 @@ void sort_distinct(const std::int32_t* keys, int count, std::int32_t* sorted) {
 }
 
 void walk_tree(const TreeView& tree, Norm norm, double scale, const double* query,
-               TreeVisitor& visitor) {
-  HWY_DYNAMIC_DISPATCH(walk_any)(tree, norm, scale, query, visitor);
+               const double* half_periods, TreeVisitor& visitor) {
+  HWY_DYNAMIC_DISPATCH(walk_any)(tree, norm, scale, query, half_periods, visitor);
 }
 
 }  // namespace gunwale::detail::cpu

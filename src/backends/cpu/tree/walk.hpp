@@ -1,12 +1,12 @@
-// One query's way through a tree, nearest node first. It goes by gauges: the float64 norms of
-// scaled differences, without their roots. docs/internals/accuracy.md has the margins.
+// One query's way through a tree, nearest node first.
 #pragma once
 
 #include "backends/cpu/tree/kd_tree.hpp"
+#include "backends/shared/tree/gauge.hpp"
 
 namespace gunwale::detail::cpu {
 
-enum class Norm : std::uint8_t { squares, absolute, largest };
+using scalar::Norm;
 
 class TreeVisitor {
  public:
@@ -25,8 +25,9 @@ class TreeVisitor {
 };
 
 /// `query` has `pitch` values. If they are NaN, nodes come by their least names.
+/// `half_periods` is as long, or null.
 void walk_tree(const TreeView& tree, Norm norm, double scale, const double* query,
-               TreeVisitor& visitor);
+               const double* half_periods, TreeVisitor& visitor);
 
 inline constexpr int kMostWaiting = 128;
 

@@ -57,6 +57,12 @@ class TreeWorker final : public PairWorker {
                    [&](const TreeQuery<T>& query, int64_t row, int worker, const Walk& walk) {
                      Candidate* kept = lists + (carries_ ? row : worker) * pitch;
                      if (tile.is_first) std::fill_n(kept, keep.k, Candidate::last());
+                     if (keep.within) {
+                       FirstVisitor visitor(query, kept, keep.k, *keep.within);
+                       walk(visitor);
+                       if (tile.is_last) visitor.write(keep, row);
+                       return;
+                     }
                      KeepVisitor visitor(query, kept, keep.k);
                      walk(visitor);
                      visitor.finish(tile.is_last);
@@ -100,12 +106,12 @@ class TreeWorker final : public PairWorker {
     int64_t& side = address_of<int64_t>(tallies_)[part.node];
     if (part.leaves > 1) {
       side = find_sides(part.left(), base, rule);
-      return side = find_sides(part.right(), base, rule) == side ? side : kMixedSides;
+      return side = find_sides(part.right(), base, rule) == side ? side : rule::kMixedSides;
     }
     const int64_t first = part.first_leaf * kLeafRows;
     for (int64_t place = first; place < tree.end_of(part); ++place) {
       const int64_t own = rule.side(base.name(tree.places[place].index));
-      side = place == first || own == side ? own : kMixedSides;
+      side = place == first || own == side ? own : rule::kMixedSides;
     }
     return side;
   }
@@ -155,10 +161,11 @@ class TreeWorker final : public PairWorker {
                          base,
                          address_of<T>(base.working),
                          address_of<T>(base.floors),
-                         scalar::SkipList::of(tile.filter)};
+                         scalar::SkipList::of(tile.filter),
+                         fitted_.constants.weights};
       double* widened = address_of<double>(widened_) + worker * (tree.pitch + 16);
       const Walk walk = [&](TreeVisitor& visitor) {
-        walk_tree(tree, gauge.norm, gauge.scale, widened, visitor);
+        walk_tree(tree, gauge.norm, gauge.scale, widened, query.half_periods, visitor);
       };
       const int64_t end = std::min(queries.count, (task + 1) * step);
       for (int64_t at = task * step; at < end; ++at) {
@@ -177,6 +184,7 @@ class TreeWorker final : public PairWorker {
                                                    [](double value) { return std::isinf(value); }))
           least = kInfinity;
         if (least != 0) std::fill_n(widened, tree.pitch, kNaN);
+        if (least == kInfinity && query.gauge.skips_equal_infinities()) least = 0;
         query.least = scalar::ordinal_of(least);
         search(query, row, worker, walk);
       }

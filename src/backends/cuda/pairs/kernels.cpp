@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "backends/cuda/pairs/launches.hpp"
+#include "backends/cuda/tree/tree.hpp"
 
 namespace gunwale::detail::cuda {
 namespace {
@@ -57,6 +58,7 @@ Form choose_for_distances(const PairProblem& problem, bool has_products, bool ma
 }
 
 Form choose_form(const PairProblem& problem) {
+  if (problem.by_tree) return Form::direct;
   const MetricRecipe& recipe = problem.recipe;
   const bool has_products = (recipe.is_euclidean() || recipe.formula == Formula::products) &&
                             problem.width >= kLeastProductWidth &&
@@ -90,7 +92,8 @@ class Kernels final : public PairKernels {
 
     const bool centres = form_ == Form::matrix ||
                          (form_ == Form::split && recipe.is_euclidean() && !recipe.is_angular());
-    if (form_ != Form::filter && !centres && recipe.formula != Formula::powers) return;
+    if (form_ != Form::filter && !centres && recipe.norm() != Formula::powers && !problem.by_tree)
+      return;
     const bool filters = form_ == Form::filter;
     sample_.slots = std::min<int64_t>(problem.fitted_rows(), filters ? kPivotSample : 63);
     sample_.working = workspace.take(working_, {sample_.slots, metric_.pitch});
@@ -104,6 +107,11 @@ class Kernels final : public PairKernels {
 
   /// Tiles of about a tenth of a second on an H100 keep progress smooth and cancelling prompt.
   [[nodiscard]] TilePreference preference(const Epilogue& like, int /*threads*/) const override {
+    if (problem_.by_tree) {
+      return {.scratch = 4 * kGiB,
+              .rows_between_checkpoints = int64_t{1} << 22,
+              .screens_batches = true};
+    }
     const bool slow = scalar::cost_of(problem_.recipe) != Cost::plain;
     const bool on_tensor_cores = packs_rows(form_for(like)) && form_ != Form::matrix;
     const int work = on_tensor_cores ? 44 : 41 - (slow ? 3 : 0) - (metric_.wide ? 2 : 0);
@@ -167,6 +175,7 @@ class Kernels final : public PairKernels {
     rows.count = source.size(1);
     auto& own = static_cast<CudaRows&>(rows);
     const bool stands_in = own.given.defined() && own.side == Side::base && lies_as_given(source);
+    ++own.loads;
     own.source = reads_inputs() || stands_in ? source : Tensor();
     if (reads_inputs()) return;
     const Launcher launch(call);
@@ -178,6 +187,9 @@ class Kernels final : public PairKernels {
 
   [[nodiscard]] std::unique_ptr<PairWorker> make_worker(Workspace& workspace, TileShape tile,
                                                         const Epilogue& like) const override {
+    if (problem_.by_tree)
+      return make_tree_worker(metric_, workspace, tile, like,
+                              tile.columns < problem_.whole.columns);
     return std::visit(WorkerRequest{metric_, form_for(like), problem_.precision, workspace, tile,
                                     problem_.visits},
                       like);

@@ -11,6 +11,8 @@ namespace gunwale::detail::cuda {
 struct CudaRows final : PreparedRows {
   Side side = Side::queries;
   int64_t slots = 0;
+  /// How often the buffers have been filled.
+  int64_t loads = 0;
   Tensor working;
   Tensor floors;
   Tensor lengths;

@@ -65,4 +65,44 @@ class LaneTeam {
   int size_;
 };
 
+/// A whole block as such a team.
+class BlockTeam {
+ public:
+  __device__ static int lane() { return threadIdx.x; }
+  __device__ static int size() { return blockDim.x; }
+  __device__ static void sync() { __syncthreads(); }
+
+  /// The block must be a power of two of warps.
+  template <class T, class Combine>
+  __device__ static T reduce(T value, Combine combine) {
+    __shared__ T of_warps[32];
+    value = LaneTeam(32).reduce(value, combine);
+    __syncthreads();
+    if (warp_lane() == 0) of_warps[threadIdx.x / 32] = value;
+    __syncthreads();
+    const int warps = blockDim.x / 32;
+    return LaneTeam(warps).reduce(of_warps[threadIdx.x & (warps - 1)], combine);
+  }
+};
+
+/// Sorts each aligned run of `run` items, a power of two. In this form of the bitonic network every
+/// exchange puts the smaller first, so those with a partner past `count` can be left out.
+template <class Team, class T, class Index>
+__device__ void sort_runs(const Team& team, T* items, Index count, Index run) {
+  for (Index half = 1; half < min(count, run); half *= 2) {
+    for (Index gap = half; gap > 0; gap /= 2) {
+      for (Index pair = team.lane();; pair += team.size()) {
+        const Index a = 2 * pair - (pair & (gap - 1));
+        if (a >= count) break;
+        const Index b = a ^ (gap == half ? 2 * half - 1 : gap);
+        if (b >= count) continue;
+        const T first = items[a];
+        const T second = items[b];
+        if (second < first) items[a] = second, items[b] = first;
+      }
+      team.sync();
+    }
+  }
+}
+
 }  // namespace gunwale::detail::cuda

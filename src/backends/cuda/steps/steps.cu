@@ -13,11 +13,19 @@ namespace {
 
 constexpr int kThreads = 128;
 
+/// A team beyond a warp is a whole block.
 template <class Chosen>
-__global__ void __launch_bounds__(kThreads) step_kernel(Chosen chosen, int64_t count) {
+constexpr int kStepThreads = std::max(kThreads, Chosen::kTeam);
+
+template <class Chosen>
+__global__ void __launch_bounds__(kStepThreads<Chosen>) step_kernel(Chosen chosen, int64_t count) {
   for (int64_t at = grid_thread() / Chosen::kTeam; at < count;
        at += grid_threads() / Chosen::kTeam) {
-    chosen(LaneTeam(Chosen::kTeam), at);
+    if constexpr (Chosen::kTeam > 32) {
+      chosen(BlockTeam(), at);
+    } else {
+      chosen(LaneTeam(Chosen::kTeam), at);
+    }
   }
 }
 
@@ -154,8 +162,9 @@ class Kernels final : public StepKernels {
     const Launcher launch(call);
     std::visit(
         [&]<class Chosen>(const Chosen& chosen) {
-          launch(step_kernel<Chosen>, {ceil_div(count * Chosen::kTeam, kThreads), kThreads}, chosen,
-                 count);
+          launch(step_kernel<Chosen>,
+                 {ceil_div(count * Chosen::kTeam, kStepThreads<Chosen>), kStepThreads<Chosen>},
+                 chosen, count);
         },
         step.chosen);
   }

@@ -69,9 +69,10 @@ struct Rescaling {
 };
 
 template <class F, class T, class Row, class Team>
-GUNWALE_FORMULA Sums<double> sum_pair(const Team& team, const RowPair<T, Row>& pair,
-                                      Rescaling scaling, const Parameters<double>& parameters) {
-  Sums<double> sums{0, 0};
+GUNWALE_FORMULA SumsOf<F, double> sum_pair(const Team& team, const RowPair<T, Row>& pair,
+                                           Rescaling scaling,
+                                           const Parameters<double>& parameters) {
+  SumsOf<F, double> sums{};
   GUNWALE_ROLLED
   for (int64_t k = team.lane() * F::kStep; k < pair.width; k += team.size() * F::kStep) {
     double a[F::kStep];
@@ -93,7 +94,13 @@ GUNWALE_FORMULA Sums<double> sum_pair(const Team& team, const RowPair<T, Row>& p
     add_feature<F>(sums, a, b, weight, parameters);
   }
   const auto merge = [](double x, double y) { return F::merge(x, y); };
-  return {team.reduce(sums.first, merge), F::kSums == 2 ? team.reduce(sums.second, merge) : 0};
+  sums.first = team.reduce(sums.first, merge);
+  if constexpr (F::kSums > 1) sums.second = team.reduce(sums.second, merge);
+  if constexpr (F::kSums > 2) {
+    sums.third = team.reduce(sums.third, merge);
+    sums.fourth = team.reduce(sums.fourth, merge);
+  }
+  return sums;
 }
 
 template <class T, class Row, class Team>
@@ -138,7 +145,7 @@ GUNWALE_FORMULA double exact_distance_by(const Team& team, const RowPair<T, Row>
   if (recipe.change == RowChange::unit_sum && pair.floors == kInfinity) return kInfinity;
   const auto parameters = Parameters<double>::from(constants, 1);
   Rescaling scaling;
-  Sums<double> sums{0, 0};
+  SumsOf<F, double> sums{};
   // A loop, so that the sum is compiled once.
   GUNWALE_ROLLED
   for (bool rescued = false;; rescued = true) {
@@ -159,6 +166,24 @@ GUNWALE_FORMULA double exact_distance_by(const Team& team, const RowPair<T, Row>
   return std::exp2((std::log2(sums.first) + scaling.weight_exponent) / recipe.p +
                    scaling.exponent) *
          scaling.divisor;
+}
+
+/// The gaps between two rows of a periodic box, or with no rows, zeros.
+struct WrappedGaps {
+  const RowPair<double>* pair = nullptr;
+
+  GUNWALE_FORMULA double operator[](int64_t k) const {
+    return pair != nullptr ? wrapped_gap(pair->a[k], pair->b[k], pair->weights[k]) : 0;
+  }
+};
+
+template <class F, class Team>
+requires requires { typename F::Norm; }
+GUNWALE_FORMULA double exact_distance_by(const Team& team, const RowPair<double>& pair,
+                                         MetricRecipe recipe, const FormulaConstants& constants) {
+  recipe.formula = recipe.wrapped;
+  const RowPair<double, WrappedGaps> gaps{{&pair}, {}, nullptr, pair.width, pair.floors};
+  return exact_distance_by<typename F::Norm>(team, gaps, recipe, constants);
 }
 
 template <class T, class Team>

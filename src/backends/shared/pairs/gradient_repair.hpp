@@ -83,13 +83,14 @@ template <class T>
 struct PairPull {
   double upstream;
   T distance;
+  const T* other;
 };
 
 /// Adds to `sums` the pull on `row` of `count` other rows. `pull_of(j)` gives a PairPull. A member
 /// of the team sums kHeld features at a time.
 template <int kHeld, class T, class Team, class PullOf>
-GUNWALE_FORMULA void repair_row(const Team& team, SlopeRule rule, const T* row, const T* others,
-                                int64_t count, int64_t pitch, PullOf pull_of, T* sums) {
+GUNWALE_FORMULA void repair_row(const Team& team, SlopeRule rule, const T* row, int64_t count,
+                                int64_t pitch, PullOf pull_of, T* sums) {
   for (int64_t first = 0; first < pitch; first += kHeld * team.size()) {
     double totals[kHeld] = {};
     const auto for_each_feature = [&](auto visit) {
@@ -102,7 +103,7 @@ GUNWALE_FORMULA void repair_row(const Team& team, SlopeRule rule, const T* row, 
     for (int64_t j = 0; j < count; ++j) {
       const PairPull<T> pull = pull_of(j);
       if (pull.upstream == 0) continue;
-      const PairSlopes<T> slopes(team, rule, row, others + j * pitch, pitch, pull.distance);
+      const PairSlopes<T> slopes(team, rule, row, pull.other, pitch, pull.distance);
       for_each_feature([&](double& total, int64_t k) { total += pull.upstream * slopes[k]; });
     }
     for_each_feature([&](double total, int64_t k) { sums[k] = static_cast<T>(sums[k] + total); });

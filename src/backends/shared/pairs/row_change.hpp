@@ -148,6 +148,17 @@ GUNWALE_FORMULA void whiten(const Team& team, T* row, const RowConstants& consta
   }
 }
 
+/// From a latitude and a longitude to a unit vector.
+template <class T>
+GUNWALE_FORMULA void put_on_sphere(T* row) {
+  const double latitude = row[0];
+  const double longitude = row[1];
+  const double radius = cosine(latitude);
+  row[0] = static_cast<T>(radius * cosine(longitude));
+  row[1] = static_cast<T>(radius * sine(longitude));
+  row[2] = static_cast<T>(sine(latitude));
+}
+
 /// A row that is normalised leaves its Normaliser in `kept`, unless that is null.
 template <class T, class Team>
 GUNWALE_FORMULA void change_row(const Team& team, T* row, const MetricRecipe& recipe,
@@ -161,6 +172,14 @@ GUNWALE_FORMULA void change_row(const Team& team, T* row, const MetricRecipe& re
     if (kept != nullptr && team.lane() == 0) *kept = to;
   } else if (recipe.change == RowChange::whiten) {
     whiten(team, row, constants);
+  } else if (sizeof(T) == 8 && recipe.change == RowChange::onto_sphere) {
+    if (team.lane() == 0) put_on_sphere(row);
+  } else if (sizeof(T) == 8 && recipe.change == RowChange::into_box) {
+    for (int64_t k = team.lane(); k < constants.width; k += team.size()) {
+      const double half = constants.weights[k];
+      if (half < kInfinity && magnitude(row[k]) > half)
+        row[k] = static_cast<T>(nearest_image(row[k], 2 * half));
+    }
   } else if (constants.factors != nullptr) {
     for (int64_t k = team.lane(); k < constants.width; k += team.size()) {
       row[k] = masked(row[k], constants.factors[k]);

@@ -5,6 +5,7 @@
 //   reads_key()      false if `take` need only know that the pair is within its limit
 //   take(a, b, key)  for a pair within its limit
 //   side(a)          if the rule has it: a number from 0 up, and rows with the same never matter
+//   settle(a, rows)  if the rule has it: see `settles`
 #pragma once
 
 #include <variant>
@@ -80,6 +81,28 @@ namespace rule {
 
 using scalar::kNoKey;
 
+/// The side of rows that have several.
+inline constexpr int64_t kMixedSides = -1;
+
+/// Base rows that are all equal, and within a query's reach.
+struct EqualRows {
+  int64_t least_name;
+  /// Of the one that comes last in its tile.
+  int64_t last_name;
+  int64_t count;
+  uint64_t key;
+};
+
+/// True if the rule has dealt with all of a query's pairs with these rows at once, whether or not
+/// they are skipped. Rows that are not finite are no distance 0 from each other.
+template <class Rule>
+GUNWALE_FORMULA bool settles(const Rule& rule, int64_t a, EqualRows rows) {
+  if constexpr (requires { rule.settle(a, rows); }) {
+    if (rows.key < scalar::ordinal_of(kInfinity)) return rule.settle(a, rows);
+  }
+  return false;
+}
+
 /// Offers each of the two rows to the other's neighbours. A query must have had a limit no less
 /// than those of the rows that it meets, and `reaches` has that.
 struct Graph {
@@ -117,7 +140,15 @@ struct Bridge {
   }
   GUNWALE_FORMULA static bool reads_key() { return true; }
   GUNWALE_FORMULA void take(int64_t a, int64_t b, uint64_t key) const {
-    nearest.offer(a, {scalar::greater(key, scalar::greater(floors[a], floors[b])), b});
+    nearest.offer(a, edge(a, b, key));
+  }
+  /// Equal rows have equal floors.
+  [[nodiscard]] GUNWALE_FORMULA bool settle(int64_t a, EqualRows rows) const {
+    const scalar::Candidate best = edge(a, rows.least_name, rows.key);
+    return best.ordinal > reach(a) || !(best < nearest.entries[a]);
+  }
+  [[nodiscard]] GUNWALE_FORMULA scalar::Candidate edge(int64_t a, int64_t b, uint64_t key) const {
+    return {scalar::greater(key, scalar::greater(floors[a], floors[b])), b};
   }
 };
 
@@ -144,6 +175,13 @@ struct Degree : Radius {
     if (lacks(a)) scalar::fetch_add(counts + a, 1);
     if (lacks(b)) scalar::fetch_add(counts + b, 1);
   }
+  /// Each of so many rows learns this as a query, except the last, which may meet no tile.
+  [[nodiscard]] GUNWALE_FORMULA bool settle(int64_t a, EqualRows rows) const {
+    if (rows.count <= enough) return false;
+    if (lacks(a)) scalar::fetch_add(counts + a, enough);
+    if (lacks(rows.last_name)) scalar::fetch_add(counts + rows.last_name, enough);
+    return true;
+  }
 };
 
 /// Joins the sets of the two rows.
@@ -154,6 +192,11 @@ struct Link : Radius {
     return sets.root(a) != sets.root(b) ? radius : kNoKey;
   }
   GUNWALE_FORMULA void take(int64_t a, int64_t b, uint64_t /*key*/) const { sets.join(a, b); }
+  /// The others join the last as queries.
+  [[nodiscard]] GUNWALE_FORMULA bool settle(int64_t a, EqualRows rows) const {
+    sets.join(a, rows.last_name);
+    return true;
+  }
 };
 
 /// Gives each query the least group of its base rows, which are never queries themselves.

@@ -127,6 +127,8 @@ struct PairArguments {
   int32_t self_rule;
   int32_t root;
   int32_t change;
+  int32_t coefficient;
+  int32_t unused;
   float sign;
   float margin;
   float lowest;

@@ -7,6 +7,7 @@ struct Feature {
 };
 #define Term Wide
 #define Sum Wide
+#define kOneTerm kWideOne
 
 #define ratio divide
 #define given from_double

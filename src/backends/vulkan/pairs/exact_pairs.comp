@@ -42,23 +42,29 @@ void main() {
 
   const uint64_t a = working_row(args.x, element, row);
   const uint64_t b = working_row(args.y, element, column);
-  SumsAt carried = SumsAt(args.carried + 32 * item);
+  const bool has_four = kFormula == Formula_contingency;
+  SumsAt carried = SumsAt(args.carried + (has_four ? 64 : 32) * item);
+  SumsAt carried_too = SumsAt(args.carried + 64 * item + 32);
   WideSums sums = WideSums(kWideZero, kWideZero);
+  WideSums more = sums;
   if (args.feature > 0) sums = carried.value;
+  if (args.feature > 0 && has_four) more = carried_too.value;
   [[dont_unroll]] for (int k = 0; k < args.features; k += 1 + kPairs) {
     Wide weight = kWideOne;
     if (args.weights != 0)
       weight = from_double(BitsAt(args.weights + 8 * (args.feature + k)).value);
-    add_feature(sums.first, sums.second, feature_at(args.x, a + 4 * k), feature_at(args.y, b + 4 * k), weight);
+    add_feature(sums.first, sums.second, more.first, more.second,
+                feature_at(args.x, a + 4 * k), feature_at(args.y, b + 4 * k), weight);
   }
   if (!is_last_pass()) {
     carried.value = sums;
+    if (has_four) carried_too.value = more;
     return;
   }
 
   const RowMark of_a = mark_at(args.x, element, row).value;
   const RowMark of_b = mark_at(args.y, element, column).value;
-  Wide distance = distance_of(sums.first, sums.second);
+  Wide distance = distance_of(sums.first, sums.second, more.first, more.second);
   // A row that is no distribution has become infinite.
   if (args.change == RowChange_unit_sum && isinf(of_a.squared_length + of_b.squared_length)) {
     distance = Wide(kOne, 0, INFINITY);

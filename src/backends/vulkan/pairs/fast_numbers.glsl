@@ -4,6 +4,7 @@
 #define Feature vec4
 #define Term vec4
 #define Sum float
+#define kOneTerm vec4(1)
 
 #define add(a, b) ((a) + (b))
 #define subtract(a, b) ((a) - (b))

@@ -16,8 +16,6 @@ layout(constant_id = 4) const int kSums = 1;
 #include "backends/vulkan/pairs/fast_numbers.glsl"
 #include "backends/vulkan/pairs/formulas.glsl"
 
-POINTER(SumsAt, vec2, 8);
-
 const int kSide = 16 * kHeld;
 /// Shared memory holds 4 groups of 4 features, and 4 such chunks are summed before they join the
 /// total.
@@ -37,17 +35,17 @@ float fast_weight(int k) {
   return bits == 0 || (weight > 6e-8 && weight < 1.6e7) ? weight * share : NAN;
 }
 
-vec2 merge(vec2 a, vec2 b) {
-  if (kFormula == Formula_largest) return vec2(max(a.x, b.x), 0);
-  if (kUnitRows != 0) return two_sum(a.x, b.x) + vec2(0, a.y + b.y);
-  precise vec2 sums = a + b;
-  return vec2(sums.x, kSums == 2 ? sums.y : 0);
+vec4 merge(vec4 a, vec4 b) {
+  if (kFormula == Formula_largest) return vec4(max(a.x, b.x), 0, 0, 0);
+  if (kUnitRows != 0) return vec4(two_sum(a.x, b.x) + vec2(0, a.y + b.y), 0, 0);
+  precise vec4 sums = a + b;
+  return vec4(sums.x, kSums > 1 ? sums.y : 0, kSums > 2 ? sums.zw : vec2(0));
 }
 
 /// The distance, or NaN if overflow, underflow or a value that is not finite may have spoiled it.
-float finish(vec2 sums, float floors) {
+float finish(vec4 sums, float floors) {
   if (!(floors + args.lowest <= abs(sums.x) && abs(sums.x) + abs(sums.y) < 1e36)) return NAN;
-  const float value = distance_of(kUnitRows != 0 ? sums.x + sums.y : sums.x, sums.y);
+  const float value = distance_of(kUnitRows != 0 ? sums.x + sums.y : sums.x, sums.y, sums.z, sums.w);
   return abs(value) < 1e36 && (abs(value) > 1e-36 || sums.x == 0) ? value : NAN;
 }
 
@@ -76,13 +74,13 @@ void list_pair(uint pair) {
   if (slot % kGroupSize == 0) atomic_add(WordAt(args.list), 1);
 }
 
-void conclude(vec2 sums, int element_in_block, int row_in_block, int column_in_block) {
+void conclude(vec4 sums, int element_in_block, int row_in_block, int column_in_block) {
   const int64_t element = args.element + element_in_block;
   const int64_t row = args.row + row_in_block;
   const int64_t column = args.column + column_in_block;
   if (args.self_rule == SelfRule_skip_up_to_same && args.y.first + column <= args.x.first + row) return;
   const uint pair = (element_in_block * args.rows + row_in_block) * args.columns + column_in_block;
-  SumsAt carried = SumsAt(args.carried + 8 * pair);
+  FourAt carried = FourAt(args.carried + 16 * pair);
   if (args.feature > 0) sums = merge(carried.value, sums);
   if (!is_last_pass()) {
     carried.value = sums;
@@ -140,9 +138,9 @@ void main() {
   const uint64_t y_line =
       working_row(args.y, args.element + element, args.column + first_column + line);
 
-  vec2 totals[16];
-  vec2 sums[16];
-  [[unroll]] for (int i = 0; i < 16; ++i) totals[i] = sums[i] = vec2(0);
+  vec4 totals[16];
+  vec4 sums[16];
+  [[unroll]] for (int i = 0; i < 16; ++i) totals[i] = sums[i] = vec4(0);
   [[dont_unroll]] for (int first = 0; first < features; first += kChunk) {
     const int k = first + 4 * quad;
     vec4 x_four = vec4(0);
@@ -164,14 +162,15 @@ void main() {
       [[unroll]] for (int i = 0; i < kHeld; ++i) {
         const vec4 a = x_chunk[q][lane / 16 + 16 * i];
         [[unroll]] for (int j = 0; j < kHeld; ++j) {
-          add_feature(sums[4 * i + j].x, sums[4 * i + j].y, a, b[j], weights);
+          const int at = 4 * i + j;
+          add_feature(sums[at].x, sums[at].y, sums[at].z, sums[at].w, a, b[j], weights);
         }
       }
     }
     if (first % 64 == 64 - kChunk || first + kChunk >= features) {
       [[unroll]] for (int i = 0; i < 16; ++i) {
         totals[i] = merge(totals[i], sums[i]);
-        sums[i] = vec2(0);
+        sums[i] = vec4(0);
       }
     }
   }
@@ -204,7 +203,7 @@ void main() {
   const int rows = (min(kSide, args.rows - first_row) - lane / 16 + 15) / 16;
   const int columns = (min(kSide, args.columns - first_column) - lane % 16 + 15) / 16;
   [[dont_unroll]] for (int i = 0; i < rows; ++i) {
-    vec2 in_row[4];
+    vec4 in_row[4];
     [[unroll]] for (int j = 0; j < 4; ++j) {
       in_row[j] = i == 0   ? totals[j]
                   : i == 1 ? totals[4 + j]

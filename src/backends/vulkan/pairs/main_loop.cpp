@@ -18,7 +18,8 @@ MainLoop::MainLoop(const WorkerRequest& request, int64_t most_pairs, int64_t mos
   block_.batch = std::min(request.tile.batch, most / (block_.rows * block_.columns));
   list_ = request.workspace.take(Dtype::int32, {kListHeader + block_.pairs()});
   if (pitch_ > exact_pass_) {
-    carried_ = request.workspace.take(Dtype::int64, {block_.pairs(), sizeof(WideSums) / 8});
+    const int64_t sums = recipe_.formula == Formula::contingency ? 2 : 1;
+    carried_ = request.workspace.take(Dtype::int64, {block_.pairs(), sums, sizeof(WideSums) / 8});
   }
 }
 
@@ -53,6 +54,7 @@ PairArguments MainLoop::arguments(const Launcher& launch, const PairTile& tile,
   pairs.divisor = bits_of(recipe_.divisor);
   pairs.root = recipe_.root ? 1 : 0;
   pairs.change = static_cast<int32_t>(recipe_.change);
+  pairs.coefficient = static_cast<int32_t>(recipe_.coefficient);
   pairs.sign = static_cast<float>(recipe_.sign());
   pairs.margin = static_cast<float>(direct_margin<float>(recipe_, width));
   pairs.lowest = formula_constants<float>(recipe_, width).lowest > 0 ? kLeastSafeSum : 0;

@@ -3,7 +3,8 @@
 
 #define GUNWALE_VULKAN_FORMULAS(X)                                                          \
   X(squares) X(weighted_squares) X(products) X(absolute) X(largest) X(powers) X(mismatches) \
-  X(jaccard) X(canberra) X(braycurtis) X(jensenshannon) X(bit_mismatches) X(bit_jaccard)
+  X(jaccard) X(canberra) X(braycurtis) X(jensenshannon) X(bit_mismatches) X(bit_jaccard) \
+  X(contingency)
 
 #define GUNWALE_VULKAN_SLOPES(X) X(euclidean) X(squares) X(products) X(absolute) X(largest) X(powers)
 

@@ -22,6 +22,7 @@ inline bool supports(Family family, Dtype dtype) {
     case Family::selection:
     case Family::products: return is_narrow(dtype);
     case Family::squareform: return true;
+    case Family::clouds:
     case Family::linalg: return false;
   }
   return false;
@@ -35,11 +36,15 @@ inline bool supports(MapOp op, Dtype dtype) {
 
 inline bool has_shader(Formula formula) {
   using Listed = Formula;
-  switch (formula) { GUNWALE_VULKAN_FORMULAS(GUNWALE_CASE) return true; }
+  switch (formula) {
+    GUNWALE_VULKAN_FORMULAS(GUNWALE_CASE) return true;
+    case Formula::arc:
+    case Formula::periodic: return false;
+  }
   return false;
 }
 
-/// Wide integers and whitened rows are held in float64.
+/// Wide integers, and rows that are whitened or wrapped, are held in float64.
 inline bool supports(const MetricRecipe& recipe, Dtype dtype) {
   if (!is_narrow(dtype) || dtype == Dtype::int32 || dtype == Dtype::int64) return false;
   switch (recipe.change) {
@@ -47,7 +52,9 @@ inline bool supports(const MetricRecipe& recipe, Dtype dtype) {
     case RowChange::unit_length:
     case RowChange::centred_unit_length:
     case RowChange::unit_sum: return has_shader(recipe.formula);
-    case RowChange::whiten: return false;
+    case RowChange::whiten:
+    case RowChange::onto_sphere:
+    case RowChange::into_box: return false;
   }
   return false;
 }

@@ -298,10 +298,10 @@ __global__ void __launch_bounds__(kThreads)
     for (int64_t element = own; element < own + pass.merged; ++element) {
       const auto pull_of = [&](int64_t j) {
         const PairValues<T> pair = read_pair(pass, reads_distances(rule.slope), element, row, j);
-        return scalar::PairPull<T>{static_cast<double>(pass.factor) * pair.upstream, pair.distance};
+        return scalar::PairPull<T>{static_cast<double>(pass.factor) * pair.upstream, pair.distance,
+                                   pass.others + element * pass.others_stride + j * pass.pitch};
       };
-      scalar::repair_row<4>(LaneTeam(32), rule, pass.rows + start,
-                            pass.others + element * pass.others_stride, pass.columns, pass.pitch,
+      scalar::repair_row<4>(LaneTeam(32), rule, pass.rows + start, pass.columns, pass.pitch,
                             pull_of, pass.sums + start);
     }
   }

@@ -76,7 +76,7 @@ struct DirectScreen {
 };
 
 template <class T, class F>
-__global__ void __launch_bounds__(kDirectThreads, sizeof(T) * F::kSums == 16 ? 1 : 2)
+__global__ void __launch_bounds__(kDirectThreads, sizeof(T) * F::kSums >= 16 ? 1 : 2)
     direct_kernel(const __grid_constant__ DirectJob job) {
   using Tile = DirectTile<T, F>;
   const Tile tile(job.metric, job.x, job.y);

@@ -17,7 +17,7 @@ class DirectTile {
   static constexpr int kThreadRows =
       F::kCost == Cost::heavy ? 2 : (sizeof(T) * F::kSums == 4 ? 8 : 4);
   static constexpr int kRows = 16 * kThreadRows;
-  using Sums = scalar::Sums<T>;
+  using Sums = scalar::SumsOf<F, T>;
 
   __device__ DirectTile(const MetricView& metric, const RowsView& x, const RowsView& y)
       : metric_(metric), x_(x), y_(y), formula_(metric) {}

@@ -9,7 +9,7 @@ namespace gunwale::detail::cuda {
 template <class T, class F>
 class PackFormula {
  public:
-  using Sums = scalar::Sums<T>;
+  using Sums = scalar::SumsOf<F, T>;
 
   __device__ explicit PackFormula(const MetricView& metric)
       : weights_(metric.row.weights),

@@ -14,6 +14,7 @@ __global__ void __launch_bounds__(kThreads)
                 int team_size) {
   const LaneTeam team(team_size);
   const int64_t width = metric.row.width;
+  const int64_t given_width = metric.recipe.given_width(width);
   for (int64_t at = grid_thread() / team_size; at < rows.batch * rows.count;
        at += grid_threads() / team_size) {
     const int64_t element = rows.batch > 1 ? at / rows.count : 0;
@@ -44,11 +45,11 @@ __global__ void __launch_bounds__(kThreads)
         copy(reinterpret_cast<Packed<T>*>(working), reinterpret_cast<const Packed<T>*>(values),
              packs, packs);
       } else {
-        copy(working, values, width, metric.pitch);
+        copy(working, values, given_width, metric.pitch);
       }
     } else {
       for (int64_t k = team.lane(); k < metric.pitch; k += team_size) {
-        working[k] = k < width ? source.read<T>(origin, k) : 0;
+        working[k] = k < given_width ? source.read<T>(origin, k) : 0;
       }
     }
     team.sync();

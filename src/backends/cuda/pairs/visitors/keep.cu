@@ -118,8 +118,7 @@ __global__ void __launch_bounds__(kCrew == Crew::warp ? kQueryThreads : kMostCre
 /// Pools of up to this many are sorted in shared memory.
 constexpr int64_t kMostShared = 48 * 1024 / sizeof(Candidate);
 
-/// A block for each query. In this form of the bitonic network every exchange puts the smaller
-/// first, so those with a partner past the end can be left out, and any count will do.
+/// A block for each query.
 __global__ void sort_kernel(Pools pools, int64_t queries, MetricRecipe recipe, void* distances,
                             Dtype dtype, int64_t* indices, int64_t room) {
   extern __shared__ Candidate copied[];
@@ -133,20 +132,7 @@ __global__ void sort_kernel(Pools pools, int64_t queries, MetricRecipe recipe, v
       __syncthreads();
       pool = copied;
     }
-    for (int64_t half = 1; half < count; half *= 2) {
-      for (int64_t gap = half; gap > 0; gap /= 2) {
-        for (int64_t pair = threadIdx.x;; pair += blockDim.x) {
-          const int64_t a = 2 * pair - (pair & (gap - 1));
-          if (a >= count) break;
-          const int64_t b = a ^ (gap == half ? 2 * half - 1 : gap);
-          if (b >= count) continue;
-          const Candidate first = pool[a];
-          const Candidate second = pool[b];
-          if (second < first) pool[a] = second, pool[b] = first;
-        }
-        __syncthreads();
-      }
-    }
+    sort_runs(BlockTeam(), pool, count, int64_t{1} << 62);
     for (int64_t i = threadIdx.x; i < k; i += blockDim.x) {
       const Candidate found = i < count ? pool[i] : Candidate::last();
       indices[query * k + i] = found.index;
