@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import floors
 import peers
@@ -69,55 +68,6 @@ def on_one_thread(bench: Bench) -> Row:
         return cross_entropy(bench, (65_536, 1000), torch.float16, ", autograd on one thread")
 
 
-def linear_error(results: Results, hidden: Tensor, head: Tensor, target: Tensor) -> float:
-    """Of the loss, and of sampled rows of both gradients, relative to their largest element."""
-    loss, on_hidden, on_head = results
-    x, weight = hidden.detach().double(), head.detach().double()
-    rows, classes = sampled_rows(len(x)), [*sampled_rows(len(weight)), *target[:16].tolist()]
-    totals = torch.cat([(part @ weight.T).logsumexp(1) for part in torch.split(x, 256)])
-    want = (totals - (x * weight[target]).sum(1)).mean()
-
-    def slopes(some_rows: list[int] | slice, numbers: Tensor) -> Tensor:
-        p = (x[some_rows] @ weight[numbers].T - totals[some_rows, None]).exp()
-        return (p - (target[some_rows, None] == numbers).double()) / len(x)
-
-    every_class = torch.arange(len(weight), device=x.device)
-    by_hidden = slopes(rows, every_class) @ weight
-    by_head = slopes(slice(None), every_class[classes]).T @ x
-    return max(
-        error_of(loss, want, want),
-        error_of(on_hidden[rows], by_hidden, by_hidden.abs().amax(1, keepdim=True)),
-        error_of(on_head[classes], by_head, by_head.abs().amax(1, keepdim=True)),
-    )
-
-
-def linear_cross_entropy(
-    bench: Bench, rows: int, features: int, classes: int, memory: str | None = None
-) -> Row:
-    normal = partial(torch.randn, dtype=torch.bfloat16, device=bench.device)
-    hidden, head = normal(rows, features), normal(classes, features) / features**0.5
-    target = torch.randint(classes, (rows,), device=bench.device)
-    inputs = (target, hidden.requires_grad_(), head.requires_grad_())
-
-    def unfused(x: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
-        return F.cross_entropy(F.linear(x, weight).float(), labels)
-
-    def liger(x: Tensor, weight: Tensor, labels: Tensor) -> Any:
-        loss = peers.liger("LigerFusedLinearCrossEntropyLoss", accum_dtype=torch.float32)
-        return loss(weight, x, labels)
-
-    function = partial(gunwale.torch.linear_cross_entropy, memory=memory)
-    ours = partial(forward_and_backward, function, *inputs)
-    others = peers.losses(bench, lambda loss: forward_and_backward(loss, *inputs), unfused, liger)
-    work = f"linear cross-entropy {rows:,} x {features:,} x {classes:,}, bfloat16"
-    work += f", in {memory}" if memory else ""
-    check = partial(linear_error, hidden=hidden, head=head, target=target)
-    # One unit in the last place, and the rounding of the logits' gradient.
-    bound = 1.5 * torch.finfo(head.dtype).eps
-    floor = partial(floors.linear_cross_entropy, hidden.detach(), head.detach())
-    return bench.with_peak(bench.compare(work, ours, others, check, bound, floor), ours)
-
-
 def cases(bench: Bench) -> Cases:
     if bench.device == "cpu":
         yield "C4-float32", partial(cross_entropy, bench, (2048, 50_257), torch.float32)
@@ -128,5 +78,3 @@ def cases(bench: Bench) -> Cases:
     yield "G11", partial(cross_entropy, bench, (16_384, 50_257), torch.float16)
     yield "G12", partial(cross_entropy, bench, (65_536, 1000), torch.float16)
     yield "G12-thread", partial(on_one_thread, bench)
-    yield "G13", partial(linear_cross_entropy, bench, 8192, 4096, 128_256)
-    yield "G13-tight", partial(linear_cross_entropy, bench, 8192, 4096, 128_256, "256MiB")

@@ -132,12 +132,12 @@ def silhouette(bench: Bench, x: Tensor, labels: Tensor) -> Peers:
 
 
 def losses(
-    bench: Bench, step: Callable[[Function], Any], plain: Function, liger: Function
+    bench: Bench, step: Callable[[Function], Any], plain: Function, liger: Function | None
 ) -> Peers:
     """`step` runs a loss forward and backward. Liger comes last, since it overwrites logits."""
     found = {"PyTorch": plain}
     if bench.compiles and bench.device == "cuda":
-        found |= {"torch.compile": compiled(plain), "Liger": liger}
+        found |= {"torch.compile": compiled(plain)} | ({"Liger": liger} if liger else {})
     return {name: Peer(partial(step, loss)) for name, loss in found.items()}
 
 

@@ -40,6 +40,7 @@ MODULES = {
         "whole_sets",
         "few_dimensions",
         "losses",
+        "heads",
         "sweep",
         "array_ops",
         "vulkan",

@@ -41,6 +41,7 @@ nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/options.cpp
   src/plan.cpp
   src/torch.cpp
+  src/torch_heads.cpp
   src/torch_kernels.cpp
   src/torch_usual.cpp)
 target_link_libraries(gunwale_python PRIVATE gunwale::gunwale dlpack::dlpack)

@@ -9,6 +9,7 @@
 #include "gunwale/dtype.hpp"
 #include "gunwale/error.hpp"
 #include "gunwale/gradient.hpp"
+#include "gunwale/heads.hpp"
 #include "gunwale/io.hpp"
 #include "gunwale/limits.hpp"
 #include "gunwale/loss.hpp"

@@ -121,7 +121,7 @@ LossWithGradients linear_cross_entropy_with_gradients(const LinearLogits& logits
                                                       const LossOptions& options = {});
 
 /// One of those gradients times a scalar `upstream` of its dtype and device, rounded once to
-/// `dtype`.
+/// `dtype`. An upstream of 0 gives 0, even for a gradient of NaN.
 Tensor scale_gradient(const Tensor& gradient, const Tensor& upstream, Dtype dtype,
                       const Context& context = {});
 

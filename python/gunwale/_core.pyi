@@ -95,6 +95,13 @@ class Torch:
     linear_cross_entropy: Callable[..., Any]
     linear_cross_entropy_backward: Callable[..., Any]
     linear_cross_entropy_with_gradients: Callable[..., Any]
+    token_scores: Callable[..., Any]
+    token_scores_backward: Callable[..., Any]
+    linear_kl_div: Callable[..., Any]
+    linear_kl_div_backward: Callable[..., Any]
+    linear_kl_div_with_gradients: Callable[..., Any]
+    contrastive_loss: Callable[..., Any]
+    contrastive_loss_backward: Callable[..., Any]
     scale_gradient: Callable[..., Tensor]
 
 @final

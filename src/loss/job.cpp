@@ -99,8 +99,13 @@ void require_on(std::string_view op, Device device, std::string_view name, const
   }
 }
 
-LossJob describe_loss(std::string_view op, const LogitsShape& logits, const Tensor& target,
-                      const LossOptions& options) {
+Shape LossJob::loss_shape() const {
+  Shape shape = is_reduced() ? Shape{} : row_shape;
+  if (values > 1) shape.push_back(values);
+  return shape;
+}
+
+LossJob describe_rows(std::string_view op, const LogitsShape& logits, const LossOptions& options) {
   require_support(op, "", logits.dtype, logits.device);
   LossJob job;
   job.op = op;
@@ -125,8 +130,13 @@ LossJob describe_loss(std::string_view op, const LogitsShape& logits, const Tens
   job.row_shape.erase(job.row_shape.begin() + logits.class_axis);
   job.rows = product_of(job.row_shape);
   if (job.rule.classes == 0 && job.rows > 0) fail(op, "there must be at least one class");
-  add_target(job, logits, target);
+  return job;
+}
 
+LossJob describe_loss(std::string_view op, const LogitsShape& logits, const Tensor& target,
+                      const LossOptions& options) {
+  LossJob job = describe_rows(op, logits, options);
+  add_target(job, logits, target);
   if (const Tensor& weight = options.weight; weight.defined()) {
     if (weight.shape() != Shape{job.rule.classes} || is_complex(weight.dtype())) {
       fail(op, "the class weights must be {} real numbers, got {} of {}", job.rule.classes,
@@ -147,9 +157,10 @@ void add_backward_inputs(LossJob& job, const Tensor& upstream, const Tensor& sta
   job.upstream = upstream;
   if (!job.rule.normalises) return;
   require_on(job.op, job.device, "the state", state);
-  if (state.shape() != Shape{job.rows, 2} || state.dtype() != job.state_dtype) {
-    fail(job.op, "the state must be the forward call's, {} x 2 of {}, got {} of {}", job.rows,
-         to_string(job.state_dtype), to_string(state.shape()), to_string(state.dtype()));
+  if (state.shape() != Shape{job.rows, job.state_width} || state.dtype() != job.state_dtype) {
+    fail(job.op, "the state must be the forward call's, {} x {} of {}, got {} of {}", job.rows,
+         job.state_width, to_string(job.state_dtype), to_string(state.shape()),
+         to_string(state.dtype()));
   }
   job.state = state;
 }
@@ -163,8 +174,10 @@ LossBuffers::LossBuffers(Workspace& workspace, const LossJob& job)
       totals_(workspace.take(Dtype::uint8, {sizeof(LossTotals)})),
       indices_(plain_or_room(workspace, job.indices, Dtype::int64)),
       weights_(plain_or_room(workspace, job.class_weight, job.working)),
-      upstream_(job.upstream.rank() > 1 || job.upstream.device() != job.device
-                    ? plain_or_room(workspace, job.upstream, job.upstream.dtype())
+      upstream_(job.upstream.rank() > 1 || job.upstream.device() != job.device ||
+                        job.widens_upstream
+                    ? plain_or_room(workspace, job.upstream,
+                                    job.widens_upstream ? job.state_dtype : job.upstream.dtype())
                     : job.upstream),
       state_(plain_or_room(workspace, job.state, job.state_dtype)) {}
 
@@ -190,7 +203,8 @@ void LossBuffers::start_unchecked(Call& call, const LossKernels& kernels) {
   copy(upstream_, job_.upstream);
   copy(state_, job_.state);
   if (upstream_.defined()) {
-    upstream_ = upstream_.rank() > 1 ? upstream_.view({job_.rows}) : upstream_.expand({job_.rows});
+    const Shape flat{job_.rows * job_.values};
+    upstream_ = upstream_.rank() > 1 ? upstream_.view(flat) : upstream_.expand(flat);
   }
 
   auto [bad, wait] = kernels.survey(call, rows(0, job_.rows), job_.check);
@@ -210,8 +224,10 @@ LossRows LossBuffers::rows(int64_t first, int64_t count) const {
 }
 
 RowPulls LossBuffers::pulls(int64_t first, int64_t count, const Tensor& state) const {
-  return {upstream_.defined() ? upstream_.slice(0, first, first + count) : Tensor(),
-          flat_part(state, first, count, 2)};
+  return {upstream_.defined()
+              ? upstream_.slice(0, first * job_.values, (first + count) * job_.values)
+              : Tensor(),
+          flat_part(state, first, count, job_.state_width)};
 }
 
 Tensor LossBuffers::late_factor() const {
@@ -225,6 +241,11 @@ void declare_losses(std::vector<OpSupport>& table) {
         "softmax_backward", "log_softmax", "log_softmax_backward", "linear_cross_entropy",
         "linear_cross_entropy_backward", "linear_cross_entropy_with_gradients"}) {
     add_rows(table, op, "", is_floating, {Family::losses, Family::products});
+  }
+  for (const char* op :
+       {"token_scores", "token_scores_backward", "linear_kl_div", "linear_kl_div_backward",
+        "linear_kl_div_with_gradients", "contrastive_loss", "contrastive_loss_backward"}) {
+    add_rows(table, op, "", is_floating, {Family::heads, Family::products});
   }
 }
 

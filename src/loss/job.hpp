@@ -25,9 +25,14 @@ struct LossJob {
   /// For a backward pass.
   Tensor upstream;
   Tensor state;
+  /// Of each row: its unreduced values, which get an axis if they are several, and its state.
+  int64_t values = 1;
+  int64_t state_width = 2;
+  /// Whether the kernels read the upstream gradient only in the state's dtype.
+  bool widens_upstream = false;
 
   [[nodiscard]] bool is_reduced() const { return rule.reduction != Reduction::none; }
-  [[nodiscard]] Shape loss_shape() const { return is_reduced() ? Shape{} : row_shape; }
+  [[nodiscard]] Shape loss_shape() const;
 };
 
 /// Logits, which need not exist.
@@ -38,6 +43,8 @@ struct LogitsShape {
   Device device;
 };
 
+/// All but the target and the class weights.
+LossJob describe_rows(std::string_view op, const LogitsShape& logits, const LossOptions& options);
 LossJob describe_loss(std::string_view op, const LogitsShape& logits, const Tensor& target,
                       const LossOptions& options);
 /// Checks and adds the inputs of a backward pass. nll_loss has no state.
@@ -64,6 +71,7 @@ class LossBuffers {
   [[nodiscard]] RowPulls pulls(int64_t first, int64_t count, const Tensor& state) const;
   /// See MatrixProduct::late_factor.
   [[nodiscard]] Tensor late_factor() const;
+  [[nodiscard]] LossTotals* totals() const { return address_of<LossTotals>(totals_); }
   /// The job's state, contiguous.
   [[nodiscard]] const Tensor& state() const { return state_; }
 
@@ -76,6 +84,12 @@ class LossBuffers {
   Tensor state_;
   std::function<std::optional<BadTarget>()> wait_for_check_;
 };
+
+/// Room for `count` of a struct of doubles.
+template <class T>
+Tensor take_structs(Workspace& workspace, int64_t count) {
+  return workspace.take(Dtype::float64, {count, sizeof(T) / sizeof(double)});
+}
 
 inline constexpr int64_t kSummaryDoubles = sizeof(RowSummary) / sizeof(double);
 

@@ -96,9 +96,14 @@ struct Verdict {
   std::function<std::optional<BadTarget>()> wait{};
 };
 
+class HeadKernels;
+
 class LossKernels {
  public:
   virtual ~LossKernels() = default;
+
+  /// Null for a back end without Family::heads.
+  [[nodiscard]] virtual const HeadKernels* heads() const { return nullptr; }
 
   /// Starts the totals from the targets of all rows, and finds the first bad one. Under a deferred
   /// check a device may find nothing, and report it from DeviceQueue::throw_deferred. Kernels that

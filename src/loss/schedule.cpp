@@ -85,7 +85,8 @@ void find_max_rows(Fit& fit, const LossProblem& problem) {
 }  // namespace
 
 std::vector<LossResult> forward_results(const LossJob& job) {
-  return {{job.loss_shape(), job.loss_dtype, !job.is_reduced()}, {{job.rows, 2}, job.state_dtype}};
+  return {{job.loss_shape(), job.loss_dtype, !job.is_reduced()},
+          {{job.rows, job.state_width}, job.state_dtype}};
 }
 
 Plan plan_loss_problem(const LossJob& job, const LossProblem& problem, bool hypothetical) {

@@ -10,6 +10,7 @@ add_library(gunwale_parity STATIC
   cases/creation.cpp
   cases/distance.cpp
   cases/elementwise.cpp
+  cases/heads.cpp
   cases/layout.cpp
   cases/linalg.cpp
   cases/loss.cpp
@@ -18,6 +19,7 @@ add_library(gunwale_parity STATIC
   cases/reduction.cpp
   expectations.cpp
   guarded_memory.cpp
+  head_reference.cpp
   judge.cpp
   junit_report.cpp
   loss_reference.cpp

@@ -16,6 +16,7 @@ const Catalog& catalog() {
     declare_creation_cases(all);
     declare_distance_cases(all);
     declare_elementwise_cases(all);
+    declare_head_cases(all);
     declare_layout_cases(all);
     declare_linalg_cases(all);
     declare_loss_cases(all);

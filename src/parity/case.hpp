@@ -191,6 +191,7 @@ void declare_cluster_cases(Catalog& catalog);
 void declare_creation_cases(Catalog& catalog);
 void declare_distance_cases(Catalog& catalog);
 void declare_elementwise_cases(Catalog& catalog);
+void declare_head_cases(Catalog& catalog);
 void declare_layout_cases(Catalog& catalog);
 void declare_linalg_cases(Catalog& catalog);
 void declare_loss_cases(Catalog& catalog);

@@ -7,9 +7,6 @@
 namespace gunwale::parity {
 namespace {
 
-using Real = long double;
-using Reals = std::vector<Real>;
-
 constexpr Real kNaN = std::numeric_limits<Real>::quiet_NaN();
 
 struct Format {
@@ -29,40 +26,6 @@ Real last_place(Real value, Dtype dtype) {
   const Format format = format_of(dtype);
   const int exponent = value != 0 && std::isfinite(value) ? std::ilogb(value) : -100000;
   return std::ldexp(Real{1}, std::max(exponent, format.least_exponent) + 1 - format.digits);
-}
-
-/// The bounds of docs/reference/losses.md, for inputs of one dtype.
-struct Precision {
-  explicit Precision(Dtype dtype)
-      : roundoff(dtype == Dtype::float64 ? 0x1p-53L : 0x1p-24L),
-        relative(dtype == Dtype::float64 ? 1e-12L : 1e-5L),
-        flushed(dtype == Dtype::float64 ? 0x1p-1021L : 0x1p-125L) {}
-
-  Real roundoff;
-  /// Of a term's magnitude.
-  Real relative;
-  /// A probability below this may count as 0.
-  Real flushed;
-};
-
-/// A value, and the error that it may have before it is rounded to its dtype.
-struct Inexact {
-  Real value = 0;
-  Real error = 0;
-};
-
-Bounded rounded(const std::vector<Inexact>& values, Dtype dtype) {
-  Bounded result;
-  for (const auto& [value, error] : values) {
-    result.values.push_back(static_cast<double>(value));
-    result.errors.push_back(static_cast<double>(error + last_place(value, dtype)));
-  }
-  return result;
-}
-
-Reals reals_of(const Tensor& tensor) {
-  const std::vector<double> values = tensor.to_vector<double>();
-  return {values.begin(), values.end()};
 }
 
 /// Where class j of a row lies in a row-major tensor.
@@ -218,21 +181,35 @@ LossValues nll_loss(const Tensor& log_probabilities, const Tensor& target, const
   return over_logits(log_probabilities, target, upstream, options, false);
 }
 
-LinearLossValues linear_cross_entropy(const LinearLogits& logits, const Tensor& target,
-                                      const Tensor& upstream, const LossOptions& options) {
-  const Dtype dtype = logits.hidden.dtype();
-  const Precision precision(dtype);
-  const std::int64_t classes = logits.weight.size(0);
-  const std::int64_t features = logits.weight.size(1);
-  Shape shape = logits.hidden.shape();
-  shape.back() = classes;
-  const Axis axis(shape, logits.hidden.rank() - 1);
-  const Reals hidden = reals_of(logits.hidden);
-  const Reals weight = reals_of(logits.weight);
-  const Reals bias = logits.bias.defined() ? reals_of(logits.bias) : Reals(classes, 0);
+Bounded rounded(const std::vector<Inexact>& values, Dtype dtype) {
+  Bounded result;
+  for (const auto& [value, error] : values) {
+    result.values.push_back(static_cast<double>(value));
+    result.errors.push_back(static_cast<double>(error + last_place(value, dtype)));
+  }
+  return result;
+}
 
-  std::vector<Inexact> products(axis.rows * classes);
-  for (std::int64_t at = 0; at < axis.rows * classes; ++at) {
+Reals reals_of(const Tensor& tensor) {
+  const std::vector<double> values = tensor.to_vector<double>();
+  return {values.begin(), values.end()};
+}
+
+Layer::Layer(const LinearLogits& logits)
+    : dtype(logits.hidden.dtype()),
+      classes(logits.weight.size(0)),
+      features(logits.weight.size(1)),
+      hidden(reals_of(logits.hidden)),
+      weight(reals_of(logits.weight)),
+      bias(logits.bias.defined() ? reals_of(logits.bias) : Reals(classes, 0)) {
+  for (int axis = 0; axis + 1 < logits.hidden.rank(); ++axis) rows *= logits.hidden.size(axis);
+  if (logits.bias.defined()) bias_dtype = logits.bias.dtype();
+}
+
+std::vector<Inexact> Layer::logits() const {
+  const Precision precision(dtype);
+  std::vector<Inexact> products(rows * classes);
+  for (std::int64_t at = 0; at < rows * classes; ++at) {
     Real size = std::fabs(products[at].value = bias[at % classes]);
     for (std::int64_t k = 0; k < features; ++k) {
       const Real term = hidden[at / classes * features + k] * weight[at % classes * features + k];
@@ -241,16 +218,20 @@ LinearLossValues linear_cross_entropy(const LinearLogits& logits, const Tensor& 
     }
     products[at].error = 16 * precision.roundoff * size;
   }
-  const RowLosses rows = row_losses(products, axis, target, upstream, options, precision, true);
+  return products;
+}
 
+LinearLossValues Layer::with_gradients(Bounded loss, const std::vector<Inexact>& slopes,
+                                       Real largest_pull) const {
+  const Precision precision(dtype);
   // The gradient by the logits is rounded to the inputs' dtype, scaled first if that is float16.
   const Real rounding = std::ldexp(Real{1}, -format_of(dtype).digits) + 16 * precision.roundoff;
-  const Real least = dtype == Dtype::float16 ? 0x1p-37L * rows.largest_pull : 0;
+  const Real least = dtype == Dtype::float16 ? 0x1p-37L * largest_pull : 0;
   std::vector<Inexact> by_hidden(hidden.size());
   std::vector<Inexact> by_weight(weight.size());
-  std::vector<Inexact> by_bias(logits.bias.defined() ? classes : 0);
-  for (std::int64_t at = 0; at < axis.rows * classes; ++at) {
-    const Inexact slope = rows.gradient[at];
+  std::vector<Inexact> by_bias(bias_dtype ? classes : 0);
+  for (std::int64_t at = 0; at < rows * classes; ++at) {
+    const Inexact slope = slopes[at];
     const auto add = [&](Inexact& sum, Real factor) {
       sum.value += slope.value * factor;
       sum.error += (slope.error + rounding * std::fabs(slope.value) + least) * std::fabs(factor);
@@ -263,9 +244,17 @@ LinearLossValues linear_cross_entropy(const LinearLogits& logits, const Tensor& 
     }
     if (!by_bias.empty()) add(by_bias[at % classes], 1);
   }
-  return {rounded(rows.loss, options.dtype.value_or(dtype)), rounded(by_hidden, dtype),
-          rounded(by_weight, dtype),
-          rounded(by_bias, logits.bias.defined() ? logits.bias.dtype() : dtype)};
+  return {std::move(loss), rounded(by_hidden, dtype), rounded(by_weight, dtype),
+          rounded(by_bias, bias_dtype.value_or(dtype))};
+}
+
+LinearLossValues linear_cross_entropy(const LinearLogits& logits, const Tensor& target,
+                                      const Tensor& upstream, const LossOptions& options) {
+  const Layer layer(logits);
+  const RowLosses rows = row_losses(layer.logits(), Axis({layer.rows, layer.classes}, 1), target,
+                                    upstream, options, Precision(layer.dtype), true);
+  return layer.with_gradients(rounded(rows.loss, options.dtype.value_or(layer.dtype)),
+                              rows.gradient, rows.largest_pull);
 }
 
 Bounded softmax(const Tensor& x, int axis_index, bool logarithm) {

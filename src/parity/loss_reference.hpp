@@ -7,6 +7,29 @@
 
 namespace gunwale::parity {
 
+using Real = long double;
+using Reals = std::vector<Real>;
+
+/// The bounds of docs/reference/losses.md, for inputs of one dtype.
+struct Precision {
+  explicit Precision(Dtype dtype)
+      : roundoff(dtype == Dtype::float64 ? 0x1p-53L : 0x1p-24L),
+        relative(dtype == Dtype::float64 ? 1e-12L : 1e-5L),
+        flushed(dtype == Dtype::float64 ? 0x1p-1021L : 0x1p-125L) {}
+
+  Real roundoff;
+  /// Of a term's magnitude.
+  Real relative;
+  /// A probability below this may count as 0.
+  Real flushed;
+};
+
+/// A value, and the error that it may have before it is rounded to its dtype.
+struct Inexact {
+  Real value = 0;
+  Real error = 0;
+};
+
 /// Row-major values, and how far from each a result may be (docs/reference/losses.md).
 struct Bounded {
   std::vector<double> values;
@@ -24,6 +47,27 @@ struct LinearLossValues {
   Bounded hidden;
   Bounded weight;
   Bounded bias;
+};
+
+Bounded rounded(const std::vector<Inexact>& values, Dtype dtype);
+Reals reals_of(const Tensor& tensor);
+
+struct Layer {
+  explicit Layer(const LinearLogits& logits);
+
+  [[nodiscard]] std::vector<Inexact> logits() const;
+  /// From the gradient by the logits, of which none is above `largest_pull`.
+  [[nodiscard]] LinearLossValues with_gradients(Bounded loss, const std::vector<Inexact>& slopes,
+                                                Real largest_pull) const;
+
+  Dtype dtype;
+  std::int64_t rows = 1;
+  std::int64_t classes;
+  std::int64_t features;
+  Reals hidden;
+  Reals weight;
+  Reals bias;
+  std::optional<Dtype> bias_dtype;
 };
 
 // Targets must be in range. An undefined `upstream` stands for ones.

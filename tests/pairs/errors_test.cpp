@@ -74,8 +74,9 @@ TEST_P(Errors, Weights) {
   for (const Metric metric : all_metrics()) {
     if (takes_weights(metric) || !takes(metric)) continue;
     const Tensor places = put(filled(1, {3, 2}));
-    EXPECT_ERROR(InvalidArgument, "weights",
-                 cdist(places, places, options({.metric = metric, .weights = filled(1, {2})})));
+    DistanceOptions weighted = options({metric});
+    weighted.weights = filled(1, {2});
+    EXPECT_ERROR(InvalidArgument, "weights", cdist(places, places, weighted));
   }
 }
 

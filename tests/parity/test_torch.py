@@ -13,6 +13,8 @@ HERE = Path(__file__).parent
 ONE_WORKER = ("--python", sys.executable, "--jobs", 1)
 WITHOUT_COUNTERPART = {
     "ball_query",
+    "contrastive_loss",
+    "contrastive_loss_backward",
     "dbscan",
     "duplicates",
     "farthest_points",
@@ -20,6 +22,11 @@ WITHOUT_COUNTERPART = {
     "kmeans",
     "knn_backward",
     "linear_cross_entropy_with_gradients",
+    "linear_kl_div",
+    "linear_kl_div_backward",
+    "linear_kl_div_with_gradients",
+    "token_scores",
+    "token_scores_backward",
     "radius_neighbors",
     "rank",
     "silhouette",

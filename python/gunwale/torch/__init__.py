@@ -6,7 +6,7 @@ of basic PyTorch ops. `guard` sends unchanged code's `cdist`, `pdist` and `cross
 
 import sys
 
-from gunwale.torch._causal_lm import patch_causal_lm, unpatch_causal_lm
+from gunwale.torch._causal_lm import patch_causal_lm, patch_trl, unpatch_causal_lm, unpatch_trl
 from gunwale.torch._distances import (
     ball_query,
     cdist,
@@ -16,6 +16,7 @@ from gunwale.torch._distances import (
     pdist,
 )
 from gunwale.torch._guard import guard
+from gunwale.torch._heads import TokenScores, contrastive_loss, linear_kl_div, token_scores
 from gunwale.torch._losses import (
     CrossEntropyLoss,
     cross_entropy,
@@ -28,21 +29,27 @@ from gunwale.torch._losses import (
 
 __all__ = [
     "CrossEntropyLoss",
+    "TokenScores",
     "ball_query",
     "cdist",
     "chamfer_distance",
+    "contrastive_loss",
     "cross_entropy",
     "farthest_points",
     "guard",
     "knn",
     "linear_cross_entropy",
+    "linear_kl_div",
     "log_softmax",
     "nll_loss",
     "patch_causal_lm",
+    "patch_trl",
     "pdist",
     "softmax",
     "synchronize",
+    "token_scores",
     "unpatch_causal_lm",
+    "unpatch_trl",
 ]
 
 # Pickles of version 0.1.0 look for these functions in modules of these names.

@@ -245,11 +245,28 @@ def run_again_through(region: Any, caller: Callable[..., Any]) -> None:
 # The hooks of modules.
 
 
+def _is_of_fsdp(value: object) -> bool:
+    return str(getattr(value, "__module__", "")).startswith("torch.distributed.fsdp")
+
+
+def class_before_fsdp(module: torch.nn.Module) -> type:
+    """`fully_shard` gives a module a class whose bases are FSDP's own and then the module's."""
+    bases = type(module).__bases__
+    return bases[1] if len(bases) == 2 and _is_of_fsdp(bases[0]) else type(module)
+
+
+def reshards_after_forward(module: Any) -> bool:
+    """Whether FSDP frees a sharded module's parameters as soon as it returns."""
+    state = module._get_fsdp_state()
+    groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+    return any(group is not None and group._reshard_after_forward for group in groups)
+
+
 def has_output_hooks(module: torch.nn.Module) -> bool:
-    """Whether a hook is due this module's output, or the gradient by it."""
+    """Whether a hook is due this module's output, or the gradient by it. FSDP's do not read it."""
     everywhere = torch.nn.modules.module
     return bool(
-        module._forward_hooks
+        not all(map(_is_of_fsdp, module._forward_hooks.values()))
         or module._backward_hooks
         or module._backward_pre_hooks
         or everywhere._global_backward_hooks

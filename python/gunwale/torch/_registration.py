@@ -51,7 +51,7 @@ def define_check(schema: str, kernel: Function, fake: Function) -> Function:
 def register(
     schema: str,
     settings_type: Any,
-    tiled: Function,
+    tiled: Function | None,
     fake: Function,
     backward: Function | None = None,
     keeps: tuple[int, int] = (0, 0),
@@ -64,7 +64,8 @@ def register(
     Args:
         schema: PyTorch's, with `*` where the fields of the settings go.
         settings_type: A key of `SCHEMAS`.
-        tiled: The kernel in basic PyTorch ops. A kernel gives None for a result that is not needed.
+        tiled: The kernel in basic PyTorch ops, or None for an op that only serves native calls. A
+            kernel gives None for a result that is not needed.
         fake: Gives the results without values.
         backward: Takes `ctx`, which has the `settings`, and the gradient by the first result. It
             gives one gradient for each leading argument. Without it, only `run` works.
@@ -75,7 +76,7 @@ def register(
 
     def tiled_kernel(*arguments: Any) -> Any:
         with _private.without_autocast():
-            return tiled(*arguments)
+            return (tiled or getattr(BRIDGE, name))(*arguments)
 
     kernels = {True: getattr(BRIDGE, name, tiled_kernel), False: tiled_kernel}
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -51,12 +51,31 @@ class SoftmaxSettings(NamedTuple):
     native: bool
 
 
+class HeadSettings(NamedTuple):
+    """The same for the output layers, each of which reads its own fields."""
+
+    ignore_index: int = -100
+    check: str = "now"
+    temperature: float = 1.0
+    softcap: float | None = None
+    logit_scale: float = 1.0
+    beta: float = 0.0
+    reduction: str = "mean"
+    symmetric: bool = True
+    limits: Sequence[int] = NO_LIMITS
+    native: bool = True
+
+
+AnySettings: TypeAlias = Settings | LossSettings | SoftmaxSettings | HeadSettings
+
 SCHEMAS: dict[type, str] = {
     Settings: "str metric, float p, int[] limits, bool native",
     LossSettings: "int ignore_index, str reduction, float label_smoothing, float? softcap, "
     "float logit_scale, float z_loss, str check, bool overwrite, ScalarType dtype, int[] limits, "
     "bool native",
     SoftmaxSettings: "int axis, bool log, int[] limits, bool native",
+    HeadSettings: "int ignore_index, str check, float temperature, float? softcap, "
+    "float logit_scale, float beta, str reduction, bool symmetric, int[] limits, bool native",
 }
 
 
@@ -108,6 +127,11 @@ def memory_limit(op: str, memory: _scalars.Bytes) -> int:
     return count
 
 
+def within(op: str, memory: _scalars.Bytes | None, limits: Sequence[int]) -> Sequence[int]:
+    """`limits`, under a call's own budget too."""
+    return limits if memory is None else (min(limits[0], memory_limit(op, memory)), *limits[1:])
+
+
 def require_tensor(op: str, name: str, tensor: object, beside: Tensor | None = None) -> None:
     if not isinstance(tensor, Tensor):
         raise InvalidArgument(
@@ -126,6 +150,13 @@ def under_autocast(tensor: Tensor) -> bool:
     if tensor.is_cuda:
         return torch.is_autocast_enabled("cuda")
     return not tensor.is_meta and torch.is_autocast_enabled(tensor.device.type)
+
+
+def lowered(tensor: Tensor) -> Tensor:
+    """Under autocast, a factor of a matrix product as autocast would cast it."""
+    if tensor.dtype == torch.float64 or not under_autocast(tensor):
+        return tensor
+    return tensor.to(torch.get_autocast_dtype(tensor.device.type))
 
 
 def varies(value: object) -> bool:

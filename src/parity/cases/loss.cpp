@@ -1,7 +1,6 @@
 // Cases for the losses, softmax and their gradients.
 #include "core/fail.hpp"
-#include "parity/case.hpp"
-#include "parity/loss_reference.hpp"
+#include "parity/cases/layers.hpp"
 
 namespace gunwale::parity {
 namespace {
@@ -21,26 +20,6 @@ LossOptions options_of(const Invocation& call) {
                       .context = call.context};
   if (call.find("softcap") != nullptr) options.softcap = call.real("softcap");
   return options;
-}
-
-LinearLogits linear_logits(const Invocation& call) {
-  return {call.tensor("input"), call.tensor("linear_weight"), call.tensor("bias")};
-}
-
-/// The references take tensors, and derive their bounds from the dtype.
-Invocation on_host(const Cell& cell, const Arguments& arguments) {
-  Invocation call{cell.op, "", arguments};
-  for (const Argument& argument : arguments) {
-    for (const Array& array : argument.arrays) {
-      call.tensors[argument.name] = {to_tensor(array).to(array.dtype)};
-    }
-  }
-  return call;
-}
-
-Expected expected(const Bounded& bounded, Dtype dtype, const Shape& shape) {
-  return {Array(dtype, shape, {bounded.values.begin(), bounded.values.end()}),
-          {bounded.errors.begin(), bounded.errors.end()}};
 }
 
 Real gradient_share(Dtype dtype) { return dtype == Dtype::float64 ? 1e-12L : 1e-5L; }
@@ -93,7 +72,8 @@ class Losses {
  private:
   /// Random inputs for logits of `shape`.
   Arguments call(const Shape& shape, const Array& target, const Arguments& options) {
-    constexpr int64_t kFeatures = 6;
+    // Eight features of a half type suit the fused products.
+    constexpr int64_t kFeatures = 8;
     Arguments arguments{{"input", cell_.random(is_linear_ ? Shape{shape[0], kFeatures} : shape)},
                         {"target", target}};
     if (is_linear_) {

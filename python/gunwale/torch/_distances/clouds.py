@@ -73,7 +73,8 @@ def chamfer_distance(
         require_tensor(op, "weights", weights, x)
         if weights.shape != loss.shape:
             raise InvalidArgument(
-                f"{op}: weights must have the batch's shape {list(loss.shape)}, got {list(weights.shape)}"
+                f"{op}: weights must have the batch's shape {list(loss.shape)}, "
+                f"got {list(weights.shape)}"
             )
         loss, total = loss * weights, weights.sum(dtype=loss.dtype)
         count = torch.where(total == 0, 1, total)

@@ -6,7 +6,7 @@ from torch import Tensor
 import gunwale
 from gunwale._errors import OutOfRange
 from gunwale.torch._registration import define_check
-from gunwale.torch._settings import LossSettings
+from gunwale.torch._settings import HeadSettings, LossSettings
 
 # For each op and device: whether a target was bad, and the first one's row, value and classes. It
 # changes in place, so that the replays of a CUDA graph reach it.
@@ -30,7 +30,7 @@ def check(op: str, target: Tensor, classes: int, ignore_index: int, when: str) -
     earlier.copy_(torch.where(earlier[0] != 0, earlier, found))
 
 
-def checked(op: str, target: Tensor, classes: int, settings: LossSettings) -> Tensor:
+def checked(op: str, target: Tensor, classes: int, settings: LossSettings | HeadSettings) -> Tensor:
     """`target`, after a check that also works under vmap and the compiler."""
     if target.is_floating_point():
         return target

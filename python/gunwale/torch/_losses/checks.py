@@ -5,6 +5,7 @@ which is the arguments' Python types, and where PyTorch is stricter.
 """
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,9 +17,10 @@ from gunwale._torch_arrays import BRIDGE
 from gunwale.torch import _private
 from gunwale.torch._registration import Function
 from gunwale.torch._settings import (
+    AnySettings,
     LossSettings,
-    SoftmaxSettings,
     constant,
+    lowered,
     require_tensor,
     route,
     under_autocast,
@@ -66,16 +68,21 @@ def settings(
 def _formula(op: str, label_smoothing: Any, softcap: Any, logit_scale: Any, z_loss: Any) -> Any:
     """A `logit_scale` that varies or else None, and the four as Python's floats."""
     scale = logit_scale if varies(logit_scale) else None
-    if scale is not None and (scale.numel() != 1 or scale.is_complex()):
-        raise InvalidArgument(
-            f"{op}: logit_scale must be one real number, got {tuple(scale.shape)} of {scale.dtype}"
-        )
+    if scale is not None:
+        one_number(op, scale)
     return scale, (
         constant(op, "label_smoothing", label_smoothing),
         None if softcap is None else constant(op, "softcap", softcap),
         constant(op, "logit_scale", logit_scale) if scale is None else 1.0,
         constant(op, "z_loss", z_loss),
     )
+
+
+def one_number(op: str, scale: Tensor) -> None:
+    if scale.numel() != 1 or scale.is_complex():
+        raise InvalidArgument(
+            f"{op}: logit_scale must be one real number, got {tuple(scale.shape)} of {scale.dtype}"
+        )
 
 
 def _loss_dtype(
@@ -104,6 +111,28 @@ def floating(op: str, name: str, tensor: Tensor, beside: Tensor | None = None) -
         )
 
 
+def layer(
+    op: str, hidden: Tensor, weight: Tensor, bias: Tensor | None, names: Sequence[str]
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Casts the three as autocast does for `torch.nn.functional.linear`."""
+    floating(op, names[0], hidden)
+    floating(op, names[1], weight, hidden)
+    hidden, weight = lowered(hidden), lowered(weight)
+    if bias is not None:
+        floating(op, names[2], bias, hidden)
+        bias = lowered(bias)
+        if bias.dtype != hidden.dtype:
+            raise InvalidArgument(
+                f"{op}: {names[0]} is {hidden.dtype} but {names[2]} is {bias.dtype}"
+            )
+    return hidden, weight, bias
+
+
+def class_indices(op: str, target: Tensor) -> None:
+    if target.dtype not in _INDICES:
+        raise InvalidArgument(f"{op}: the target must hold integer classes, got {target.dtype}")
+
+
 def reduction_of(op: str, size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """PyTorch's two old flags stand for a reduction, and `reduction` must not name another."""
     implied: str = _private.legacy_reduction(size_average, reduce)
@@ -125,7 +154,7 @@ def before(op: str, count: int, kernel: Function) -> Function:
     return checked
 
 
-def by_library(op: str, tensors: Inputs, settings: LossSettings | SoftmaxSettings) -> None:
+def by_library(op: str, tensors: Inputs, settings: AnySettings) -> None:
     """Raises what the native kernel of `op` would for tensors of these shapes and dtypes."""
     _dry_run(op, list(tensors), *settings[:-2])
 

@@ -134,5 +134,5 @@ def traces_whole_arrays(settings: LossSettings | SoftmaxSettings) -> bool:
 
 # Unrolled in a graph, the tiles would be fused and kept as the compiler saw fit.
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def outside_compiler(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+def outside_compiler(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)

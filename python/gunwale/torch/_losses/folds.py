@@ -19,7 +19,7 @@ from gunwale.torch._losses.call import ALL, ONE_HOT, ROWS, Loss, Tile, classes_l
 from gunwale.torch._losses.formulas import times
 from gunwale.torch._settings import LossSettings
 from gunwale.torch._tiled.budget import Budget
-from gunwale.torch._tiled.fold import Fold, Grid, Role, Slot, fold, is_finite
+from gunwale.torch._tiled.fold import Fold, Grid, Role, Slot, Sources, fold, is_finite
 from gunwale.torch._tiled.tasks import Inputs
 from gunwale.torch._tiled.tiles import row_parts
 
@@ -37,13 +37,30 @@ class _Leaders(Fold):
             top.copy_(torch.maximum(top, best))
 
 
+def grid_of(leading: Sequence[int], classes: int, features: int) -> Grid:
+    rows = math.prod(leading)
+    size = max(rows * classes, (rows + classes) * features)
+    return Grid(functools.partial(tiles, (*leading, classes), features), max(features, 2), size)
+
+
+def leaders(
+    budget: Budget, grid: Grid, scores: Callable[..., Tensor], sources: Sources, result: Slot
+) -> Sequence[Tensor]:
+    """Each row's largest score, which is like `result`, and its class."""
+    return _Leaders(
+        budget,
+        grid,
+        lambda _, *parts: scores(*parts).max(-1, keepdim=True),
+        [Slot.of(*source) for source in sources],
+        [Slot(result.shape, kind, (_OWN_ROWS,)) for kind in (result.dtype, torch.int64)],
+    )(*(None if tensor is None else tensor.detach() for tensor, _ in sources))
+
+
 def cross_entropy(op: str, tensors: Inputs, scale: Tensor | None, settings: LossSettings) -> Tensor:
     """Of logits or of their layer."""
     loss, budget = Loss(tensors, settings), Budget(op, tensors[0], settings)
     leading, classes, features, dtype = loss.leading, loss.classes, loss.features, loss.dtype
-    rows = math.prod(leading)
-    size = max(rows * classes, (rows + classes) * features)
-    grid = Grid(functools.partial(tiles, (*leading, classes), features), max(features, 2), size)
+    grid = grid_of(leading, classes, features)
 
     def scores(absent: Tensor | None, scale: Tensor | None, *source: Tensor) -> Tensor:
         return formulas.scores(formulas.logits(*source, absent=absent), settings, scale)
@@ -77,13 +94,7 @@ def cross_entropy(op: str, tensors: Inputs, scale: Tensor | None, settings: Loss
         return found
 
     of_scores = [(loss.is_ignored, ROWS), (loss.scalar(scale), ALL), *loss.of_logits]
-    top, leader = _Leaders(
-        budget,
-        grid,
-        lambda _, *parts: scores(*parts).max(-1, keepdim=True),
-        [Slot.of(*source) for source in of_scores],
-        [Slot((*leading, 1), kind, (_OWN_ROWS,)) for kind in (dtype, torch.int64)],
-    )(*(None if tensor is None else tensor.detach() for tensor, _ in of_scores))
+    top, leader = leaders(budget, grid, scores, of_scores, Slot((*leading, 1), dtype, ()))
     sources = [(top, ROWS), (leader, ONE_HOT), *loss.of_masses, *of_scores]
     summed = fold(budget, grid, sums, sources, Slot((*leading, 5), dtype, (ROWS,)))
     return loss.reduce(by_rows(budget, losses, [summed, top, loss.shares], 1, dtype))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gunwale.torch._settings import LossSettings
+from gunwale.torch._settings import HeadSettings, LossSettings
 
 
 def logits(
@@ -26,7 +26,9 @@ def logits(
     return rows if bias is None else rows + bias
 
 
-def scores(logits: Tensor, settings: LossSettings, scale: Tensor | None = None) -> Tensor:
+def scores(
+    logits: Tensor, settings: LossSettings | HeadSettings, scale: Tensor | None = None
+) -> Tensor:
     """Each logit's z. `scale` is a tensor that takes the place of the settings' `logit_scale`."""
     factor = settings.logit_scale
     if scale is not None:

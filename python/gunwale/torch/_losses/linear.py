@@ -12,7 +12,7 @@ from gunwale._errors import InvalidArgument, OutOfMemory, Unsupported
 from gunwale.torch._losses import bad_targets, checks, ops
 from gunwale.torch._losses.call import Targets, classes_last
 from gunwale.torch._losses.derivatives import needs_more_than_op
-from gunwale.torch._settings import LossSettings, memory_limit, under_autocast
+from gunwale.torch._settings import HeadSettings, LossSettings, within
 from gunwale.torch._tiled.budget import settings_beside, working_dtype
 from gunwale.torch._tiled.tasks import Inputs
 
@@ -62,15 +62,16 @@ def linear_cross_entropy(
     if bias is not None and linear_bias is not None:
         raise InvalidArgument(f"{_OP}: bias and linear_bias are one argument; give only one")
     bias = linear_bias if bias is None else bias
-    hidden, linear_weight, bias = _layer(input, linear_weight, bias)
+    names = ("the input", "the linear weight", "the bias")
+    hidden, linear_weight, bias = checks.layer(_OP, input, linear_weight, bias, names)
     if options is not None:
         _check_options(options, hidden)
     ignore_index = -100 if ignore_index is None else ignore_index
     rule = (ignore_index, reduction, check, label_smoothing, softcap, logit_scale, z_loss, dtype)
     settings, scale, _ = checks.settings(_OP, hidden, target, weight, *rule)
     if memory is not None:
-        budget = min(settings.limits[0], memory_limit(_OP, memory))
-        settings = LossSettings(*settings[:-2], (budget, *settings.limits[1:]), settings.native)
+        limits = within(_OP, memory, settings.limits)
+        settings = LossSettings(*settings[:-2], limits, settings.native)
     function = _at_each_position if linear_weight.dim() > 2 else _loss
     return function((hidden, linear_weight, bias, target, weight), scale, settings)
 
@@ -87,38 +88,16 @@ def _check_options(options: object, hidden: Tensor) -> None:
         )
 
 
-def _layer(
-    hidden: Tensor, linear_weight: Tensor, bias: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Casts the three as autocast does for `torch.nn.functional.linear`."""
-    checks.floating(_OP, "the input", hidden)
-    checks.floating(_OP, "the linear weight", linear_weight, hidden)
-    if bias is not None:
-        checks.floating(_OP, "the bias", bias, hidden)
-    if under_autocast(hidden):
-        hidden, linear_weight = _lowered(hidden), _lowered(linear_weight)
-        bias = None if bias is None else _lowered(bias)
-    if bias is not None and bias.dtype != hidden.dtype:
-        raise InvalidArgument(f"{_OP}: the input is {hidden.dtype} but the bias is {bias.dtype}")
-    return hidden, linear_weight, bias
-
-
-def _lowered(tensor: Tensor) -> Tensor:
-    if tensor.dtype == torch.float64:
-        return tensor
-    return tensor.to(torch.get_autocast_dtype(tensor.device.type))
-
-
 def _loss(tensors: Inputs, scale: Tensor | None, settings: LossSettings) -> Tensor:
     """`tensors` has the hidden rows, the linear weight, the bias, the target and class weights."""
     needs = [given is not None and given.requires_grad for given in tensors[:3]]
-    if any(needs) and _tries_one_pass(settings) and not needs_more_than_op(tensors[-1], scale):
+    if any(needs) and tries_one_pass(settings) and not needs_more_than_op(tensors[-1], scale):
         with contextlib.suppress(OutOfMemory):
             return cast(Tensor, ops.LINEAR_WITH_GRADIENTS.apply(*tensors, needs, settings))
     return ops.LINEAR.loss(tensors, scale, settings)
 
 
-def _tries_one_pass(settings: LossSettings) -> bool:
+def tries_one_pass(settings: LossSettings | HeadSettings) -> bool:
     """A sum's gradients can be found with it, from logits that are computed only once."""
     if not settings.native or settings.reduction == "none" or not torch.is_grad_enabled():
         return False

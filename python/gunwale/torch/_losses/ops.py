@@ -129,14 +129,19 @@ def _linear_gradients(
     of_layer = list(needs[:3])
     found: Gradients = (None, None, None)
     if len(extras) == 3:
-        found = [
-            _scaled(gradient, upstream, given.dtype) if needed else None
-            for gradient, given, needed in zip(extras, tensors, of_layer, strict=False)
-        ]
+        found = scaled_gradients(extras, upstream, tensors, of_layer)
     elif any(of_layer):
         found = _by_layer(upstream, *tensors, *extras, of_layer, settings)
     on_target = _by_layer_target(upstream, *tensors, settings) if needs[3] else None
     return *[one if needed else None for one, needed in zip(found, needs, strict=False)], on_target
+
+
+def scaled_gradients(gradients: Inputs, upstream: Tensor, layer: Inputs, needs: Flags) -> Gradients:
+    """A layer's gradients, from those for an upstream of 1."""
+    return [
+        _scaled(gradient, upstream, given.dtype) if needed else None
+        for gradient, given, needed in zip(gradients, layer, needs, strict=False)
+    ]
 
 
 def _scaled(gradient: Tensor, upstream: Tensor, dtype: torch.dtype) -> Tensor:
@@ -148,8 +153,8 @@ def _scaled(gradient: Tensor, upstream: Tensor, dtype: torch.dtype) -> Tensor:
     if is_traced(gradient, upstream):
         return torch.where(upstream == 0, 0, gradient * upstream).to(dtype)
     if gradient.dtype != dtype and gradient.is_cuda:
-        scaled: Tensor = BRIDGE.scale_gradient(gradient, upstream, dtype)
-    elif _private.keeps_graph():
+        return BRIDGE.scale_gradient(gradient, upstream, dtype)
+    if _private.keeps_graph():
         scaled = (gradient * upstream).to(dtype)
     else:
         scaled = gradient.detach().mul_(upstream).to(dtype)

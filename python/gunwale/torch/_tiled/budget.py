@@ -10,7 +10,7 @@ from torch import Tensor
 from gunwale import _core
 from gunwale._errors import OutOfMemory
 from gunwale._scalars import CPU
-from gunwale.torch._settings import LossSettings, Settings, SoftmaxSettings
+from gunwale.torch._settings import AnySettings, LossSettings
 
 # A CPU tile should stay near the caches; a GPU tile should outweigh the cost of its launches. Both
 # are far below 2^31 bytes, past which MPS kernels have been seen to fail.
@@ -34,9 +34,7 @@ class Budget:
             step needs more and the limits allow it.
     """
 
-    def __init__(
-        self, op: str, rows: Tensor, settings: Settings | LossSettings | SoftmaxSettings
-    ) -> None:
+    def __init__(self, op: str, rows: Tensor, settings: AnySettings) -> None:
         self.op, self._device = op, rows.device
         self.memory, self._available, self._max_buffer, self._max_elements, _ = settings.limits
         self._element_bytes = max(working_dtype(rows.dtype).itemsize, _INDEX_BYTES)

@@ -119,11 +119,16 @@ class Fold(Task):
 
 
 def fold(
-    budget: Budget, grid: Grid, formula: Callable[..., Tensor], sources: Sources, output: Slot
+    budget: Budget,
+    grid: Grid,
+    formula: Callable[..., Tensor],
+    sources: Sources,
+    output: Slot,
+    cost: int = 1,
 ) -> Tensor:
     """The result of a `Fold` that has only one."""
     slots = [Slot.of(tensor, role) for tensor, role in sources]
-    task = Fold(budget, grid, lambda *parts: [formula(*parts)], slots, [output])
+    task = Fold(budget, grid, lambda *parts: [formula(*parts)], slots, [output], cost)
     return task(*(tensor for tensor, _ in sources))[0]
 
 

@@ -27,7 +27,7 @@ class KeepVisitor final : public TreeVisitor {
   }
 
   void take(int64_t first_place, const double* gauges, std::uint32_t open) override {
-    const bool waits = k_ <= kMostInOrder && query_.gauge.is_exact();
+    const bool waits = k_ <= kMostInOrder && query_.gauge.is_exact() && query_.has_gauges;
     for (; open != 0; open &= open - 1) {
       const int at = std::countr_zero(open);
       const int64_t column = query_.column_at(first_place + at);

@@ -39,6 +39,8 @@ struct TreeQuery {
   T floor = 0;
   /// None of its keys is less. That is infinity or NaN if it has such a value.
   uint64_t least = 0;
+  /// If not, it is not finite, and all its gauges are NaN.
+  bool has_gauges = true;
 
   [[nodiscard]] int64_t column_at(int64_t place) const { return tree.places[place].index; }
   [[nodiscard]] bool skips(int64_t column) const {

@@ -179,12 +179,12 @@ class TreeWorker final : public PairWorker {
         query.values = values + row * tree.pitch;
         query.floor = floors[row];
         std::copy_n(query.values, tree.pitch, widened);
-        double least = std::isnan(query.floor) ? kNaN : 0;
-        if (std::isinf(query.floor) && std::any_of(widened, widened + tree.width,
-                                                   [](double value) { return std::isinf(value); }))
-          least = kInfinity;
-        if (least != 0) std::fill_n(widened, tree.pitch, kNaN);
-        if (least == kInfinity && query.gauge.skips_equal_infinities()) least = 0;
+        const bool is_infinite = std::any_of(widened, widened + tree.width,
+                                             [](double value) { return std::isinf(value); });
+        double least = is_infinite && !gauge.skips_equal_infinities() ? kInfinity : 0;
+        if (std::isnan(query.floor)) least = kNaN;
+        query.has_gauges = !is_infinite && least == 0;
+        if (!query.has_gauges) std::fill_n(widened, tree.pitch, kNaN);
         query.least = scalar::ordinal_of(least);
         search(query, row, worker, walk);
       }

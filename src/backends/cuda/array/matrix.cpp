@@ -83,7 +83,37 @@ class CudaMatrices final : public MatrixKernels {
     return (large ? 32 * kMiB : kMiB) + kWorkspaceAlignment;
   }
 
+  /// cuBLAS has its fastest kernels only for half types whose adjoining axes are whole multiples of
+  /// 16 bytes, so a large product is cut into such a part and the thin rest.
   void multiply(Call& call, const MatrixProduct& product, const Tensor& scratch) const override {
+    const int64_t sizes[] = {product.result.size(1), product.result.size(2), product.left.size(2)};
+    const Transposed left(product.left);
+    const Transposed right(product.right);
+    const bool adjoins[] = {left.operation == CUBLAS_OP_T, true,
+                            left.operation == CUBLAS_OP_N || right.operation == CUBLAS_OP_T};
+    const bool gains =
+        item_size(product.left.dtype()) == 2 && left.pitch % 8 == 0 && right.pitch % 8 == 0 &&
+        multiply_sizes(sizes[0], multiply_sizes(sizes[1], sizes[2])) >= int64_t{1} << 31;
+    for (int axis = 0; axis < 3 && gains; ++axis) {
+      const int64_t whole = sizes[axis] / 8 * 8;
+      if (!adjoins[axis] || whole == sizes[axis] || whole < 256) continue;
+      multiply(call, part_of(product, axis, 0, whole), scratch);
+      return multiply_at_once(call, part_of(product, axis, whole, sizes[axis]), scratch);
+    }
+    multiply_at_once(call, product, scratch);
+  }
+
+ private:
+  /// Along m, n or k.
+  static MatrixProduct part_of(MatrixProduct product, int axis, int64_t first, int64_t end) {
+    if (axis != 1) product.left = product.left.slice(axis == 0 ? 1 : 2, first, end);
+    if (axis != 0) product.right = product.right.slice(axis == 1 ? 2 : 1, first, end);
+    if (axis != 2) product.result = product.result.slice(axis + 1, first, end);
+    product.accumulate = product.accumulate || (axis == 2 && first > 0);
+    return product;
+  }
+
+  static void multiply_at_once(Call& call, const MatrixProduct& product, const Tensor& scratch) {
     const Launcher launch(call);
     const Dtype dtype = product.left.dtype();
     if (dtype == Dtype::bfloat16 && launch.gpu().architecture < 80) {

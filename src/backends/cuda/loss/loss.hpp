@@ -2,12 +2,16 @@
 #pragma once
 
 #include "backends/cuda/runtime/runtime.hpp"
-#include "loss/kernels.hpp"
+#include "loss/heads/kernels.hpp"
 
 namespace gunwale::detail::cuda {
 
 /// Throws the bad target that a deferred check has found on the queue's device, if there is one.
 void throw_deferred_target(const DeviceQueue& queue);
+
+const HeadKernels& head_kernels();
+/// Null unless the device is a Hopper, and this build has its kernels.
+const FusedKernels* fused_kernels(Device device);
 
 // Kernels over all logits, in loss_rows.cu.
 void summarise_rows(const Launcher& launch, const LossRows& rows, const Tensor& summaries);

@@ -168,7 +168,10 @@ class RowTeam {
   static int size_for(const Tensor& rows) {
     const int64_t classes = rows.size(2);
     const bool rows_adjoin = rows.stride(1) == 1 && rows.size(1) >= 32;
-    if (rows_adjoin && rows.size(0) * rows.size(1) >= classes) return 1;
+    return rows_adjoin && rows.size(0) * rows.size(1) >= classes ? 1 : size_for(classes);
+  }
+
+  static int size_for(int64_t classes) {
     if (classes > 4096) return kBlock;
     const auto members = static_cast<unsigned>(ceil_div(classes, 32));
     return static_cast<int>(std::min(32U, std::bit_ceil(members)));

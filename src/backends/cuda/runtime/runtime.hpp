@@ -72,6 +72,7 @@ class Launcher {
 
   [[nodiscard]] const Gpu& gpu() const { return gpu_; }
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
+  [[nodiscard]] int64_t max_grid() const { return max_grid_; }
   /// Whether a CUDA graph records the stream's work, which then does not run.
   [[nodiscard]] bool is_recorded() const {
     cudaStreamCaptureStatus status{};

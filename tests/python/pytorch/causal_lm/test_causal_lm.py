@@ -5,26 +5,13 @@ import inspect
 import pickle
 
 import pytest
-import tokenizers
 import torch
 import transformers
-from language_models import FAMILIES, VOCABULARY, batch, make
+from language_models import FAMILIES, VOCABULARY, assert_same, batch, make
 from recorder import Recorder
 
 import gunwale
 from gunwale.torch import patch_causal_lm, unpatch_causal_lm
-
-
-def assert_same(patched, model, **inputs):
-    found, expected = patched(**inputs), model(**inputs)
-    assert found.logits is None
-    torch.testing.assert_close(found.loss, expected.loss)
-    torch.testing.assert_close(
-        torch.autograd.grad(found.loss, list(patched.parameters())),
-        torch.autograd.grad(expected.loss, list(model.parameters())),
-        rtol=1e-4,
-        atol=1e-5,
-    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -117,17 +104,24 @@ def test_trainer_trains_on_the_patched_loss_and_predicts_logits(tmp_path):
     assert patched.train().training_loss == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"label_smoothing_factor": 0.1},
-        {"compute_loss_func": lambda outputs, labels, **_: outputs.logits.sum()},
-    ],
-    ids=["label smoothing", "compute_loss_func"],
-)
-def test_a_trainer_that_goes_round_the_patch_is_refused(options, tmp_path):
+def test_label_smoothing_is_trainers_own(tmp_path):
+    model, tokens = make("phi"), torch.arange(14).view(2, 7)
+    smoothed = patch_causal_lm(copy.deepcopy(model), label_smoothing=0.2)(tokens, labels=tokens)
+    patched = patch_causal_lm(copy.deepcopy(model))
+    plain = model(tokens, labels=tokens).loss.item()
+    expected = trainer(model, tmp_path, label_smoothing_factor=0.2).train().training_loss
+    assert smoothed.loss.item() == pytest.approx(expected) != plain
+    found = trainer(patched, tmp_path, label_smoothing_factor=0.2).train().training_loss
+    assert found == pytest.approx(expected)
+    torch.testing.assert_close(*(one(tokens, labels=tokens).loss for one in (patched, model)))
+
+
+def test_a_trainer_that_goes_round_the_patch_is_refused(tmp_path):
+    def loss(outputs, labels, **_):
+        return outputs.logits.sum()
+
     with pytest.raises(gunwale.Unsupported, match="computed outside the model"):
-        trainer(patch_causal_lm(make(), z_loss=1), tmp_path, **options).train()
+        trainer(patch_causal_lm(make(), z_loss=1), tmp_path, loss).train()
 
 
 # The second and third are how TRL's trainers and other fused losses reach the head.
@@ -149,24 +143,6 @@ def test_no_other_loss_trains_a_patched_model(route, trains_backbone):
     # Outside training, a gradient may serve to explain a prediction.
     route(model.eval(), tokens).sum().backward()
     assert model.lm_head.weight.grad.any()
-
-
-@pytest.mark.large
-@pytest.mark.parametrize("loss_type", ["nll", "dft"])
-def test_trls_trainer_is_refused(loss_type, tmp_path):
-    trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"end": 0}, unk_token="end"))
-    options = {"max_steps": 1, "report_to": "none", "use_cpu": True, "bf16": False}
-    tuner = trl.SFTTrainer(
-        patch_causal_lm(make("phi"), z_loss=1),
-        trl.SFTConfig(tmp_path, loss_type=loss_type, **options),
-        train_dataset=datasets.Dataset.from_dict({"input_ids": [[1, 2, 3, 4]] * 2}),
-        processing_class=transformers.PreTrainedTokenizerFast(
-            tokenizer_object=words, eos_token="end"
-        ),
-    )
-    with pytest.raises(gunwale.Unsupported, match="computed outside the model"):
-        tuner.train()
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -17,8 +17,8 @@
 #include <atomic>
 
 #include "backends/cuda/pairs/launches.hpp"
-#include "backends/cuda/pairs/loops/hopper.cuh"
 #include "backends/cuda/pairs/loops/warp_products.cuh"
+#include "backends/cuda/runtime/hopper.cuh"
 #include "backends/cuda/runtime/threads.cuh"
 
 namespace gunwale::detail::cuda {
@@ -280,7 +280,7 @@ __global__ void __launch_bounds__(kHopperThreads, 1)
     const bool turn = threadIdx.x == 0;
     hopper::init_barrier(start + 16 * threadIdx.x, turn ? kProductWarps / 2 : 1);
     hopper::init_barrier(start + 16 * threadIdx.x + 8, turn ? kProductWarps / 2 : kProductWarps);
-    hopper::publish_barriers();
+    hopper::publish();
   }
   __syncthreads();
   if (threadIdx.x >= 32 * kProductWarps) {
