@@ -31,7 +31,15 @@ def scipy_cdist(a: NDArray[Any], b: NDArray[Any], metric: str, **options: Any) -
 
 def one_metric(bench: Bench, metric: str, dtype: str) -> Row:
     a, b = np.random.default_rng(0).random((2, 4096, 100)).astype(dtype)
-    if metric in ("hamming", "jaccard"):
+    if metric in (
+        "hamming",
+        "jaccard",
+        "dice",
+        "rogerstanimoto",
+        "russellrao",
+        "sokalsneath",
+        "yule",
+    ):
         a, b = a.round(), b.round()
     options: dict[str, Any] = {"p": 3} if metric == "minkowski" else {}
     angular = metric in ("cosine", "correlation")
@@ -63,5 +71,7 @@ def cases(bench: Bench) -> Cases:
     yield "C5", lambda: across_cores(bench)
     yield "C7", lambda: silhouette(bench, 20_000, 100, 20)
     yield "CM3", lambda: scaling(bench, 1024, 1_000_000, "128MiB")
-    for metric, dtype in itertools.product(gunwale.METRICS, ("float32", "float64")):
+    # SciPy has no haversine.
+    metrics = [metric for metric in gunwale.METRICS if metric != "haversine"]
+    for metric, dtype in itertools.product(metrics, ("float32", "float64")):
         yield f"C6-{metric}-{dtype}", partial(one_metric, bench, metric, dtype)

@@ -38,7 +38,7 @@ TEST_P(Clouds, EachElementOfABatchIsItsOwnSearch) {
       const Shape rows{points, 9, 0, 4, 100};
       DistanceOptions padded = options({metric});
       padded.lengths = {put(indices(queries)), has_base ? indices(rows) : Tensor()};
-      if (below(2) == 0) padded.memory = 300'000;
+      if (below(2) == 0) padded.memory = device().type == DeviceType::cuda ? 600'000 : 300'000;
       const Neighbors found = knn(put(x), has_base ? put(y) : y, 7, padded);
       for (std::int64_t at = 0; at < 5; ++at) {
         begin_case(to_string(metric) + " element " + std::to_string(at));

@@ -55,6 +55,7 @@ def with_duplicates(rng, count, dtype="float32"):
 def test_knn_is_that_of_one_process(metric, has_base, rng):
     estimates = metric in ("seuclidean", "mahalanobis")
     rows = with_duplicates(rng, 60, "float64" if estimates else "float32")
+    rows = np.tanh(rows[:, :2]) if metric == "haversine" else rows
     x, y = (rows[:15], rows[15:]) if has_base else (rows, None)
     p = 3 if metric == "minkowski" else None
     assert_same_neighbors(x, y, 9, (25, 7), exact=not estimates, metric=metric, p=p)

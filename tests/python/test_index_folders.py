@@ -133,9 +133,9 @@ def test_a_save_mends_a_folder_that_has_lost_a_part(rows, tmp_path):
 
 def test_a_later_format_is_neither_read_nor_replaced(rows, tmp_path):
     gunwale.Index(rows).save(tmp_path)
-    rewrite_manifest(tmp_path, version=2)
+    rewrite_manifest(tmp_path, version=3)
     for call in (gunwale.Index.open, gunwale.Index(rows).save):
-        with pytest.raises(gunwale.IoError, match=r"format 2.*upgrade"):
+        with pytest.raises(gunwale.IoError, match=r"format 3.*upgrade"):
             call(tmp_path)
 
 

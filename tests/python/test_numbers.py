@@ -13,6 +13,8 @@ import gunwale
 from gunwale import ops
 
 BIG = 2**60
+OF_ANY_WIDTH = [metric for metric in gunwale.METRICS if metric != "haversine"]
+BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 OF_DIFFERENCES = [
     *[(metric, None) for metric in ("euclidean", "sqeuclidean", "cityblock", "chebyshev")],
     *[(metric, None) for metric in ("hamming", "canberra", "braycurtis")],
@@ -54,10 +56,10 @@ def test_an_index_does_not_round_wider_queries(device):
     assert index.knn(np.array([[2**24 + 1]], "int32"), 1).distances.item() == 2**24 - 100
 
 
-@pytest.mark.parametrize("metric", gunwale.METRICS)
+@pytest.mark.parametrize("metric", OF_ANY_WIDTH)
 @pytest.mark.parametrize("dtype", ["float64", "int64", "complex64"])
 def test_an_index_finds_what_knn_does_for_queries_of_any_type(metric, dtype, rng, device):
-    if dtype == "complex64" and metric in ("jensenshannon", "mahalanobis"):
+    if dtype == "complex64" and metric in ("jensenshannon", "mahalanobis", *BOOLEAN):
         return
     base, queries = rng.random((60, 5), "float32") * 9, (rng.random((7, 5)) * 9 + 1).astype(dtype)
     wide = base.astype("float64")
@@ -204,7 +206,7 @@ def test_multiples_of_a_row_tie(metric, dtype, rng, device):
     assert found.indices.tolist() == [list(range(50))] and not found.distances.any()
 
 
-@pytest.mark.parametrize("metric", gunwale.METRICS)
+@pytest.mark.parametrize("metric", OF_ANY_WIDTH)
 @pytest.mark.parametrize("features", [5, 70])
 def test_distances_are_symmetric_to_the_bit(metric, features, rng, any_device):
     for dtype in ["float32"] if any_device == "vulkan" else ["float32", "float64"]:
@@ -232,7 +234,7 @@ def test_an_elements_place_does_not_change_its_result(dtype, rng, device):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("metric", sorted(set(gunwale.METRICS) - {"inner_product"}))
+@pytest.mark.parametrize("metric", sorted(set(OF_ANY_WIDTH) - {"inner_product"}))
 @pytest.mark.parametrize("padding", [0, 9])
 def test_infinities_zeros_and_zero_weights_give_scipys_values(metric, padding, any_device):
     if (metric, any_device) == ("mahalanobis", "vulkan"):
@@ -248,7 +250,9 @@ def test_infinities_zeros_and_zero_weights_give_scipys_values(metric, padding, a
     }.get(metric, [{}, {"w": some}, {"w": 0 * ones}])
     for options in choices:
         options |= {"p": 3} if metric == "minkowski" else {}
-        expected = distance.cdist(rows, rows, metric, **options)
+        # SciPy's dice alone would multiply the values, and not their truth.
+        truths = rows != 0 if metric in BOOLEAN else rows
+        expected = distance.cdist(truths, truths, metric, **options)
         for dtype in ["float32"] if any_device == "vulkan" else ["float32", "float64"]:
             given = rows.astype(dtype)
             found = gunwale.cdist(given, given, metric, device=any_device, **options)

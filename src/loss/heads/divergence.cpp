@@ -34,8 +34,8 @@ class DivergenceRun final : public HeadRun {
     for (int64_t column = 0; column < rows.columns; column += tile_.columns) {
       logits = compute_logits(
           call, {rows.row, rows.rows, column, std::min(tile_.columns, rows.columns - column)});
-      summarise(call, logits.student, aims(rows), column, seen);
-      summarise(call, logits.teacher, aims(rows), column, seen + strip_);
+      add_to_totals(call, logits.student, aims(rows), column, seen);
+      add_to_totals(call, logits.teacher, aims(rows), column, seen + strip_);
       call.poll();
     }
     for_rows(call, rows.rows,
@@ -60,6 +60,13 @@ class DivergenceRun final : public HeadRun {
 
   [[nodiscard]] Logits compute_logits(Call& call, LogitTile tile) const {
     return {layer_.logits(call, tile, scratch_), teacher_.logits(call, tile, scratch_)};
+  }
+
+  void add_to_totals(Call& call, const Tensor& logits, Aims aims, int64_t first_class,
+                     TokenSummary* totals) const {
+    for_lines(call, logits, [&]<class T>(T) {
+      return loss::Total<T>{job_.loss.rule, loss::Lines<T>::of(logits), aims, first_class, totals};
+    });
   }
 
   void find_pulls(Call& call, LogitTile tile, const Tensor& state) const {

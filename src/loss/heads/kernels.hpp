@@ -36,7 +36,7 @@ struct Aims {
   const int64_t* indices = nullptr;
   int64_t ignore_index = 0;
   int64_t first_row = 0;
-  /// False if the indices only say which rows are ignored.
+  /// False where another line has the targets.
   bool has_targets = true;
 
   [[nodiscard]] GUNWALE_HOST_DEVICE bool ignores(int64_t row) const {
@@ -82,6 +82,10 @@ class FusedKernels {
   /// the target. Falls are from the pulls' `max`, which is raised where they would overflow.
   virtual void share(Call& call, const FusedTile& tile, RowPull* pulls, TokenSummary* of_rows,
                      const Tensor& out) const = 0;
+  /// Multiplies each row of a matrix by its float32 factor. `to` is contiguous; it is `from` for
+  /// float32, and for hidden rows it gets 0 where they are not finite.
+  virtual void scale_rows(Call& call, const Tensor& to, const Tensor& from,
+                          const Tensor& factors) const = 0;
   /// Writes the gradient by each logit but the targets'. `of_columns` may be null.
   virtual void slopes(Call& call, const FusedTile& tile, const RowPull* of_rows,
                       const RowPull* of_columns, const Tensor& out) const = 0;

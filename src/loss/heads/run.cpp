@@ -5,18 +5,16 @@ namespace gunwale::detail {
 HeadRun::HeadRun(Workspace& workspace, const LinearJob& job, TileShape tile)
     : LinearRun(workspace, job, tile), heads_(*losses_.heads()) {
   if (job.pass != LinearPass::forward) pulls_ = take_structs<RowPull>(workspace, strip_);
-  if (job.pass != LinearPass::backward && job.fused != nullptr)
-    fused_scratch_ = workspace.take(Dtype::uint8, {job.fused->scratch_bytes(tile, job.ways > 1)});
 }
 
 Aims HeadRun::aims(LogitTile tile) const {
   return {address_of<int64_t>(common_.rows(tile.row, tile.rows).indices),
-          job_.loss.rule.ignore_index, tile.row, job_.head != Head::divergence};
+          job_.loss.rule.ignore_index, tile.row};
 }
 
 FusedTile HeadRun::fused_tile(LogitTile tile) const {
   return {job_.loss.rule, layer_.hidden(tile), layer_.weight(tile), layer_.bias(tile),
-          aims(tile),     tile.column,         fused_scratch_};
+          aims(tile),     tile.column,         layer_.room()};
 }
 
 loss::WideArray HeadRun::upstream_of(LogitTile tile) const {

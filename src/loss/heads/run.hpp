@@ -30,9 +30,6 @@ class HeadRun : public LinearRun {
     heads_.run(call, step, matrix.size(0), {matrix.size(1), matrix.stride(1) != 1});
   }
 
-  /// Adds each row of a matrix of logits to its summary.
-  void summarise(Call& call, const Tensor& logits, Aims aims, int64_t first_class,
-                 TokenSummary* summaries) const;
   /// Computes a tile, and adds it to the summaries of its rows and of its first `columns` columns.
   void summarise(Call& call, LogitTile tile, TokenSummary* of_rows,
                  TokenSummary* of_columns = nullptr, int64_t columns = 0) const;
@@ -45,9 +42,12 @@ class HeadRun : public LinearRun {
   bool has_new_rows(LogitTile tile) { return std::exchange(pulled_row_, tile.row) != tile.row; }
 
  private:
+  /// Adds each row of a matrix of logits to its summary.
+  void summarise(Call& call, const Tensor& logits, Aims aims, int64_t first_class,
+                 TokenSummary* summaries) const;
+
   const HeadKernels& heads_;
   Tensor pulls_;
-  Tensor fused_scratch_;
   int64_t pulled_row_ = -1;
 };
 

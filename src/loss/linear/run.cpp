@@ -21,8 +21,14 @@ bool shares_room(const LinearJob& job) {
   return job.needs.weight && job.logits.hidden.dtype() != job.wide();
 }
 
+/// A fused product has no logits, and takes the room for its scratch.
 int64_t room_for_logits(const LinearJob& job, TileShape tile) {
-  return std::max(job.fused != nullptr ? 0 : tile_room(strip_rows(job, tile.rows), tile.columns),
+  int64_t room = tile_room(strip_rows(job, tile.rows), tile.columns);
+  if (job.fused != nullptr)
+    room = job.pass == LinearPass::backward
+               ? 0
+               : ceil_div(job.fused->scratch_bytes(tile, job.ways > 1), 4);
+  return std::max(room,
                   shares_room(job) ? ceil_div(multiply_sizes(tile.rows, job.features()), 2) : 0);
 }
 
@@ -151,21 +157,19 @@ void LinearRun::add_gradients(Call& call, LogitTile tile, LinearNeeds needs) con
   const ArrayKernels& arrays = *backend_of(call.device()).kernels.arrays;
   const Tensor slopes = slopes_of(tile);
   const Tensor factors = row_factors();
-  const auto scale_rows = [&](const Tensor& matrix) {
-    if (!factors.defined()) return;
-    const Tensor each = front_of(factors, {tile.rows, 1}).expand(matrix.shape());
-    arrays.map(call, {MapOp::mul, job_.wide(), matrix, {matrix}, {each}});
-  };
   if (needs.hidden && by_hidden_.is_needed()) {
     const Tensor sums = by_hidden_.rows(tile.row, tile.rows);
     multiply(call, sums, slopes, layer_.weight(tile), tile.column > 0);
-    scale_rows(sums);
+    if (factors.defined()) job_.fused->scale_rows(call, sums, sums, factors);
   }
   if (needs.weight && by_weight_.is_needed()) {
     const Tensor rows = layer_.hidden(tile);
     const Tensor finite = front_of(finite_rows_, rows.shape(), rows.dtype());
-    arrays.map(call, {MapOp::finite_or_zero, job_.wide(), finite, {rows}});
-    scale_rows(finite);
+    if (factors.defined()) {
+      job_.fused->scale_rows(call, finite, rows, factors);
+    } else {
+      arrays.map(call, {MapOp::finite_or_zero, job_.wide(), finite, {rows}});
+    }
     multiply(call, by_weight_.rows(tile.column, tile.columns), slopes.transpose(0, 1), finite,
              tile.row > 0);
   }

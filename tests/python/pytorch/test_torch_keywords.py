@@ -11,6 +11,7 @@ import math
 import warnings
 from unittest import mock
 
+import head_references
 import loss_reference
 import pytest
 import torch
@@ -36,11 +37,13 @@ if importlib.util.find_spec("pykeen"):
 # These have only the arguments that they cannot do without.
 WITHOUT_KEYWORDS = {
     "KeyHasher",
+    "TokenScores",
     "floor_to_nearest_multiple_of",
     "is_oom_error",
     "patch",
     "unpatch",
     "unpatch_causal_lm",
+    "unpatch_trl",
 }
 CHECKS = {}
 
@@ -238,6 +241,61 @@ def assert_only_bounds(call, enough, too_little):
 @checks("linear_cross_entropy", "memory")
 def loss_memory(*_):
     assert_only_bounds(lambda memory: by_layer(X, TARGET, memory=memory), "16MiB", 10)
+
+
+HEADS = {
+    "token_scores": (X, Y, TARGET),
+    "linear_kl_div": (X, Y, Y, X),
+    "contrastive_loss": (X, Y, 2.0),
+}
+
+
+@checks("token_scores", "bias", "ignore_index", "temperature", "softcap", "logit_scale")
+@checks("linear_kl_div", "beta", "temperature", "mask", "bias", "teacher_bias", "reduction")
+@checks("contrastive_loss", "symmetric")
+def head_formula(name, keyword):
+    values = {"temperature": 2, "beta": 0.4, "mask": TARGET > 1, "symmetric": False}
+    given = {keyword: (FORMULA | values).get(keyword, X[:, 0])}
+    function = functools.partial(getattr(gt, name), *HEADS[name])
+    assert_close(function(**given), getattr(head_references, name)(*HEADS[name], **given))
+    with pytest.raises(AssertionError):
+        assert_close(function(**given), function())
+
+
+@checks("token_scores", "check")
+def head_check(*_):
+    assert_deferred(lambda when: gt.token_scores(X, Y, TARGET + 2, check=when).log_probs.sum())
+
+
+@checks(" ".join(HEADS), "memory")
+def head_memory(name, _):
+    def call(memory):
+        found = getattr(gt, name)(*HEADS[name], memory=memory)
+        return found.entropy if name == "token_scores" else found
+
+    assert_only_bounds(call, "16MiB", 10)
+
+
+@checks("patch_trl", "memory")
+def trl_memory(*_):
+    utilities = pytest.importorskip("trl.trainer.utils")
+
+    def call(memory):
+        gt.patch_trl(memory=memory)
+        try:
+            return utilities._ChunkedLogProbFunction.apply(X, Y, None, TARGET, 1, 8, None, 1, ())[0]
+        finally:
+            gt.unpatch_trl()
+
+    assert_only_bounds(call, "16MiB", 10)
+
+
+@checks("patch_causal_lm", "label_smoothing")
+def patched_smoothing(*_):
+    model, inputs = make(), batch()
+    logits, labels = model(**inputs).logits[:, :-1].mT, inputs["labels"][:, 1:]
+    found = gt.patch_causal_lm(model, label_smoothing=0.5)(**inputs).loss
+    assert_close(found, F.cross_entropy(logits, labels, label_smoothing=0.5))
 
 
 @checks("softmax log_softmax", "dim", "dtype")

@@ -195,7 +195,6 @@ def _patched_class(original: Any) -> Any:
 
     A `forward` on the instance would still point at the first model in DataParallel's replicas.
     """
-    trainer.take_over_smoothing()
     labels_place = list(inspect.signature(original.forward).parameters).index("labels") - 1
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -219,6 +218,11 @@ def _patched_class(original: Any) -> Any:
             return tuple(None if isinstance(value, LazyLogits) else value for value in output)
         return type(output)(**{k: v for k, v in output.items() if not isinstance(v, LazyLogits)})
 
+    def train(self: Any, mode: bool = True) -> Any:
+        # Trainer sets the mode before it computes any loss.
+        trainer.take_over_smoothing()
+        return original.train(self, mode)
+
     def loss_function(self: Any) -> Any:
         if not this_pass.has_labels:
             return original.loss_function.fget(self)
@@ -236,6 +240,7 @@ def _patched_class(original: Any) -> Any:
         "_gunwale_original": original,
         "forward": functools.wraps(original.forward)(forward),
         "loss_function": property(loss_function, original.loss_function.fset),
+        "train": train,
     }
     return type(original.__name__, (original,), members)
 

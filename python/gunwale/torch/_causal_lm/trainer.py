@@ -5,14 +5,18 @@ Trainer would keep the labels from the model, and smooth a loss of its own from 
 
 import dataclasses
 import functools
-import importlib
+import sys
 from typing import Any
 
 
-@functools.cache
 def take_over_smoothing() -> None:
-    """It changes nothing for a model that is not patched."""
-    kind = importlib.import_module("transformers").Trainer
+    """It changes nothing for a model that is not patched. Importing Trainer would take seconds."""
+    if kind := getattr(sys.modules.get("transformers.trainer"), "Trainer", None):
+        _wrap_loss(kind)
+
+
+@functools.cache
+def _wrap_loss(kind: Any) -> None:
     usual = kind.compute_loss
 
     @functools.wraps(usual)

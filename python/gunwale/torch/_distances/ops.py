@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gunwale import _core
 from gunwale._torch_arrays import BRIDGE
 from gunwale.torch import _private
 from gunwale.torch._distances import folds, pairs, search
@@ -69,6 +70,9 @@ class _Distance:
     def _by_op(self, needs: Flags, settings: Settings, upstream: Tensor, saved: Inputs) -> Any:
         if self.count == 1:
             return [self._backward_op.run(upstream, *saved, settings)]
+        if self.name == "knn" and min(settings.limits) != _core.UNLIMITED:
+            # Its kernel may copy both inputs whole, where the fold reads a tile at a time.
+            settings = Settings(settings.metric, settings.p, settings.limits, False)
         on_x, on_y = self._backward_op.run(upstream, *saved, *needs, settings)
         return on_x if needs[0] else None, on_y if needs[1] else None
 

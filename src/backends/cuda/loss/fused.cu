@@ -115,6 +115,26 @@ __global__ void __launch_bounds__(256) aim_kernel(const __grid_constant__ AimJob
   }
 }
 
+/// A warp takes a row.
+template <class T>
+__global__ void __launch_bounds__(256)
+    scale_rows_kernel(T* to, const T* from, int64_t pitch, int64_t rows, int64_t width,
+                      const float* factors) {
+  using Pack = Packed<T>;
+  for (int64_t row = grid_thread() / 32; row < rows; row += grid_threads() / 32) {
+    const float factor = factors[row];
+    for (int64_t k = warp_lane(); k < width / Pack::kCount; k += 32) {
+      Pack pack = reinterpret_cast<const Pack*>(from + row * pitch)[k];
+#pragma unroll
+      for (T& value : pack.at) {
+        const float wide = unpacked(value);
+        value = rounded_to<T>((sizeof(T) == 4 || isfinite(wide) ? wide : 0) * factor);
+      }
+      reinterpret_cast<Pack*>(to + row * width)[k] = pack;
+    }
+  }
+}
+
 /// Boxes of `rows` x 128 bytes, swizzled.
 CUtensorMap map_of(const Tensor& matrix, cuuint32_t rows) {
   static const Library driver("cuda", 1);
@@ -234,6 +254,17 @@ class Kernels final : public FusedKernels {
       launch_product<Mode::shares>(launch, job);
       launch_merge(launch, merge);
     }
+  }
+
+  void scale_rows(Call& call, const Tensor& to, const Tensor& from,
+                  const Tensor& factors) const override {
+    const Launcher launch(call);
+    const auto scale = [&]<class T>(T) {
+      launch(scale_rows_kernel<T>, {ceil_div(to.size(0), 8), 256}, address_of<T>(to),
+             address_of<T>(from), from.stride(0), to.size(0), to.size(1),
+             address_of<float>(factors));
+    };
+    to.dtype() == Dtype::float32 ? scale(float{}) : scale(__nv_bfloat16{});
   }
 
   void slopes(Call& call, const FusedTile& tile, const RowPull* of_rows, const RowPull* of_columns,

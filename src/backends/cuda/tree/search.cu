@@ -213,8 +213,11 @@ __global__ void __launch_bounds__(kQueryThreads, sizeof(Stored<T>) == 4 ? 6 : 4)
   });
 }
 
-Launcher::Grid warp_per_query(const TreeSearch& job) {
-  return {ceil_div(job.tree.batch * job.search.queries.count, kQueryWarps), kQueryThreads};
+/// Runs grow only once there are blocks enough for many waves.
+Launcher::Grid grid_for(const Launcher& launch, const TreeSearch& job) {
+  const int64_t least = ceil_div(job.tree.batch * job.search.queries.count, kQueryWarps);
+  const int64_t each = std::clamp<int64_t>(least / (64 * launch.gpu().multiprocessors), 1, 16);
+  return {ceil_div(least, each), kQueryThreads};
 }
 
 }  // namespace
@@ -225,7 +228,7 @@ void keep_in_tree(const Launcher& launch, const TreeSearch& job, const PairTile&
   const uint64_t within =
       keep.within ? std::bit_cast<uint64_t>(*keep.within) | uint64_t{1} << 63 : 0;
   visit_exact_path(job.search, [&]<class T>(T) {
-    launch(keep_kernel<T>, warp_per_query(job), job,
+    launch(keep_kernel<T>, grid_for(launch, job), job,
            {static_cast<int>(keep.k), tile.is_first, tile.is_last, within, lists,
             address_of<int64_t>(keep.indices), keep.distances.raw_data(), keep.distances.dtype(),
             keep.padding(1)});
@@ -234,7 +237,7 @@ void keep_in_tree(const Launcher& launch, const TreeSearch& job, const PairTile&
 
 void list_in_tree(const Launcher& launch, const TreeSearch& job, const epilogue::List& list) {
   visit_exact_path(job.search, [&]<class T>(T) {
-    launch(list_kernel<T>, warp_per_query(job), job,
+    launch(list_kernel<T>, grid_for(launch, job), job,
            {list.limit, address_of<int64_t>(list.cursors), address_of<int64_t>(list.indices),
             list.distances.raw_data(), list.distances.dtype(),
             list.indices.defined() ? list.indices.numel() : 0});
@@ -243,7 +246,7 @@ void list_in_tree(const Launcher& launch, const TreeSearch& job, const epilogue:
 
 void apply_in_tree(const Launcher& launch, const TreeSearch& job, const PairRule& rule) {
   visit_exact_path(job.search,
-                   [&]<class T>(T) { launch(apply_kernel<T>, warp_per_query(job), job, rule); });
+                   [&]<class T>(T) { launch(apply_kernel<T>, grid_for(launch, job), job, rule); });
 }
 
 }  // namespace gunwale::detail::cuda

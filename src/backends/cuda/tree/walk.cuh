@@ -243,10 +243,14 @@ __device__ __forceinline__ void for_each_tree_query(const TreeSearch& job, Visit
   MetricRecipe recipe = metric.recipe;
   if (TreeQuery<T>::kIsPlain) recipe.formula = Formula::squares;
   const scalar::Gauge gauge(recipe, metric.row.width, metric.fit->scale);
-  for_each_query(job.tree.batch * job.search.queries.count, [&](int64_t item) {
+  // A block takes a run of queries, which find each other's leaves in the first-level cache.
+  const int64_t count = job.tree.batch * job.search.queries.count;
+  const int64_t run = ceil_div(count, gridDim.x);
+  const int64_t end = min(count, (blockIdx.x + 1) * run);
+  for (int64_t item = blockIdx.x * run + threadIdx.x / 32; item < end; item += kQueryWarps) {
     TreeQuery<T> query(job, gauge, item);
     visit(query);
-  });
+  }
 }
 
 }  // namespace gunwale::detail::cuda

@@ -3,7 +3,7 @@
 
 #include <variant>
 
-#include "backends/shared/loss/logit_steps.hpp"
+#include "backends/shared/loss/divergence_steps.hpp"
 
 namespace gunwale::detail {
 namespace loss {
@@ -222,10 +222,11 @@ struct PullCrossEntropy {
 /// Those that take no team have a thread for each item.
 struct HeadStep {
   std::variant<loss::Summarise<float>, loss::Summarise<double>, loss::Slopes<float>,
-               loss::Slopes<double>, loss::Diverge<float>, loss::Diverge<double>, loss::FitScale,
-               loss::ClearUnless, loss::WriteTargets, loss::FinishTokens, loss::PullTokens,
-               loss::FinishPairs, loss::PullScale, loss::PullPairs, loss::Normalise,
-               loss::PullDivergence, loss::JoinTargets, loss::PullCrossEntropy>
+               loss::Slopes<double>, loss::Total<float>, loss::Total<double>, loss::Diverge<float>,
+               loss::Diverge<double>, loss::FitScale, loss::ClearUnless, loss::WriteTargets,
+               loss::FinishTokens, loss::PullTokens, loss::FinishPairs, loss::PullScale,
+               loss::PullPairs, loss::Normalise, loss::PullDivergence, loss::JoinTargets,
+               loss::PullCrossEntropy>
       chosen;
 };
 

@@ -12,6 +12,12 @@
 
 namespace gunwale::detail::loss {
 
+/// Neighbours that a GPU moves together. The pitch of a tile leaves room for a whole last one.
+template <class T>
+struct alignas(sizeof(T) == 2 ? 8 : 16) Quad {
+  T at[4];
+};
+
 /// A tile's rows, or its columns.
 template <class T>
 struct Lines {
@@ -62,6 +68,19 @@ struct SlopeTile {
     } else {
       static_cast<std::uint16_t*>(data)[at] = narrowed(static_cast<float>(value));
     }
+  }
+
+  /// Four columns from a multiple of four on.
+  template <class T>
+  GUNWALE_HOST_DEVICE void store(int64_t row, int64_t column, const Quad<T>& values) const {
+    const int64_t at = (row * pitch + column) / 4;
+    if (dtype == Dtype::float32 || dtype == Dtype::float64) {
+      static_cast<Quad<T>*>(data)[at] = values;
+      return;
+    }
+    Quad<std::uint16_t> halves{};
+    for (int i = 0; i < 4; ++i) halves.at[i] = narrowed(static_cast<float>(values.at[i]));
+    static_cast<Quad<std::uint16_t>*>(data)[at] = halves;
   }
 
  private:
@@ -186,93 +205,6 @@ struct Slopes {
         out.store(row, column, slope);
       }
     }
-  }
-};
-
-/// Compares the student's probabilities p with the teacher's q. It adds the classes to each row's
-/// loss and centre, or writes the student's gradient from a finished centre. A beta of 0 has no
-/// centre, so it can do both at once.
-template <class T>
-struct Diverge {
-  LossRule rule;
-  T beta;
-  Lines<T> student;
-  Lines<T> teacher;
-  Aims aims;
-  WideArray state;
-  /// Null not to add.
-  RowSummary* costs;
-  /// Null not to write. Only their lifts are read.
-  const RowPull* pulls;
-  SlopeTile out;
-
-  template <class Team>
-  GUNWALE_HOST_DEVICE void operator()(const Team& team, int64_t row) const {
-    constexpr int kPack = Lines<T>::kPack;
-    const auto kept = [&](int field) {
-      return static_cast<T>(state[row * kDivergenceWidth + field]);
-    };
-    const T lift =
-        pulls != nullptr ? static_cast<T>(pulls[row].lift * out.totals->gradient_scale) : 0;
-    if (pulls == nullptr && aims.ignores(row)) return;
-    const auto scale = static_cast<T>(rule.scale);
-    const T max_p = kept(kStudentMax);
-    const T rest_p = kept(kStudentRest);
-    const T max_q = kept(kTeacherMax);
-    const T rest_q = kept(kTeacherRest);
-    const T centre = kept(kCentre);
-    const int gap = team.size();
-    double cost = 0;
-    double own_cost = 0;
-    for (int64_t first = team.lane(); first < student.length; first += kPack * gap) {
-      T of_p[kPack];
-      T of_q[kPack];
-      student.load(of_p, row, first, gap);
-      teacher.load(of_q, row, first, gap);
-      const int left = student.remaining(first);
-      Terms sums{};
-      for (int i = 0; i < kPack; ++i) {
-        if (i * gap >= left) continue;
-        const Terms terms = terms_of((of_p[i] - max_p) * scale - rest_p,
-                                     (of_q[i] - max_q) * scale - rest_q, centre);
-        sums.cost += terms.cost;
-        sums.own += terms.own;
-        if (pulls != nullptr) out.store(row, first + i * gap, weighted(lift, terms.slope));
-      }
-      cost += sums.cost;
-      own_cost += sums.own;
-    }
-    if (costs == nullptr) return;
-    cost = team_total(team, cost);
-    own_cost = team_total(team, own_cost);
-    if (team.lane() > 0) return;
-    costs[row].gap += cost;
-    if (beta > 0) state.set(row * kDivergenceWidth + kCentre, centre + own_cost);
-  }
-
- private:
-  struct Terms {
-    T cost;
-    T own;
-    T slope;
-  };
-
-  /// The p - q in a cost sums to 0. It keeps each term from being negative, and takes the rounding
-  /// of the two log-sum-exps out of the sum.
-  [[nodiscard]] GUNWALE_HOST_DEVICE Terms terms_of(T log_p, T log_q, T centre) const {
-    const T p = exponential(log_p);
-    const T q = exponential(log_q);
-    const T gap = log_q - log_p;
-    if (beta == 0) return {weighted(q, gap) + (p - q), 0, p - q};
-    if (beta == 1) {
-      const T own = weighted(p, -gap);
-      return {own + (q - p), own + (q - p), own - weighted(p, centre)};
-    }
-    // The logarithm of the mixture over the larger of the two.
-    const T mixed = std::log1p((gap > 0 ? 1 - beta : beta) * std::expm1(-std::fabs(gap)));
-    const T own = weighted(p, -(gap > 0 ? mixed + gap : mixed));
-    const T other = weighted(q, -(gap > 0 ? mixed : mixed - gap));
-    return {(1 - beta) * own + beta * other, own, (1 - beta) * (own - p * centre)};
   }
 };
 

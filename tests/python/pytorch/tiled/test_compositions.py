@@ -4,6 +4,7 @@ import functools
 import itertools
 import zlib
 
+import head_references
 import loss_reference
 import pytest
 import torch
@@ -178,13 +179,40 @@ def plain_cross_entropy(
     return {"none": rows, "sum": rows.sum(), "mean": rows.sum() / shares.sum()}[reduction]
 
 
-FUNCTIONS = {name: (ours, losses(F)[name]) for name, ours in losses(gt).items()}
+def heads(library):
+    def tokens(x):
+        target = torch.tensor([2, -100, 0], device=x.device)
+        return torch.stack(library.token_scores(x[:3], x[2:], target, x[1], softcap=2.0)[:3])
+
+    return {
+        "token_scores": tokens,
+        "linear_kl_div": lambda x: library.linear_kl_div(x[:2], x[2:], x[3:], x[:3], 0.3),
+        "contrastive_loss": lambda x: library.contrastive_loss(x[:2], x[2:], x[0, 0].exp()),
+    }
+
+
+def chamfer(x):
+    matrix = distances(x[:2], x[2:], "sqeuclidean")
+    return matrix.amin(0).mean() + matrix.amin(1).mean()
+
+
+CLOUDS = {
+    "chamfer_distance": (lambda x: gt.chamfer_distance(x[:2], x[2:]), chamfer),
+    "ball_query": (
+        lambda x: gt.ball_query(x[:2], x[2:], 99, 2).distances,
+        lambda x: distances(x[:2], x[2:4], "sqeuclidean"),
+    ),
+    "farthest_points": (lambda x: gt.farthest_points(x, 1).points, lambda x: x[:1].clone()),
+}
+FUNCTIONS = CLOUDS | {name: (f, heads(head_references)[name]) for name, f in heads(gt).items()}
+FUNCTIONS |= {name: (ours, losses(F)[name]) for name, ours in losses(gt).items()}
 for measure in MEASURES:
     FUNCTIONS |= distance_functions(*measure)
 
 
 def test_no_differentiable_function_is_left_out():
     no_derivative = {"guard", "synchronize", "patch_causal_lm", "unpatch_causal_lm"}
+    no_derivative |= {"patch_trl", "unpatch_trl", "TokenScores"}
     assert {name.partition("-")[0] for name in FUNCTIONS} >= set(gt.__all__) - no_derivative
 
 

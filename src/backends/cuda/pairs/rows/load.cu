@@ -80,7 +80,9 @@ __global__ void __launch_bounds__(kThreads)
 
 void load_rows(const Launcher& launch, const MetricView& metric, const RowsView& rows,
                const Tensor& tensor) {
-  const int team = loading_team(metric.pitch);
+  // One thread can take a short row that only needs copying.
+  const bool is_copied = metric.recipe.change == RowChange::none && rows.lengths == nullptr;
+  const int team = is_copied && metric.pitch <= 4 ? 1 : loading_team(metric.pitch);
   launch(metric.wide ? load_kernel<double> : load_kernel<float>,
          {ceil_div(rows.batch * rows.count, kThreads / team), kThreads}, metric, rows,
          SourceRows::of(tensor, metric.recipe), team);
