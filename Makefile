@@ -11,7 +11,7 @@ export CMAKE_CUDA_COMPILER_LAUNCHER = $(CMAKE_CXX_COMPILER_LAUNCHER)
 
 .PHONY: build configure demo test test-cpp test-package test-python test-parity test-large \
         test-vulkan test-vulkan-sample test-sanitize test-arm test-macos docs fuzz bench lint lint-quick tidy format \
-        clean install-python build-tools vulkan-tools lint-tools
+        clean wheel install-python build-tools vulkan-tools lint-tools
 # Ninja already uses every core, and two of them must not share a build directory.
 .NOTPARALLEL:
 
@@ -55,6 +55,9 @@ test-vulkan: build vulkan-tools
 	$(VULKAN_PARITY)
 	GUNWALE_VULKAN_VALIDATION=1 GUNWALE_REQUIRE_VULKAN=1 \
 	  $(BUILD)/bin/gunwale_tests --gtest_filter='*vulkan*-*CancellingPartWay*'
+
+wheel:
+	scripts/wheel.sh
 
 docs: build
 	$(BUILD)/bin/gunwale parity --support > docs/support.md

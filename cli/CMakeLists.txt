@@ -1,14 +1,15 @@
 gunwale_require(CLI11)
 
-add_executable(gunwale_cli
+# The Python extension holds these too, so that a wheel has one copy of the library.
+add_library(gunwale_command OBJECT
   arguments.cpp
+  command.cpp
   compute.cpp
   devices.cpp
   group.cpp
   index.cpp
   index_input.cpp
   inputs.cpp
-  main.cpp
   parity.cpp
   places.cpp
   plan.cpp
@@ -16,11 +17,14 @@ add_executable(gunwale_cli
   progress.cpp
   report.cpp
   signals.cpp)
-target_link_libraries(gunwale_cli PRIVATE
+target_link_libraries(gunwale_command PRIVATE
   gunwale::gunwale gunwale_parity CLI11::CLI11 FastFloat::fast_float fmt::fmt-header-only
   nlohmann_json::nlohmann_json)
 # The library does the work, so more optimisation would only cost compile time.
-target_compile_options(gunwale_cli PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_options(gunwale_command PRIVATE $<$<CONFIG:Release>:-O1>)
+
+add_executable(gunwale_cli main.cpp)
+target_link_libraries(gunwale_cli PRIVATE gunwale_command)
 set_target_properties(gunwale_cli PROPERTIES
   OUTPUT_NAME gunwale
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

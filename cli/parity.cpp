@@ -24,7 +24,9 @@ parity::Settings settings_for(const ParityArguments& arguments) {
   for (const std::string& name : settings.imports) flags.insert(flags.end(), {"--import", name});
 
   std::error_code ignored;
-  if (const fs::path self = fs::read_symlink("/proc/self/exe", ignored); !self.empty()) {
+  // The Python package's launcher gives its whole path, and runs inside an interpreter.
+  if (const fs::path self = fs::read_symlink("/proc/self/exe", ignored);
+      !self.empty() && fs::path(settings.program).is_relative()) {
     settings.program = self;
   }
   if (settings.python.empty()) {

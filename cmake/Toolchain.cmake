@@ -23,6 +23,12 @@ if(GUNWALE_CUDA)
     # Turing, Ampere and Ada, Hopper with its own instructions, and PTX for anything later.
     if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
       set(CMAKE_CUDA_ARCHITECTURES 75-real 80 90a-real)
+      # A later GPU in this machine gets code of its own too.
+      execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                      OUTPUT_VARIABLE capabilities ERROR_QUIET)
+      if(capabilities MATCHES "(1[0-9])\\.([0-9])")
+        list(APPEND CMAKE_CUDA_ARCHITECTURES ${CMAKE_MATCH_1}${CMAKE_MATCH_2}-real)
+      endif()
     endif()
     enable_language(CUDA)
     # CMake learnt this flag in 3.25.2, and Debian 12 has 3.25.1.

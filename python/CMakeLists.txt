@@ -1,6 +1,7 @@
 # The extension module. PYTHONPATH=<build>/python imports the whole package from a plain build.
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+             ${SKBUILD_SABI_COMPONENT})
 if(NOT nanobind_DIR)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
@@ -25,7 +26,8 @@ if(NOT dlpack_FOUND)
   target_include_directories(dlpack::dlpack INTERFACE "${dlpack_include}")
 endif()
 
-nanobind_add_module(gunwale_python NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
+# The stable ABI is used where the wheel asks for it, from Python 3.12 on.
+nanobind_add_module(gunwale_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN gunwale
   src/array.cpp
   src/cluster.cpp
   src/distance.cpp
@@ -58,7 +60,8 @@ endif()
 
 if(SKBUILD)
   install(TARGETS gunwale_python LIBRARY DESTINATION gunwale COMPONENT wheel)
-  install(TARGETS gunwale_cli RUNTIME DESTINATION "${SKBUILD_SCRIPTS_DIR}" COMPONENT wheel)
+  target_link_libraries(gunwale_python PRIVATE gunwale_command)
+  install(FILES _gunwale_command.py DESTINATION . COMPONENT wheel)
 else()
   add_custom_target(gunwale_python_sources
     COMMAND "${CMAKE_COMMAND}" -E copy_directory "${CMAKE_CURRENT_SOURCE_DIR}/gunwale" "${package_dir}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from gunwale import _arrays, _core, _limits, _numpy_arrays, _options, _scalars, _tensor
 from gunwale._arrays import Array, Library, torch_arrays
-from gunwale._errors import InvalidArgument
+from gunwale._errors import InvalidArgument, Unsupported
 from gunwale._progress import Bar
 
 Result = TypeVar("Result")
@@ -29,7 +29,7 @@ class Call:
     """
 
     __slots__ = (
-        *("_bar", "_device", "_gpus", "_has_torch", "_library", "_model"),
+        *("_bar", "_device", "_gpus", "_has_torch", "_is_auto", "_library", "_model"),
         *("_must_wait", "_rows_device", "drops_gradients", "op", "options"),
     )
 
@@ -46,7 +46,7 @@ class Call:
         self._rows_device: _core.Device | None = None
         self._device: _core.Device | None = None
         self._gpus: list[tuple[_core.Device, Library]] = []
-        self._has_torch = False
+        self._has_torch = self._is_auto = False
         self._must_wait = False
         self._bar: Bar | None = None
         self.drops_gradients = op not in _WITHOUT_SLOPES
@@ -76,6 +76,7 @@ class Call:
                 options.set_dtype(_scalars.dtype_name(op, value))
             case "device":
                 self._device = options.device = _scalars.device_of(value)
+                self._is_auto = value == "auto"
             case "memory":
                 options.memory = _scalars.byte_count(op, name, value)
             case "limits":
@@ -209,6 +210,12 @@ class Call:
         """Calls `function(*arguments, options)`, which computes on `device` if one is given."""
         self.choose_stream(device)
         try:
+            return self.step(function, *arguments, self.options)
+        except Unsupported:
+            if not (self._is_auto and "vulkan" in str(self._device)):
+                raise
+            # Vulkan lacks some types, such as float64, and refuses them before any work.
+            self._device = self.options.device = _scalars.device_of("cpu")
             return self.step(function, *arguments, self.options)
         finally:
             self.close()

@@ -118,6 +118,9 @@ Tensor Torch::read_any(const char* op, const char* name, nb::handle value) const
 
 nb::object Torch::give(const Tensor& array) {
   if (!array.defined()) return nb::none();
+  // PyTorch has no such device.
+  if (array.device().type == DeviceType::vulkan)
+    return give(without_gil([&] { return array.to(Device::cpu()); }));
   if (nb::object whole = take_block(array); !whole.is_none()) return whole;
   const nb::object block = block_of(array);
   if (block.is_none() && array.numel() > 0) {

@@ -54,7 +54,7 @@ class Call {
     watch_signals(context);
     if (first_.device().is_cpu()) {
       context.threads = torch_.threads();
-    } else {
+    } else if (first_.device().type == DeviceType::cuda) {
       torch_.join(context, first_.device());
     }
     return context;

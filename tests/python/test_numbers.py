@@ -210,10 +210,9 @@ def test_multiples_of_a_row_tie(metric, dtype, rng, device):
 @pytest.mark.parametrize("features", [5, 70])
 def test_distances_are_symmetric_to_the_bit(metric, features, rng, any_device):
     for dtype in ["float32"] if any_device == "vulkan" else ["float32", "float64"]:
-        if (metric, any_device) != ("mahalanobis", "vulkan"):
-            rows = rng.random((2 * features, features)).astype(dtype)
-            found = gunwale.cdist(rows, rows, metric, device=any_device)
-            np.testing.assert_array_equal(found, found.T)
+        rows = rng.random((2 * features, features)).astype(dtype)
+        found = gunwale.cdist(rows, rows, metric, device=any_device)
+        np.testing.assert_array_equal(found, found.T)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64", "complex128"])
@@ -237,8 +236,6 @@ def test_an_elements_place_does_not_change_its_result(dtype, rng, device):
 @pytest.mark.parametrize("metric", sorted(set(OF_ANY_WIDTH) - {"inner_product"}))
 @pytest.mark.parametrize("padding", [0, 9])
 def test_infinities_zeros_and_zero_weights_give_scipys_values(metric, padding, any_device):
-    if (metric, any_device) == ("mahalanobis", "vulkan"):
-        return
     rows = np.array(list(itertools.product([0, 1, -2, np.inf, -np.inf], [0, 3, np.inf], [0, 5])))
     rows = np.pad(rows, ((0, 0), (0, padding)))
     ones = np.ones(rows.shape[1])

@@ -1,12 +1,18 @@
 """The ways from Python to a Vulkan device."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 from scipy.spatial import distance
 
 import gunwale
+import gunwale.torch
 from gunwale import ops
+from gunwale.torch import _vulkan
 
 pytestmark = pytest.mark.skipif(
     "vulkan:0" not in map(str, gunwale.devices()), reason="needs a Vulkan device"
@@ -43,5 +49,107 @@ def test_its_addresses_never_reach_another_library():
     x = gunwale.Tensor(X).to("vulkan")
     with pytest.raises(BufferError, match="vulkan:0"):
         np.from_dlpack(x)
-    with pytest.raises(gunwale.Unsupported, match="vulkan:0"):
-        gunwale.cdist(torch.from_numpy(X), x)
+    assert gunwale.cdist(torch.from_numpy(X), x).is_cpu
+
+
+def test_auto_takes_float64_to_the_cpu(monkeypatch):
+    parse = gunwale._scalars.device_of
+    monkeypatch.setattr(
+        "gunwale._scalars.device_of", lambda name: parse("vulkan" if name == "auto" else name)
+    )
+    rows = X.astype(np.float64)
+    np.testing.assert_array_equal(gunwale.pdist(rows, device="auto"), gunwale.pdist(rows))
+    np.testing.assert_array_equal(
+        gunwale.knn(rows, rows, 2, device="auto"), gunwale.knn(rows, rows, 2)
+    )
+
+
+def test_a_damaged_cache_of_pipelines_is_ignored(tmp_path):
+    code = (
+        "import gunwale, numpy; print(*gunwale.pdist(numpy.float32([[0], [9]]), device='vulkan'))"
+    )
+    environment = os.environ | {"GUNWALE_VULKAN_CACHE": str(tmp_path)}
+    for _ in range(2):
+        assert float(subprocess.check_output([sys.executable, "-c", code], env=environment)) == 9
+        for path in tmp_path.iterdir():
+            path.write_bytes(path.read_bytes()[:-9])
+
+
+@pytest.fixture
+def on_vulkan(monkeypatch):
+    """The names of the kernels that have run there."""
+    names, run = [], _vulkan.run
+
+    def noted(kernel, *arguments):
+        found = run(kernel, *arguments)
+        names.append(kernel.__name__)
+        return found
+
+    monkeypatch.setattr(_vulkan, "run", noted)
+    return names
+
+
+LABELS = torch.tensor([0, 4, 2, -100, 1, 3, 3, 0, 2])
+FUNCTIONS = {
+    "cdist": lambda x: torch.cdist(x, x[:4] + 1),
+    "pdist": torch.pdist,
+    "knn": lambda x: gunwale.torch.knn(x, x + 1, 2).distances,
+    "cross_entropy": lambda x: gunwale.torch.cross_entropy(x * 2, LABELS, overwrite=True),
+    "nll_loss": lambda x: gunwale.torch.nll_loss(x, LABELS),
+    "softmax": lambda x: gunwale.torch.softmax(x, 1),
+    "linear_cross_entropy": lambda x: gunwale.torch.linear_cross_entropy(x, x[:5], LABELS),
+}
+
+
+def with_gradient(function, dtype=torch.float32):
+    x = torch.tensor(X, dtype=dtype, requires_grad=True)
+    value = function(x)
+    return value, *torch.autograd.grad(value.square().sum(), x)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_guard_computes_there_in_both_passes(name, on_vulkan):
+    with gunwale.torch.guard(device="vulkan"):
+        found = with_gradient(FUNCTIONS[name])
+        wide = with_gradient(FUNCTIONS[name], torch.float64)
+    # The gradient of a search reads few pairs, and has no shader.
+    assert on_vulkan == ([name] if name == "knn" else [name, f"{name}_backward"])
+    torch.testing.assert_close(found, wide, check_dtype=False, rtol=1e-5, atol=1e-5)
+    torch.testing.assert_close(wide, with_gradient(FUNCTIONS[name], torch.float64))
+
+
+def test_a_guard_leaves_other_work_where_it_is():
+    def work(x):
+        points = gunwale.torch.farthest_points(x, 3).points
+        mapped = torch.vmap(gunwale.torch.pdist)(x.view(3, 3, 5))
+        (slopes,) = torch.autograd.grad(gunwale.torch.pdist(x).sum(), x, create_graph=True)
+        others = points.sum() + mapped.sum() + slopes.square().sum()
+        return others + gunwale.torch.contrastive_loss(x, x + 1, 2.0)
+
+    with gunwale.torch.guard(device="vulkan"):
+        found = with_gradient(work)
+        with pytest.raises(gunwale.OutOfRange):
+            gunwale.torch.cross_entropy(torch.tensor(X), LABELS + 9, check="deferred")
+    torch.testing.assert_close(found, with_gradient(work), rtol=1e-4, atol=1e-3)
+    with pytest.raises(gunwale.InvalidArgument, match="move the tensors"):
+        gunwale.torch.guard(device="cuda")
+    with pytest.raises(gunwale.DeviceError, match="no such device"):
+        gunwale.torch.guard(device="vulkan:99")
+
+
+def test_a_model_trains_with_its_loss_there(on_vulkan):
+    def curve():
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(5, 16), torch.nn.Tanh(), torch.nn.Linear(16, 5))
+        optimiser, losses = torch.optim.SGD(model.parameters(), 0.5), []
+        for _ in range(40):
+            optimiser.zero_grad()
+            losses.append(torch.nn.functional.cross_entropy(model(torch.tensor(X)), LABELS))
+            losses[-1].backward()
+            optimiser.step()
+        return torch.stack(losses)
+
+    found = gunwale.torch.guard(device="vulkan")(curve)()
+    assert len(on_vulkan) == 80
+    assert found[-1] < 0.8 * found[0]
+    torch.testing.assert_close(found, curve())

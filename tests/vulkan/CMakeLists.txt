@@ -1,4 +1,4 @@
-target_sources(gunwale_tests PRIVATE device_test.cpp)
+target_sources(gunwale_tests PRIVATE device_test.cpp products_test.cpp)
 target_include_directories(gunwale_tests SYSTEM PRIVATE ${GUNWALE_VULKAN_HEADERS})
 
 add_test(NAME vulkan.metal

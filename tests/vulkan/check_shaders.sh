@@ -27,10 +27,20 @@ check() {
     echo "$1 needs a capability that is not allowed" >&2
     return 1
   fi
-  spirv-cross --msl --msl-version 20300 "$1" | grep 'kernel void' >/dev/null
+  # The library takes out the same decoration before it gives a shader to MoltenVK.
+  local source
+  source=$(spirv-dis "$1" | grep -v NoContraction | spirv-as --target-env vulkan1.2 -o - - |
+           spirv-cross --msl --msl-version 20300 -)
+  if [[ $source != *'kernel void'* || $source == *optnone* ]]; then
+    echo "$1 does not become a Metal kernel that may be optimised" >&2
+    return 1
+  fi
 }
 
-for module in "$1"/*.spv; do check "$module"; done
+for module in "$1"/*.spv; do
+  # Metal has no cooperative matrices, and is never given that shader.
+  [[ $module == */cooperative_* ]] || check "$module"
+done
 
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT

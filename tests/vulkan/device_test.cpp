@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backends/vulkan/runtime/driver.hpp"
+#include "backends/vulkan/runtime/pipelines.hpp"
 #include "gunwale/ops.hpp"
 #include "support/fixture.hpp"
 #include "support/losses.hpp"
@@ -46,7 +47,6 @@ TEST_P(VulkanDevice, WhatItLacksIsRefusedByName) {
   const Tensor x = put(random_rows(3, 2));
   EXPECT_ERROR(Unsupported, "float64", cdist(x.to(Dtype::float64), x));
   EXPECT_ERROR(Unsupported, "float64", cdist(x, x, {.dtype = Dtype::float64}));
-  EXPECT_ERROR(Unsupported, "mahalanobis", pdist(x, {.metric = Metric::mahalanobis}));
   EXPECT_ERROR(Unsupported, "linalg.det", ops::linalg::det(x.slice(0, 0, 2)));
 }
 
@@ -85,6 +85,28 @@ TEST_P(VulkanDevice, ALostDeviceIsAnErrorAndIsOpenedAgain) {
   EXPECT_TRUE(cdist_is_right(problem({{}, 20, 30, 5})));
   EXPECT_ERROR(DeviceError, "make it again", cdist(before.x, before.y));
   EXPECT_ERROR(DeviceError, "make it again", before.x.to_vector<float>());
+}
+
+TEST_P(VulkanDevice, SmallOpsShareASubmissionAndKeepTheirOrder) {
+  static int submissions = 0;
+  static PFN_vkQueueSubmit submit = nullptr;
+  const Tensor one = put(filled(1, {64}));
+  Tensor total = ops::add(one, one);
+  submit = api().vkQueueSubmit;
+  const Replaced counted(api().vkQueueSubmit, [](auto... arguments) {
+    ++submissions;
+    return submit(arguments...);
+  });
+  for (int step = 0; step < 298; ++step) total = ops::add(total, one);
+  EXPECT_TRUE(same_bits(total, filled(300, {64})));
+  EXPECT_LT(submissions, 30);
+}
+
+TEST_P(VulkanDevice, MetalGetsShadersWithoutPrecise) {
+  // After the header: OpDecorate NoContraction, OpDecorate Restrict, and OpReturn.
+  const std::vector<std::uint32_t> code{1, 2, 3, 4, 5, 0x30047, 7, 42, 0x30047, 42, 19, 0x100FD};
+  EXPECT_EQ(detail::vulkan::without_precise(code),
+            (std::vector<std::uint32_t>{1, 2, 3, 4, 5, 0x30047, 42, 19, 0x100FD}));
 }
 
 TEST_P(VulkanDevice, WhatTheValidationLayerSaysIsAnError) {

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from gunwale import _core, _limits, _scalars
 from gunwale._errors import InvalidArgument, Unsupported
-from gunwale.torch import _distances, _guarding, _losses, _private
+from gunwale.torch import _distances, _guarding, _losses, _private, _vulkan
 from gunwale.torch._settings import memory_limit, tighter
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -95,12 +95,13 @@ def _takes(func: object, arguments: Sequence[Any]) -> bool:
 class Guard:
     """What `guard` returns. It holds no state, so threads may share it and it can be pickled."""
 
-    def __init__(self, limits: tuple[int, ...], native: bool) -> None:
+    def __init__(self, limits: tuple[int, ...], native: bool | str) -> None:
         self._limits, self._native = limits, native
 
     def __enter__(self) -> None:
         outer = _guarding.before_another_guard()
-        limits, native = tighter(self._limits, outer.limits), self._native and outer.native
+        limits = tighter(self._limits, outer.limits)
+        native = outer.native if self._native is True else outer.native and self._native
         _guarding.enter(_guarding.Guarding(limits, native, _Redirect()))
 
     def __exit__(self, *error: object) -> None:
@@ -121,6 +122,7 @@ def guard(
     limits: _limits.LimitsLike | None = None,
     memory: _scalars.Bytes | None = None,
     native: bool = True,
+    device: str | None = None,
 ) -> Guard:
     """A context manager and decorator under which some of PyTorch's functions run here.
 
@@ -134,6 +136,8 @@ def guard(
         limits: "mps", a `gunwale.Limits` or a mapping of its fields.
         memory: The most bytes that a call may hold beyond its inputs and its result.
         native: False takes the tiled path of basic PyTorch ops on any device.
+        device: "vulkan" or "vulkan:N" computes there for CPU and MPS tensors, which travel through
+            the host. What Vulkan does not take, such as float64, runs as it would without this.
 
     >>> x = torch.zeros(30_000, 1)
     >>> with gunwale.torch.guard(limits="mps"):
@@ -147,4 +151,7 @@ def guard(
         raise InvalidArgument(f"guard: limits cannot be negative, got {limits!r}")
     if native not in (True, False):
         raise InvalidArgument(f"guard: native must be True or False, got {native!r}")
-    return Guard((min(fields[0], budget), *fields[1:]), bool(native))
+    if device is not None and not native:
+        raise InvalidArgument("guard: the tiled path of native=False cannot run on another device")
+    kernels = bool(native) if device is None else _vulkan.name_of(device)
+    return Guard((min(fields[0], budget), *fields[1:]), kernels)

@@ -20,7 +20,8 @@ NO_LIMITS = (_core.UNLIMITED,) * 5
 
 class Guarding(NamedTuple):
     limits: tuple[int, ...]
-    native: bool
+    native: bool | str
+    """False for the tiled path, or the name of the Vulkan device that computes."""
     mode: TorchFunctionMode | None
     """What redirects PyTorch's functions. It is None outside every guard."""
 

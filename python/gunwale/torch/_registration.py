@@ -5,14 +5,16 @@ tensors and dispatch modes. Dispatching it takes longer than a small call does, 
 goes straight to the kernel, inside an autograd function if it needs a gradient.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
 
+from gunwale._errors import Unsupported
 from gunwale._torch_arrays import BRIDGE
-from gunwale.torch import _guarding, _private
+from gunwale.torch import _guarding, _private, _vulkan
 from gunwale.torch._settings import SCHEMAS
 
 Function: TypeAlias = Callable[..., Any]
@@ -30,6 +32,26 @@ class Op(NamedTuple):
     """Gives the results that are not only for the backward pass, and records the call."""
     direct: Function
     """`apply` of a tuple of those, for a call that `_settings.route` has found to be plain."""
+
+
+class _Kernels(dict[bool | str, Function]):
+    """An op's kernel for each value of its settings' `native`."""
+
+    def __missing__(self, device: bool | str) -> Function:
+        def kernel(*arguments: Any) -> Any:
+            if self[True] is not self[False]:
+                with contextlib.suppress(Unsupported):
+                    return _vulkan.run(self[True], str(device), *arguments)
+            *given, settings = arguments
+            return self[given[0].is_cpu](*given, settings._replace(native=given[0].is_cpu))
+
+        return kernel
+
+
+def _op_arguments(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A graph stays on its tensors' device."""
+    *fields, native = arguments[-1]
+    return (*arguments[:-1], *fields, native if isinstance(native, bool) else arguments[0].is_cpu)
 
 
 def _define(schema: str, kernel: Function, fake: Function) -> Any:
@@ -78,7 +100,7 @@ def register(
         with _private.without_autocast():
             return (tiled or getattr(BRIDGE, name))(*arguments)
 
-    kernels = {True: getattr(BRIDGE, name, tiled_kernel), False: tiled_kernel}
+    kernels = _Kernels({True: getattr(BRIDGE, name, tiled_kernel), False: tiled_kernel})
 
     def gathered(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         return (*arguments[:-count], settings_type(*arguments[-count:]))
@@ -99,7 +121,7 @@ def register(
 
     def run(*arguments: Any) -> Any:
         if _needs_op(arguments):
-            return op(*arguments[:-1], *arguments[-1])
+            return op(*_op_arguments(arguments))
         return kernels[arguments[-1].native](*arguments)
 
     if backward is None:
@@ -139,7 +161,7 @@ def register(
     def apply(*arguments: Any) -> Any:
         if not _needs_op(arguments):
             return direct(arguments)
-        results = op(*arguments[:-1], *arguments[-1])
+        results = op(*_op_arguments(arguments))
         return results if shows_all or isinstance(results, Tensor) else results[0]
 
     return Op(run, apply, direct)
@@ -150,7 +172,7 @@ def plain_backward(kernel: Function, arguments: tuple[Any, ...]) -> Any:
 
     Autograd's thread has cold caches, so each layer that this skips costs it a microsecond.
     """
-    if is_grad_enabled() or not arguments[-1].native or _private.is_watched():
+    if is_grad_enabled() or arguments[-1].native is not True or _private.is_watched():
         return None
     if BRIDGE.plain_device(*arguments) is None:
         return None
@@ -187,3 +209,20 @@ def _needs_op(arguments: tuple[Any, ...]) -> bool:
         return False
     # The tiled path shows a dispatch mode its basic ops.
     return is_traced(*arguments) or bool(arguments[-1].native and _private.dispatch_modes())
+
+
+def map_over_leading_axes(name: str, count: int) -> None:
+    """The rule of vmap for an op whose first `count` arguments share any leading axes."""
+    op = getattr(torch.ops.gunwale, name).default
+
+    def rule(info: Any, axes: Sequence[int | None], *arguments: Any) -> Any:
+        def in_front(value: Any, axis: int | None) -> Any:
+            if not isinstance(value, Tensor):
+                return value
+            if axis is None:
+                return value.expand(info.batch_size, *value.shape)
+            return value.movedim(axis, 0)
+
+        return op(*map(in_front, arguments[:count], axes), *arguments[count:]), 0
+
+    torch.library.register_vmap(op, rule, lib=_LIBRARY)

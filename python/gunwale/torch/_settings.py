@@ -24,8 +24,8 @@ class Settings(NamedTuple):
     p: float
     limits: Sequence[int]
     """The fields of `gunwale.Limits`, in order."""
-    native: bool
-    """Whether to run Gunwale's kernels or the tiled path."""
+    native: bool | str
+    """Whether to run Gunwale's kernels or the tiled path, or the Vulkan device for the kernels."""
 
 
 class LossSettings(NamedTuple):
@@ -41,14 +41,14 @@ class LossSettings(NamedTuple):
     overwrite: bool
     dtype: torch.dtype
     limits: Sequence[int]
-    native: bool
+    native: bool | str
 
 
 class SoftmaxSettings(NamedTuple):
     axis: int
     log: bool
     limits: Sequence[int]
-    native: bool
+    native: bool | str
 
 
 class HeadSettings(NamedTuple):
@@ -63,7 +63,7 @@ class HeadSettings(NamedTuple):
     reduction: str = "mean"
     symmetric: bool = True
     limits: Sequence[int] = NO_LIMITS
-    native: bool = True
+    native: bool | str = True
 
 
 AnySettings: TypeAlias = Settings | LossSettings | SoftmaxSettings | HeadSettings
@@ -85,7 +85,7 @@ def tighter(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...]:
 
 def route(
     op: str, first: Tensor, second: Tensor, name: str = "the other input"
-) -> tuple[tuple[int, ...], bool, bool]:
+) -> tuple[tuple[int, ...], bool | str, bool]:
     """Checks two tensors. Gives their call's `limits` and `native`, and whether it is plain.
 
     A call is plain if nothing watches it and its tensors are ordinary ones on the CPU or on CUDA.
@@ -95,11 +95,13 @@ def route(
     if isinstance(first, Tensor) and isinstance(second, Tensor) and not _private.is_watched():
         index = BRIDGE.plain_device(first, second)
         if index is not None:
-            return limits, native and (index < 0 or gpu_has_kernels(index)), True
+            return limits, native if index < 0 else bool(native) and gpu_has_kernels(index), True
     require_tensor(op, "the input", first)
     require_tensor(op, name, second, first)
     has_kernels = first.is_cpu or (first.is_cuda and _gpu_has_kernels(first.device.index))
-    return tighter(limits, MPS_LIMITS) if first.is_mps else limits, native and has_kernels, False
+    travels = type(native) is str and (first.is_cpu or first.is_mps) and not _private.is_watched()
+    native = native if travels else bool(native) and has_kernels
+    return tighter(limits, MPS_LIMITS) if first.is_mps else limits, native, False
 
 
 @functools.cache

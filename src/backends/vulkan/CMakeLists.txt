@@ -8,10 +8,25 @@ add_custom_command(OUTPUT ${enums}
   DEPENDS ${headers} ${translate}
   VERBATIM)
 
+# glslc has had cooperative matrices since 2023.6. An older one builds the plain tier alone.
+set(probe ${PROJECT_BINARY_DIR}/CMakeFiles/cooperative.comp)
+file(WRITE ${probe} "#version 460\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n")
+execute_process(COMMAND ${GUNWALE_GLSLC} --target-env=vulkan1.2 -o ${probe}.spv ${probe}
+                RESULT_VARIABLE lacks_matrices ERROR_QUIET)
+if(lacks_matrices)
+  message(STATUS "Gunwale: this glslc is too old for Vulkan's cooperative matrices")
+endif()
+
 file(GLOB_RECURSE shaders CONFIGURE_DEPENDS *.comp)
 foreach(source IN LISTS shaders)
   cmake_path(GET source STEM name)
   set(module ${PROJECT_BINARY_DIR}/shaders/${name}.spv)
+  if(lacks_matrices AND name STREQUAL "cooperative_product")
+    # One word, since an array cannot be empty.
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/shaders/${name}.none CONTENT "none")
+    list(APPEND modules ${PROJECT_BINARY_DIR}/shaders/${name}.none)
+    continue()
+  endif()
   add_custom_command(OUTPUT ${module}
     COMMAND ${GUNWALE_GLSLC} --target-env=vulkan1.2 -Werror -I ${PROJECT_SOURCE_DIR}/src
             -I ${PROJECT_BINARY_DIR} -MD -MF ${module}.d -o ${module} ${source}

@@ -225,6 +225,7 @@ void silhouette_cases(Cell& cell) {
     const Real within = std::exchange(means[i % 3], INFINITY);
     const Real nearest = std::ranges::min(means);
     const bool is_known = !std::isnan(within + means[0] + means[1] + means[2] + means[3]);
+    if (is_known && within == 0 && nearest == 0) continue;
     scores.values.values[i] =
         is_known ? (nearest - within) / std::max(within, nearest) : kNotANumber;
     // Neither mean is further off than the worst distance, and the score is one less their ratio.

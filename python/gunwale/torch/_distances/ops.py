@@ -12,7 +12,14 @@ from gunwale import _core
 from gunwale._torch_arrays import BRIDGE
 from gunwale.torch import _private
 from gunwale.torch._distances import folds, pairs, search
-from gunwale.torch._registration import Gradients, Op, fake_gradients, plain_backward, register
+from gunwale.torch._registration import (
+    Gradients,
+    Op,
+    fake_gradients,
+    map_over_leading_axes,
+    plain_backward,
+    register,
+)
 from gunwale.torch._settings import Settings
 from gunwale.torch._tiled.budget import Budget
 from gunwale.torch._tiled.tasks import Flags, Inputs, Kernel, Result, Task, needs_task, spread
@@ -133,6 +140,7 @@ FARTHEST_POINTS = register(
     functools.partial(search.on_host, BRIDGE.farthest_points),
     lambda x, k, *_: x.new_empty((*x.shape[:-2], k), dtype=torch.int64),
 )
+map_over_leading_axes("farthest_points", 4)
 
 
 def call(name: str, arguments: Inputs, settings: Settings) -> Any:

@@ -99,7 +99,7 @@ def _loss(tensors: Inputs, scale: Tensor | None, settings: LossSettings) -> Tens
 
 def tries_one_pass(settings: LossSettings | HeadSettings) -> bool:
     """A sum's gradients can be found with it, from logits that are computed only once."""
-    if not settings.native or settings.reduction == "none" or not torch.is_grad_enabled():
+    if settings.native is not True or settings.reduction == "none" or not torch.is_grad_enabled():
         return False
     # A graph has no second try, so there any limit rules it out.
     binding = settings.limits if torch.compiler.is_compiling() else settings.limits[:1]

@@ -25,7 +25,8 @@ constexpr int kPanel = 2 * kLanes;
 /// Unpacked rows come in tiles of so many, with 16 features of each in turn.
 constexpr int kTileRows = HWY_ARCH_ARM_A64 || HWY_TARGET <= HWY_AVX3 ? 12 : 6;
 
-#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128 && (HWY_ARCH_X86 || HWY_ARCH_ARM_A64)
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4) || \
+    (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
 #include "backends/cpu/index/nibble_products.inc"
 #else
 

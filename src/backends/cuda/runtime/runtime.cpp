@@ -1,8 +1,11 @@
 #include "backends/cuda/runtime/runtime.hpp"
 
+#include <cuda.h>
+
 #include <map>
 #include <mutex>
 
+#include "backends/cuda/runtime/library.hpp"
 #include "core/fail.hpp"
 #include "core/platform.hpp"
 
@@ -14,6 +17,22 @@ struct Startup {
   int devices = 0;
   cudaError_t status = cudaGetDeviceCount(&devices);
 };
+
+/// True as well if the driver cannot say.
+bool has_context(int index) noexcept {
+  try {
+    static const Library driver("cuda", 1);
+    static const auto device_at = GUNWALE_FIND(driver, cuDeviceGet);
+    static const auto state_of = GUNWALE_FIND(driver, cuDevicePrimaryCtxGetState);
+    CUdevice device{};
+    unsigned flags = 0;
+    int is_active = 1;
+    if (device_at(&device, index) == CUDA_SUCCESS) state_of(device, &flags, &is_active);
+    return is_active != 0;
+  } catch (const std::exception&) {
+    return true;
+  }
+}
 
 Gpu open_gpu(int index) {
   const OutsideCapture outside;
@@ -86,7 +105,9 @@ DeviceGuard::DeviceGuard(int index) : current_(index) {
 }
 
 DeviceGuard::~DeviceGuard() {
-  if (previous_ != current_) cudaSetDevice(previous_);
+  // A thread that has chosen no device is said to be on the first, and selecting that one would
+  // make a context there, of hundreds of megabytes.
+  if (previous_ != current_ && has_context(previous_)) cudaSetDevice(previous_);
 }
 
 }  // namespace gunwale::detail::cuda

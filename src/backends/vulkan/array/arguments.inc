@@ -1,4 +1,4 @@
-// Part of arguments.inc: the array ops and matrix products.
+// Part of arguments.inc: the array ops.
 
 // What elements are computed as.
 const int32_t kIntegerWork = 0;
@@ -42,11 +42,12 @@ struct ReduceArguments {
   uint64_t partials;
   /// float64.
   uint64_t divisor;
-  /// The invocations that share an output.
-  int32_t splits;
+  /// An output has so many partial results. A team of neighbouring invocations gives one, or
+  /// finishes an output.
+  int32_t parts;
+  int32_t team;
   int32_t fold;
   int32_t continues;
-  int32_t unused;
 };
 
 struct SelectArguments {
@@ -59,19 +60,5 @@ struct SelectArguments {
   int64_t first_step;
   int64_t end_step;
   int32_t largest;
-  int32_t unused;
-};
-
-struct ProductArguments {
-  /// batch x m x k and batch x n x k, from the first k of this pass.
-  View left;
-  View right;
-  View result;
-  uint64_t late_factor;
-  int64_t m;
-  int64_t n;
-  int32_t k;
-  int32_t accumulate;
-  float factor;
   int32_t unused;
 };

@@ -5,6 +5,7 @@
 #include "array/kernels.hpp"
 #include "backends/vulkan/runtime/backend.hpp"
 #include "backends/vulkan/runtime/launcher.hpp"
+#include "backends/vulkan/runtime/tuning.hpp"
 #include "core/allocation.hpp"
 #include "core/layout.hpp"
 
@@ -12,7 +13,7 @@ namespace gunwale::detail::vulkan {
 namespace {
 
 constexpr int64_t kPartialBytes = 2 * sizeof(Wide);
-/// Terms that one invocation folds in one dispatch, and invocations that share an output.
+/// Terms that one invocation folds in one dispatch, and partial results of an output.
 constexpr int64_t kMostTerms = 4096;
 
 int32_t work_of(Dtype dtype) {
@@ -40,11 +41,36 @@ Tensor axes_of(const Tensor& tensor, int begin, int end) {
   return restrided(tensor, part(tensor.shape()), part(tensor.strides()));
 }
 
-int64_t wanted_splits(const Folding& reduction) {
-  const int64_t outputs = reduction.out.numel();
-  const int64_t useful = ceil_div(reduction.values.numel() / outputs, 32);
-  return std::min({kMostTerms, useful, std::max<int64_t>(32, 65536 / outputs)});
+/// Whether the terms of every output lie as those of the first do, for take_fours.
+bool starts_on_fours(const Walk& outputs) {
+  return std::all_of(outputs.operands + 1, outputs.operands + 3, [&](const Operand& operand) {
+    const auto is_whole = [&](int64_t bytes) {
+      return bytes % (4 * int64_t{operand.element.bytes}) == 0;
+    };
+    return is_whole(static_cast<int64_t>(operand.address % 16)) &&
+           std::all_of(operand.strides, operand.strides + outputs.rank, is_whole);
+  });
 }
+
+/// How the invocations that share an output divide its terms.
+struct Sharing {
+  explicit Sharing(const Folding& reduction) {
+    const Tensor& values = reduction.values;
+    const int64_t outputs = reduction.out.numel();
+    const int64_t useful = std::max<int64_t>(1, values.numel() / outputs / 32);
+    const int kept = reduction.out.rank();
+    // Neighbouring invocations should read neighbours, be they terms of one output or of several.
+    const bool outputs_adjoin =
+        kept > 0 && values.stride(kept - 1) == 1 && values.size(kept - 1) >= 32;
+    const int64_t splits = std::min(useful, std::max<int64_t>(32, (1 << 18) / outputs));
+    if (!outputs_adjoin) team = std::min<int64_t>(kGroupSize, std::bit_floor<uint64_t>(splits));
+    parts = std::min(kMostTerms, splits / team);
+  }
+
+  /// A team lies within a work group, and leaves one partial result.
+  int64_t team = 1;
+  int64_t parts;
+};
 
 class VulkanArrays final : public ArrayKernels {
  public:
@@ -52,13 +78,17 @@ class VulkanArrays final : public ArrayKernels {
     const Launcher launch(call);
     const int32_t work = work_of(map.work);
     const auto op = static_cast<int32_t>(map.op);
-    launch.walk({map.out, map.a.tensor, map.b.tensor}, [&](const Walk& walk) {
+    launch.walk({map.out, map.a.tensor, map.b.tensor}, [&](Walk walk) {
+      const bool are_floats = work == kRealWork && std::ranges::all_of(walk.operands, holds_floats);
+      const bool in_fours = are_floats && take_fours(walk);
+      const int32_t mode = in_fours ? kFours : (are_floats ? kFloats : kAnyElements);
       const MapArguments args{
           walk,
           {constant_of(map.alpha), constant_of(map.a.number), constant_of(map.b.number)},
           op,
           0};
-      launch.run_items({&shaders::map, {work == kIntegerWork ? 0 : op, work}}, args, walk.count);
+      launch.run_walk({&shaders::map, {work == kIntegerWork ? 0 : op, work, mode}}, args, walk,
+                      in_fours);
     });
   }
 
@@ -108,7 +138,7 @@ class VulkanArrays final : public ArrayKernels {
 
   [[nodiscard]] int64_t reduce_bytes(const Folding& reduction) const override {
     return kPartialBytes * std::min<int64_t>(65536, multiply_sizes(reduction.out.numel(),
-                                                                   wanted_splits(reduction)));
+                                                                   Sharing(reduction).parts));
   }
 
   void reduce(Call& call, const Folding& reduction, const Tensor& scratch) const override {
@@ -123,26 +153,35 @@ class VulkanArrays final : public ArrayKernels {
     ReduceArguments args{};
     args.partials = launch.address(partials);
     args.divisor = bits_of(reduction.divisor);
-    args.splits = static_cast<int32_t>(std::min(wanted_splits(reduction), slots));
+    const Sharing sharing(reduction);
+    args.parts = static_cast<int32_t>(std::min(sharing.parts, slots));
     args.fold = static_cast<int32_t>(reduction.fold);
 
     const Tensor terms = axes_of(values, kept, values.rank());
+    const int64_t splits = args.parts * sharing.team;
     const auto fold_terms = [&](const Walk& walk) {
       args.terms = walk;
+      const bool are_floats = std::ranges::all_of(walk.operands, holds_floats);
+      const bool in_fours = are_floats && starts_on_fours(args.outputs) && take_fours(args.terms);
       args.terms.operands[1].address -= launch.address(values);
       args.terms.operands[2].address -= launch.address(reduction.factors);
-      launch.run_items({&shaders::reduce, {0, work}}, args, args.outputs.count * args.splits);
+      args.team = static_cast<int32_t>(sharing.team);
+      launch.run_items(
+          {&shaders::reduce, {0, work, in_fours ? kFours : (are_floats ? kFloats : kAnyElements)}},
+          args, args.outputs.count * splits);
       args.continues = 1;
     };
     const auto fold_outputs = [&](const Walk& walk) {
       args.outputs = walk;
       args.continues = 0;
-      launch.walk({terms, terms, axes_of(reduction.factors, kept, values.rank())}, fold_terms,
-                  kMostTerms * args.splits);
-      launch.run_items({&shaders::reduce, {1, work}}, args, walk.count);
+      launch.walk(
+          {terms, terms, axes_of(reduction.factors, kept, values.rank())}, fold_terms,
+          std::min(kMostTerms / 2 * splits, std::max(splits, (int64_t{1} << 27) / walk.count)));
+      args.team = std::min<int32_t>(kGroupSize, std::bit_ceil<uint32_t>(ceil_div(args.parts, 8)));
+      launch.run_items({&shaders::reduce, {1, work}}, args, int64_t{walk.count} * args.team);
     };
     launch.walk({reduction.out, axes_of(values, 0, kept), axes_of(reduction.factors, 0, kept)},
-                fold_outputs, slots / args.splits);
+                fold_outputs, slots / args.parts);
   }
 
   [[nodiscard]] int64_t select_bytes(int64_t /*length*/, int64_t k) const override {
@@ -161,8 +200,15 @@ class VulkanArrays final : public ArrayKernels {
     args.largest = selection.largest ? 1 : 0;
     // A step loops once for each level of the heap.
     const int64_t steps = 32768 / (std::bit_width<uint64_t>(args.k) + 3);
+    const int64_t loops = ceil_div(args.columns, kGroupSize) +
+                          args.k * (1 + args.columns / (kGroupSize * kGroupSize));
+    const bool by_groups = item_size(rows.dtype()) <= 4 && args.columns >= 512 && args.k <= 256 &&
+                           loops <= most_loops(launch.gpu().adapter());
     const auto select_rows = [&](const Walk& walk) {
       args.rows = walk;
+      if (by_groups)
+        return launch.run({&shaders::select_few}, args, walk.count,
+                          (1 << 22) / (loops + 16 * args.k));
       for (args.end_step = 0; args.end_step < args.columns + args.k;) {
         args.first_step = args.end_step;
         args.end_step = std::min(args.first_step + steps, args.columns + args.k);

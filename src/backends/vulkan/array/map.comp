@@ -1,16 +1,21 @@
-// An element-wise op, as in element_math.hpp. Floating values are computed as Wide numbers
-// and rounded once, so subnormal ones are right on a device that flushes them.
+// An element-wise op, as in element_math.hpp. Complex and rare real values are computed as Wide
+// numbers and rounded once, so subnormal ones are right on a device that flushes them.
 #version 460
 #include "backends/vulkan/glsl/common.glsl"
 #include "backends/vulkan/glsl/wide.glsl"
 #include "backends/vulkan/array/complex.glsl"
 #include "backends/vulkan/array/elements.glsl"
 #include "backends/vulkan/glsl/walk.glsl"
+#include "backends/vulkan/glsl/float_math.glsl"
+#include "backends/vulkan/glsl/fours.glsl"
 
 layout(local_size_x = kGroupSize) in;
 layout(constant_id = 0) const int kOp = 0;
 layout(constant_id = 1) const int kWork = 0;
+layout(constant_id = 2) const int kMode = 0;
 ARGUMENTS(MapArguments);
+
+#include "backends/vulkan/array/hardware.glsl"
 
 const bool kComplex = kWork == kComplexWork;
 
@@ -121,6 +126,28 @@ Complex on_complex(Complex a, Complex b) {
   return a;
 }
 
+vec4 float_operand(int which, uint64_t address) {
+  if (args.walk.operands[which].address == 0) return vec4(uintBitsToFloat(args.numbers[which].real));
+  if (kMode == kFours) return LOAD_FOUR(args.walk, which, address);
+  return vec4(load_float(address, args.walk.operands[which].element));
+}
+
+uvec4 map_floats(vec4 a, vec4 b) {
+  uvec4 bits = uvec4(0);
+  uint rare = 0;
+  [[unroll]] for (int i = 0; i < (kMode == kFours ? 4 : 1); ++i) {
+    float result;
+    if (!on_floats(a[i], b[i], result)) rare |= 1 << i;
+    bits[i] = floatBitsToUint(result);
+  }
+  [[dont_unroll]] for (; rare != 0; rare &= rare - 1) {
+    const int i = findLSB(rare);
+    const Wide result = on_reals(from_single(floatBitsToUint(a)[i]), from_single(floatBitsToUint(b)[i]));
+    bits = mix(bits, uvec4(to_single(result)), equal(ivec4(0, 1, 2, 3), ivec4(i)));
+  }
+  return bits;
+}
+
 void main() {
   if (item_index() >= args.walk.count) return;
   uint64_t at[3] = ORIGINS(args.walk);
@@ -128,6 +155,12 @@ void main() {
   const Element result = args.walk.operands[0].element;
   if (kWork == kIntegerWork) {
     store_integer(at[0], result, on_integers(integer_operand(1, at[1]), integer_operand(2, at[2])));
+    return;
+  }
+  if (kMode != kAnyElements) {
+    const uvec4 bits = map_floats(float_operand(1, at[1]), kOp <= MapOp_div_floor ? float_operand(2, at[2]) : vec4(0));
+    if (kMode == kFours) store_four(at[0], result.dtype, bits);
+    if (kMode == kFloats) store_single(at[0], result, bits.x);
     return;
   }
   const Complex a = operand(1, at[1]);

@@ -1,4 +1,4 @@
-// Folds terms into partial results, several to an output, and then those into the outputs. Floating
+// Folds terms into partial results, several to an output, and then those into the outputs. Partial
 // sums are Wide, so they neither overflow nor lose small terms.
 #version 460
 #include "backends/vulkan/glsl/common.glsl"
@@ -6,10 +6,12 @@
 #include "backends/vulkan/array/complex.glsl"
 #include "backends/vulkan/array/elements.glsl"
 #include "backends/vulkan/glsl/walk.glsl"
+#include "backends/vulkan/glsl/fours.glsl"
 
 layout(local_size_x = kGroupSize) in;
 layout(constant_id = 0) const int kFinishes = 0;
 layout(constant_id = 1) const int kWork = 0;
+layout(constant_id = 2) const int kMode = 0;
 ARGUMENTS(ReduceArguments);
 POINTER(PartialAt, Complex, 8);
 
@@ -54,31 +56,107 @@ Complex term_at(uint64_t at[3]) {
   return kComplex ? product(value, factor) : Complex(multiply(value.real, factor.real), kWideZero);
 }
 
+shared Complex of_lanes[kGroupSize];
+
+/// Gives the first of a team the fold of all its values.
+Complex fold_team(Complex value) {
+  const uint own = gl_LocalInvocationIndex;
+  [[dont_unroll]] for (uint step = args.team / 2; step > 0; step /= 2) {
+    of_lanes[own] = value;
+    barrier();
+    if (own % args.team < step) value = fold(value, of_lanes[own + step]);
+    barrier();
+  }
+  return value;
+}
+
+void locate(out uint64_t at[3], uint64_t origin[3], uint term) {
+  at = ORIGINS(args.terms);
+  for (int j = 0; j < 3; ++j) at[j] += origin[j];
+  ADVANCE(at, args.terms, term);
+}
+
+vec4 floats_at(int which, uint64_t address) {
+  if (kMode == kFours) return LOAD_FOUR(args.terms, which, address);
+  return vec4(load_float(address, args.terms.operands[which].element));
+}
+
+/// Magnitudes order like their bits. Taking 1 away sends zero to the top.
+uvec4 size_less_one(vec4 values) { return (floatBitsToUint(values) & 0x7fffffff) - 1; }
+
+/// An invocation's terms in the device's own floats, with each sum's rounding carried beside it.
+/// False if they have a value that it might flush, or one that is not finite.
+bool fold_floats(uint64_t origin[3], uint first, uint step, out Complex total) {
+  const int kCount = kMode == kFours ? 4 : 1;
+  const int kDepth = 4;
+  const bool multiplies = args.outputs.operands[2].address != 0;
+  const bool takes_max = args.fold == Fold_max;
+  vec2 sums[4] = vec2[](vec2(0), vec2(0), vec2(0), vec2(0));
+  float most = -INFINITY;
+  uvec4 least = uvec4(~0u);
+  [[dont_unroll]] for (uint term = first; term < args.terms.count; term += kDepth * step) {
+    vec4 values[kDepth];
+    [[unroll]] for (uint d = 0; d < kDepth; ++d) {
+      uint64_t at[3];
+      locate(at, origin, term + d * step < args.terms.count ? term + d * step : term);
+      values[d] = floats_at(1, at[1]);
+      if (!multiplies) continue;
+      const vec4 factors = floats_at(2, at[2]);
+      least = min(least, min(size_less_one(values[d]), size_less_one(factors)));
+      precise vec4 products = values[d] * factors;
+      values[d] = products;
+    }
+    [[unroll]] for (uint d = 0; d < kDepth; ++d) {
+      if (term + d * step >= args.terms.count) continue;
+      least = min(least, size_less_one(values[d]));
+      [[unroll]] for (int i = 0; i < kCount; ++i) {
+        sums[i] = two_sum(sums[i].x, values[d][i]) + vec2(0, sums[i].y);
+        most = max(most, values[d][i]);
+      }
+    }
+  }
+  vec2 sum = sums[0];
+  [[unroll]] for (int i = 1; i < kCount; ++i) sum = two_sum(sum.x, sums[i].x) + vec2(0, sum.y + sums[i].y);
+  total = Complex(choose(takes_max, widened(most), add(widened(sum.x), widened(sum.y))), kWideZero);
+  return is_finite(sum.x) && is_finite(sum.y) && all(greaterThanEqual(least, uvec4(127 - 60 << 23)));
+}
+
+Complex fold_terms(uint64_t origin[3], uint first, uint step) {
+  Complex total;
+  if (kMode != kAnyElements && fold_floats(origin, first, step, total)) return total;
+  total = nothing();
+  const uint each = kMode == kFours ? 4 : 1;
+  [[dont_unroll]] for (uint i = 0; first + i / each * step < args.terms.count; ++i) {
+    uint64_t at[3];
+    locate(at, origin, first + i / each * step);
+    for (int j = 1; j < 3; ++j) at[j] += i % each * (args.terms.operands[j].strides[args.terms.rank - 1] / 4);
+    total = fold(total, term_at(at));
+  }
+  return total;
+}
+
 void main() {
-  const uint item = uint(item_index());
-  const uint own_output = kFinishes != 0 ? item : item / args.splits;
-  if (own_output >= args.outputs.count) return;
+  const uint lane = uint(item_index()) % args.team;
+  // Teams go through the outputs, and then through their parts.
+  const uint team = uint(item_index()) / args.team;
+  const uint own_output = team % args.outputs.count;
+  const uint part = team / args.outputs.count;
+  const bool works = part < (kFinishes != 0 ? 1 : args.parts);
   uint64_t origin[3] = ORIGINS(args.outputs);
   ADVANCE(origin, args.outputs, own_output);
   Complex total = nothing();
-  if (kFinishes == 0) {
-    PartialAt partial = PartialAt(args.partials + 32 * item);
-    if (args.continues != 0) total = partial.value;
-    [[dont_unroll]] for (uint term = item % args.splits; term < args.terms.count;
-                         term += args.splits) {
-      uint64_t at[3] = ORIGINS(args.terms);
-      for (int j = 0; j < 3; ++j) at[j] += origin[j];
-      ADVANCE(at, args.terms, term);
-      total = fold(total, term_at(at));
-    }
-    partial.value = total;
-    return;
+  if (works && kFinishes == 0) total = fold_terms(origin, part * args.team + lane, args.parts * args.team);
+  [[dont_unroll]] for (uint next = lane; works && kFinishes != 0 && next < args.parts; next += args.team) {
+    total = fold(total, PartialAt(args.partials + 32 * (next * args.outputs.count + own_output)).value);
   }
-  [[dont_unroll]] for (uint split = 0; split < args.splits; ++split) {
-    total = fold(total, PartialAt(args.partials + 32 * (item * args.splits + split)).value);
-  }
+  total = fold_team(total);
+  if (!works || lane > 0) return;
   const Element result = args.outputs.operands[0].element;
-  if (kWork == kIntegerWork) {
+  if (kFinishes == 0) {
+    PartialAt partial = PartialAt(args.partials + 32 * team);
+    if (args.continues != 0) total = fold(partial.value, total);
+    partial.value = total;
+  } else if (kWork == kIntegerWork) {
     store_integer(origin[0], result, int64_t(total.real.digits));
   } else {
     const Wide divisor = from_double(args.divisor);

@@ -13,22 +13,22 @@ static_assert(sizeof(RowSummary) == kSummaryBytes && sizeof(Totals) == 48);
 static_assert(sizeof(Totals) + (kTallyKinds + kTallyGroups) * sizeof(Tally) <= sizeof(LossTotals));
 
 /// Whether shaders can read the rows in fours; see loss_fours.glsl.
-bool is_plain(const LossRows& rows) {
+bool is_plain(const LossRows& rows, bool is_softmax) {
   const Tensor& logits = rows.logits;
   return rows.rule.normalises && rows.rule.smoothing == 0 && rows.rule.cap == 0 &&
-         rows.indices.defined() && rows.working == Dtype::float32 && logits.defined() &&
-         logits.size(2) >= 64 && logits.stride(2) == 1 && !logits.is_neg();
+         (is_softmax || rows.indices.defined()) && rows.working == Dtype::float32 &&
+         logits.defined() && logits.size(2) >= 64 && logits.stride(2) == 1 && !logits.is_neg();
 }
 
 /// One run of rows, as the shaders see it.
 class LossRun {
  public:
-  LossRun(const Call& call, const LossRows& rows)
+  LossRun(const Call& call, const LossRows& rows, bool is_softmax = false)
       : launch_(call),
         rows_(rows.count),
         columns_(rows.logits.defined() ? rows.logits.size(2) : 0),
         wide_(rows.working == Dtype::float64 ? 1 : 0),
-        plain_(is_plain(rows) ? static_cast<int32_t>(rows.logits.dtype()) : 0) {
+        plain_(is_plain(rows, is_softmax) ? static_cast<int32_t>(rows.logits.dtype()) : 0) {
     const LossRule& rule = rows.rule;
     args.logits = launch_.view(rows.logits);
     args.probabilities = launch_.view(rows.probabilities);
@@ -137,8 +137,9 @@ void run_softmax(Call& call, const Tensor& out, const Tensor& x, const Tensor& u
       call.allocate({std::min(count, kRowsAtOnce), kSummaryBytes}, Dtype::uint8, call.device());
   LossRun run(
       call,
-      {.rule = {.classes = x.size(2)}, .count = count, .logits = x, .probabilities = upstream});
-  run.args.result = run.launch().view(out);
+      {.rule = {.classes = x.size(2)}, .count = count, .logits = x, .probabilities = upstream},
+      !upstream.defined());
+  run.write_classes_to(out);
   for (int64_t first = 0; first < count; first += kRowsAtOnce) {
     run.choose_rows(first, std::min(kRowsAtOnce, count - first), summaries);
     run.over_classes(shaders::loss_sums, sums_step);

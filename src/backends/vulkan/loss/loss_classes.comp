@@ -71,7 +71,13 @@ void write_softmax(Share share) {
   const ClassSums row = summary_at(share.row).value;
   const float rest = log_rest(row);
   const float top_probability = exponential(-rest);
-  [[dont_unroll]] for (int j = share.lane; j < share.columns; j += args.lanes) {
+  // Of a plain row, only the first and the last four are left to go one by one.
+  const int last = fours_of(share, share.columns) - 1;
+  const bool by_fours = kPlain != 0 && kStep == kSoftmax && last > 0;
+  if (by_fours) write_fours(share, 1, last, 0, row.max, top_probability);
+  [[dont_unroll]] for (int i = share.lane; i < (by_fours ? 8 : share.columns); i += args.lanes) {
+    const int j = by_fours ? (i < 4 ? 0 : 4 * last) + i % 4 - lead_of(share) : i;
+    if (j < 0 || j >= share.columns) continue;
     const float given = logit_at(share, j);
     precise float fall = given - row.max;
     precise float value = fall - rest;

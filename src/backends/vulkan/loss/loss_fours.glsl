@@ -7,8 +7,7 @@ const int kFourBytes = kPlain == Dtype_float32 ? 16 : 8;
 /// Fours that an invocation loads before it computes.
 const int kDepth = 8;
 
-POINTER(TwoWordsAt, uvec2, 8);
-POINTER(FourWordsAt, uvec4, 16);
+#include "backends/vulkan/glsl/fours.glsl"
 
 int lead_of(Share share) { return int(uint(share.logits) % kFourBytes) / (kFourBytes / 4); }
 int fours_of(Share share, int columns) {
@@ -19,31 +18,11 @@ uint64_t four_at(uint64_t row, int four) {
   return (row & ~uint64_t(kFourBytes - 1)) + uint(four * kFourBytes);
 }
 
-uvec4 load_four(Share share, int four) {
-  if (kPlain == Dtype_float32) return FourWordsAt(four_at(share.logits, four)).value;
-  return TwoWordsAt(four_at(share.logits, four)).value.xyxy;
-}
-
-vec4 decoded(uvec4 words) {
-  if (kPlain == Dtype_float32) return uintBitsToFloat(words);
-  if (kPlain == Dtype_bfloat16) return uintBitsToFloat(words.xxyy << uvec4(16, 0, 16, 0) & 0xffff0000u);
-  return vec4(from_float16(words.x), from_float16(words.x >> 16), from_float16(words.y),
-              from_float16(words.y >> 16));
-}
-
-uint narrowed_pair(vec2 values) {
-  const uvec2 bits = floatBitsToUint(values);
-  if (kPlain == Dtype_bfloat16) return to_bfloat16(bits.x) | to_bfloat16(bits.y) << 16;
-  return to_float16(bits.x) | to_float16(bits.y) << 16;
-}
+uvec4 load_four(Share share, int four) { return load_words(four_at(share.logits, four), kPlain); }
+vec4 decoded(uvec4 words) { return decode_four(words, kPlain); }
 
 void store_four(Share share, int four, vec4 values) {
-  const uint64_t address = four_at(share.result, four);
-  if (kPlain == Dtype_float32) {
-    FourAt(address).value = values;
-  } else {
-    TwoWordsAt(address).value = uvec2(narrowed_pair(values.xy), narrowed_pair(values.zw));
-  }
+  store_four(four_at(share.result, four), kPlain, floatBitsToUint(values));
 }
 
 /// exp(-drop). Vulkan's own exponential loses digits that only half-precision results can spare.

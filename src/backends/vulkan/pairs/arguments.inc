@@ -12,6 +12,7 @@ const int32_t kFindMeans = 0;
 const int32_t kFindSize = 1;
 const int32_t kChangeRows = 2;
 const int32_t kMarkRows = 3;
+const int32_t kWhiten = 4;
 
 struct RowMark {
   /// A float32 sum is trusted only if it reaches its two rows' floors together.
@@ -34,6 +35,8 @@ struct RowArguments {
   uint64_t sums;
   uint64_t unrounded;
   uint64_t factors;
+  uint64_t origin;
+  uint64_t whitening;
   int64_t count;
   int64_t width;
   int64_t pitch;
@@ -93,6 +96,8 @@ struct PairArguments {
   /// key for each listed pair.
   uint64_t keys;
   uint64_t measured;
+  uint64_t slot_counts;
+  uint64_t slot_columns;
   uint64_t queries;
   /// For each query, a max-heap of k keys with their indices.
   uint64_t heaps;
@@ -114,6 +119,8 @@ struct PairArguments {
   int64_t k;
   int64_t capacity;
   int64_t condensed_rows;
+  /// Where the blocks of a run of columns end.
+  int64_t end_row;
   /// Where the block and the pass start, and below, their sizes.
   int64_t element;
   int64_t row;
@@ -128,6 +135,10 @@ struct PairArguments {
   int32_t root;
   int32_t change;
   int32_t coefficient;
+  /// Only the results that are NaN are to be computed.
+  int32_t repairs;
+  /// If not 0, a block's columns stand for each row's slots; see ProductArguments.
+  int32_t slots;
   int32_t unused;
   float sign;
   float margin;
@@ -135,6 +146,56 @@ struct PairArguments {
   float rounded_limit;
   float power[2];
   float inverse_power[2];
+};
+
+// The steps of matrix_form.comp.
+const int32_t kFitSample = 0;
+const int32_t kPackRows = 1;
+const int32_t kBoundQueries = 2;
+const int32_t kListSlots = 3;
+
+// What rows are packed as. Split rows have three runs of float16, whose product with the other
+// side's is that of the high parts and of each high part with the other's low part.
+const int32_t kInFloat32 = 0;
+const int32_t kInFloat16 = 1;
+const int32_t kSplitQueries = 2;
+const int32_t kSplitBase = 3;
+
+/// A search packs and visits the base in blocks of so many rows.
+const int32_t kBlockRows = 1024;
+
+struct FormArguments {
+  RowsView rows;
+  /// The scale, three spare floats, and the centre.
+  uint64_t fit;
+  uint64_t packed;
+  /// For each packed row: its squared length, or NaN if it has no place in a product; or a term.
+  uint64_t lengths;
+  uint64_t terms;
+  uint64_t queries;
+  uint64_t list;
+  uint64_t unsettled;
+  uint64_t slot_counts;
+  uint64_t slot_columns;
+  int64_t k;
+  /// Block i of the packed base is block i * `block_step` of its whole blocks, modulo their count.
+  int64_t block_step;
+  int64_t blocks;
+  /// Of the packed base, where a product began.
+  int64_t first_column;
+  int32_t pitch;
+  int32_t band_rows;
+  int32_t slots;
+  /// A search of inner products.
+  int32_t by_products;
+  int32_t root;
+  int32_t has_unit_rows;
+  /// A product is off by less than half of `margin` times the squared lengths, and half of `least`.
+  float margin;
+  float least;
+  /// A list's limit, and what the sample's largest value is scaled to.
+  float limit;
+  float largest;
 };
 
 struct FoldArguments {

@@ -36,9 +36,17 @@ void main() {
     pair = WordAt(args.list + 4 * (kListHeader + item)).value;
     element += pair / (args.rows * args.columns);
     row = args.row + pair / args.columns % args.rows;
-    column = args.column + pair % args.columns;
+    column = args.slots != 0 ? slot_column_at(pair).value : args.column + pair % args.columns;
   }
   if (column < 0 || column >= args.y.count) return;
+  if (args.slots != 0) {
+    const int64_t query = args.x.first + row;
+    const int64_t other = args.y.first + column;
+    if (is_skipped(query, other) || (args.self_rule == SelfRule_skip_up_to_same && other <= query)) {
+      BitsAt(args.keys + 8 * pair).value = kSkipped;
+      return;
+    }
+  }
 
   const uint64_t a = working_row(args.x, element, row);
   const uint64_t b = working_row(args.y, element, column);
@@ -82,6 +90,7 @@ void main() {
     BitsAt(args.keys + 8 * item_index()).value = ordinal_of(key);
   } else {
     BitsAt(args.keys + 8 * pair).value = ordinal_of(key);
+    if (args.slots != 0) return;
     const uint in_block = uint(column - args.column);
     atomic_or(measured_at(uint(row - args.row), in_block), 1u << in_block % 32);
   }

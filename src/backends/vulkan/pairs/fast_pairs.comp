@@ -25,6 +25,7 @@ const int kChunk = 16;
 shared vec4 x_chunk[4][66];
 shared vec4 y_chunk[4][66];
 shared float weight_chunk[kChunk];
+shared bool has_repairs;
 
 /// Weights beyond 2^±24 become NaN, which sends every pair to the exact shader.
 float fast_weight(int k) {
@@ -49,29 +50,14 @@ float finish(vec4 sums, float floors) {
   return abs(value) < 1e36 && (abs(value) > 1e-36 || sums.x == 0) ? value : NAN;
 }
 
-bool is_skipped(int64_t query, int64_t row) {
-  if (args.self_rule != SelfRule_none && row == query) return true;
-  if (args.skip_offsets == 0) return false;
-  int64_t low = LongAt(args.skip_offsets + 8 * query).value;
-  int64_t high = LongAt(args.skip_offsets + 8 * query + 8).value;
-  bool found = false;
-  while (low < high) {
-    const int64_t middle = low + high >> 1;
-    const int64_t skipped = LongAt(args.skip_indices + 8 * middle).value;
-    found = found || skipped == row;
-    if (skipped < row) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return found;
-}
-
 void list_pair(uint pair) {
   const uint slot = atomic_add(WordAt(args.list + 12), 1);
   WordAt(args.list + 4 * (kListHeader + slot)).value = pair;
   if (slot % kGroupSize == 0) atomic_add(WordAt(args.list), 1);
+}
+
+bool needs_repair(int64_t row, int64_t column) {
+  return isnan(load_float(result_at(0, args.row + row, args.column + column), args.values.element));
 }
 
 void conclude(vec4 sums, int element_in_block, int row_in_block, int column_in_block) {
@@ -79,6 +65,7 @@ void conclude(vec4 sums, int element_in_block, int row_in_block, int column_in_b
   const int64_t row = args.row + row_in_block;
   const int64_t column = args.column + column_in_block;
   if (args.self_rule == SelfRule_skip_up_to_same && args.y.first + column <= args.x.first + row) return;
+  if (args.repairs != 0 && !needs_repair(row_in_block, column_in_block)) return;
   const uint pair = (element_in_block * args.rows + row_in_block) * args.columns + column_in_block;
   FourAt carried = FourAt(args.carried + 16 * pair);
   if (args.feature > 0) sums = merge(carried.value, sums);
@@ -128,6 +115,15 @@ void main() {
       args.self_rule == SelfRule_skip_up_to_same &&
       args.y.first + args.column + first_column + kSide <= args.x.first + args.row + first_row;
   const int features = unwanted ? 0 : args.features;
+  if (args.repairs != 0) {
+    if (lane == 0) has_repairs = false;
+    barrier();
+    [[dont_unroll]] for (int at = lane; at < kSide * kSide; at += 256) {
+      if (needs_repair(min(first_row + at / kSide, args.rows - 1), min(first_column + at % kSide, args.columns - 1))) has_repairs = true;
+    }
+    barrier();
+    if (!has_repairs) return;
+  }
 
   // Each invocation brings four features of one row of each side.
   const int line = lane / 4;
@@ -176,7 +172,7 @@ void main() {
   }
 
   // Most tiles of a float32 result are whole, and need none of conclude's questions.
-  if (args.epilogue == kStore && args.self_rule == SelfRule_none && args.features == args.pitch &&
+  if (args.epilogue == kStore && args.self_rule == SelfRule_none && args.repairs == 0 && args.features == args.pitch &&
       args.values.element.dtype == Dtype_float32 && args.values.element.negated == 0 &&
       first_row + kSide <= args.rows && first_column + kSide <= args.columns) {
     const int64_t row = args.row + first_row + lane / 16;

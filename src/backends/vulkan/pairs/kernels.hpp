@@ -12,13 +12,18 @@ struct VulkanRows final : PreparedRows {
   Tensor marks;
   /// RowSums, for a metric that changes its rows.
   Tensor sums;
-  /// For a search among such rows, the working rows in float64.
+  /// For a search among such rows, and for whitened ones, the working rows in float64.
   Tensor unrounded;
 };
+
+RowsView view_of(const Launcher& launch, const PreparedRows& prepared);
 
 struct VulkanMetric {
   PairProblem problem;
   MetricConstants constants;
+  /// For the matrix form; see FormArguments::fit.
+  bool has_matrix_form = false;
+  Tensor fit{};
 };
 
 /// A worker for each epilogue. `metric` must outlive it.

@@ -4,6 +4,8 @@
 
 namespace gunwale::detail::vulkan {
 
+constexpr std::array<uint32_t, kListHeader> kEmptyList{0, 1, 1, 0};
+
 MainLoop::MainLoop(const WorkerRequest& request, int64_t most_pairs, int64_t most_columns)
     : metric_(request.metric),
       recipe_(metric_.problem.recipe),
@@ -34,19 +36,11 @@ TileShape MainLoop::block_within(const Launcher& launch) const {
 
 PairArguments MainLoop::arguments(const Launcher& launch, const PairTile& tile,
                                   int32_t epilogue) const {
-  const auto view = [&](const PreparedRows& prepared) {
-    const auto& rows = static_cast<const VulkanRows&>(prepared);
-    return RowsView{launch.address(rows.working),
-                    launch.address(rows.marks),
-                    launch.address(rows.unrounded),
-                    launch.address(rows.ids),
-                    rows.count,
-                    rows.first};
-  };
   const int64_t width = metric_.problem.width;
   PairArguments pairs{};
-  pairs.x = view(tile.queries);
-  pairs.y = view(tile.base);
+  pairs.x = view_of(launch, tile.queries);
+  pairs.y = view_of(launch, tile.base);
+  pairs.end_row = pairs.x.count;
   pairs.epilogue = epilogue;
   pairs.elements = 1;
   pairs.pitch = pitch_;
@@ -57,6 +51,8 @@ PairArguments MainLoop::arguments(const Launcher& launch, const PairTile& tile,
   pairs.coefficient = static_cast<int32_t>(recipe_.coefficient);
   pairs.sign = static_cast<float>(recipe_.sign());
   pairs.margin = static_cast<float>(direct_margin<float>(recipe_, width));
+  // See the floors of prepare_rows.comp.
+  if (recipe_.change == RowChange::whiten) pairs.margin += 1.2e-6F;
   pairs.lowest = formula_constants<float>(recipe_, width).lowest > 0 ? kLeastSafeSum : 0;
   // NaN leaves an extreme exponent to the exact shader.
   const double p = recipe_.p > 1e-6 && recipe_.p < 1e6 ? recipe_.p : kNaN;
@@ -80,9 +76,9 @@ void MainLoop::run_columns(const Launcher& launch, PairArguments pairs, int64_t 
   const bool upper_only = pairs.self_rule == static_cast<int32_t>(SelfRule::skip_up_to_same);
   pairs.column = column;
   pairs.columns = static_cast<int32_t>(count);
-  for (pairs.row = 0; pairs.row < pairs.x.count; pairs.row += step) {
+  for (; pairs.row < pairs.end_row; pairs.row += step) {
     if (upper_only && pairs.y.first + column + count <= pairs.x.first + pairs.row + 1) return;
-    pairs.rows = static_cast<int32_t>(std::min(step, pairs.x.count - pairs.row));
+    pairs.rows = static_cast<int32_t>(std::min(step, pairs.end_row - pairs.row));
     run_block(launch, pairs, fast,
               pairs.elements * ceil_div(pairs.rows, 16 * held) * ceil_div(count, 16 * held));
     if (settle) {
@@ -98,6 +94,16 @@ void MainLoop::measure_rows(const Launcher& launch, PairArguments pairs) const {
     pairs.rows = static_cast<int32_t>(std::min(block_.rows, pairs.x.count - pairs.row));
     for_passes(pairs, exact_pass_, [&] { launch.run_items(exact_kernel(), pairs, pairs.rows); });
   }
+}
+
+void MainLoop::measure_listed(const Launcher& launch, PairArguments pairs) const {
+  for_passes(pairs, exact_pass_, [&] {
+    launch.gpu().dispatch_indirect(exact_kernel(), Launcher::bytes_of(pairs), list_.raw_data());
+  });
+}
+
+void MainLoop::empty_list(const Launcher& launch) const {
+  launch.gpu().write(list_.raw_data(), kEmptyList);
 }
 
 Kernel MainLoop::exact_kernel() const {
@@ -116,7 +122,6 @@ void MainLoop::for_passes(PairArguments& pairs, int64_t step,
 /// The float32 shader in so many groups, then the exact one on the pairs that it lists.
 void MainLoop::run_block(const Launcher& launch, PairArguments& pairs, const Kernel& fast,
                          int64_t groups) const {
-  constexpr std::array<uint32_t, kListHeader> kEmptyList{0, 1, 1, 0};
   if (pitch_ <= exact_pass_ && groups <= launch.max_groups()) {
     // A GPU idles between submissions, so there is one where the arguments allow it.
     return for_passes(pairs, exact_pass_, [&] {
@@ -124,11 +129,9 @@ void MainLoop::run_block(const Launcher& launch, PairArguments& pairs, const Ker
                                     list_.raw_data(), kEmptyList);
     });
   }
-  launch.gpu().write(list_.raw_data(), kEmptyList);
+  empty_list(launch);
   for_passes(pairs, kPassFeatures, [&] { launch.run(fast, pairs, groups); });
-  for_passes(pairs, exact_pass_, [&] {
-    launch.gpu().dispatch_indirect(exact_kernel(), Launcher::bytes_of(pairs), list_.raw_data());
-  });
+  measure_listed(launch, pairs);
 }
 
 }  // namespace gunwale::detail::vulkan

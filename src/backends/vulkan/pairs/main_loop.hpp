@@ -19,12 +19,15 @@ class MainLoop {
   /// All but what belongs to the epilogue.
   [[nodiscard]] PairArguments arguments(const Launcher& launch, const PairTile& tile,
                                         int32_t epilogue) const;
-  /// Every row of x against `count` rows of y. A screen's blocks each end in `settle`, or
-  /// else in settle.comp.
+  /// The rows of x from `row` to `end_row` against `count` rows of y. A screen's blocks each end in
+  /// `settle`, or else in settle.comp.
   void run_columns(const Launcher& launch, PairArguments pairs, int64_t column, int64_t count,
                    const std::function<void(const PairArguments&)>& settle = {}) const;
   /// See PairArguments::list.
   [[nodiscard]] const Tensor& list() const { return list_; }
+  void empty_list(const Launcher& launch) const;
+  /// The exact shader alone, on the pairs of the list.
+  void measure_listed(const Launcher& launch, PairArguments pairs) const;
   /// The exact shader alone, with an invocation for each row of x.
   void measure_rows(const Launcher& launch, PairArguments pairs) const;
 

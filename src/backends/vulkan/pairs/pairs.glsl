@@ -45,3 +45,27 @@ uint64_t ordinal_of(uint64_t bits) {
 }
 
 uint64_t key_of(uint64_t ordinal) { return ordinal >= kSignBit ? ordinal ^ kSignBit : ~ordinal; }
+
+bool is_skipped(int64_t query, int64_t row) {
+  if (args.self_rule != SelfRule_none && row == query) return true;
+  if (args.skip_offsets == 0) return false;
+  int64_t low = LongAt(args.skip_offsets + 8 * query).value;
+  int64_t high = LongAt(args.skip_offsets + 8 * query + 8).value;
+  bool found = false;
+  while (low < high) {
+    const int64_t middle = low + high >> 1;
+    const int64_t skipped = LongAt(args.skip_indices + 8 * middle).value;
+    found = found || skipped == row;
+    if (skipped < row) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return found;
+}
+
+/// The key of a slot whose pair a search leaves out.
+const uint64_t kSkipped = ~0ul;
+
+WordAt slot_column_at(uint slot) { return WordAt(args.slot_columns + 4 * slot); }

@@ -89,6 +89,29 @@ void change_row(RowSums sums) {
   }
 }
 
+/// Adds one pass of the features from its own on to a whitened one. The row keeps its given values
+/// until all are done.
+void whiten(int64_t feature) {
+  BitsAt at = BitsAt(unrounded_at(row + 4 * feature));
+  Wide sum = kWideZero;
+  if (args.first > 0) sum = from_double(at.value);
+  [[dont_unroll]] for (int k = int(clamp(feature - args.first, 0l, int64_t(count))); k < count; ++k) {
+    const Wide origin = from_double(BitsAt(args.origin + 8 * (args.first + k)).value);
+    const Wide factor = from_double(BitsAt(args.whitening + 8 * (feature * args.width + args.first + k)).value);
+    sum = add(sum, multiply(factor, subtract(from_single(WordAt(feature_at(k)).value), origin)));
+  }
+  at.value = to_double(sum);
+}
+
+void round_row() {
+  [[dont_unroll]] for (int k = 0; k < count; ++k) {
+    const Wide value = from_double(BitsAt(unrounded_at(feature_at(k))).value);
+    const uint single = to_single(value);
+    // A value that underflows must still be seen to have done so.
+    WordAt(feature_at(k)).value = (single & 0x7fffffff) == 0 && value.kind != 0 ? single | 1 : single;
+  }
+}
+
 /// The floor is 0 if no difference or product with this row underflows, 2^-70 if one may, infinity
 /// if one may be flushed or overflow unseen, and NaN if the row has a NaN.
 RowMark mark_row(RowMark mark) {
@@ -110,15 +133,17 @@ RowMark mark_row(RowMark mark) {
   const bool fine = bottom < (127 - 26) << 23;
   const bool unsafe =
       top > (127 + 60) << 23 || bottom < (127 - 100) << 23 || (fine && args.takes_pairs != 0);
-  const bool has_no_angle = args.width == 0 && args.change != RowChange_none && args.change != RowChange_unit_sum;
+  const bool has_no_angle = args.width == 0 && (args.change == RowChange_unit_length || args.change == RowChange_centred_unit_length);
   uint floor = unsafe ? floatBitsToUint(INFINITY) : fine ? (127 - 70) << 23 : 0;
   if (top > floatBitsToUint(INFINITY) || has_no_angle) floor = floatBitsToUint(NAN);
   mark.floor = uintBitsToFloat(max(floor, floatBitsToUint(mark.floor)));
+  // Rounding two whitened rows moves a distance above this floor by less than 1e-6 of itself.
+  if (args.change == RowChange_whiten && is_last_pass()) mark.floor += 0.0072 * mark.squared_length;
   return mark;
 }
 
 void main() {
-  const int64_t index = item_index();
+  const int64_t index = kStep == kWhiten ? item_index() / args.width : item_index();
   if (index >= args.count) return;
   row = args.rows + 4 * index * args.pitch;
   count = int(clamp(args.width - args.first, 0l, int64_t(kPassFeatures)));
@@ -127,6 +152,11 @@ void main() {
     RowMark mark = RowMark(0.0, 0.0);
     if (args.first > 0) mark = at.value;
     at.value = mark_row(mark);
+    return;
+  }
+  if (args.change == RowChange_whiten) {
+    if (kStep == kWhiten) whiten(item_index() - index * args.width);
+    if (kStep == kChangeRows) round_row();
     return;
   }
   SumsAt at = SumsAt(args.sums + 72 * index);

@@ -2,7 +2,7 @@
 // visitor, or else the host takes them to a rule.
 #include "backends/shared/pairs/rounds.hpp"
 #include "backends/shared/pairs/rules.hpp"
-#include "backends/vulkan/pairs/main_loop.hpp"
+#include "backends/vulkan/pairs/filter.hpp"
 #include "pairs/engine/mirror.hpp"
 
 namespace gunwale::detail::vulkan {
@@ -13,10 +13,15 @@ constexpr int64_t kSettledColumns = 1024;
 
 class ScreenWorker final : public PairWorker {
  public:
-  ScreenWorker(const WorkerRequest& request, const epilogue::Keep* keep)
+  ScreenWorker(const WorkerRequest& request, const epilogue::Screen& like)
       : loop_(request, 1 << 22, kSettledColumns) {
     Workspace& workspace = request.workspace;
     const TileShape block = loop_.block();
+    const auto* keep = std::get_if<epilogue::Keep>(&like);
+    const bool has_limits = keep != nullptr ? keep->k > 0 && keep->k <= Filter::kMostKept
+                                            : std::holds_alternative<epilogue::List>(like);
+    if (request.metric.has_matrix_form && has_limits && request.tile.columns >= 2 * kBlockRows)
+      filter_.emplace(request, loop_, keep != nullptr ? keep->k : 0);
     keys_ = workspace.take(Dtype::int64, {block.pairs()});
     measured_ = workspace.take(Dtype::int32, {block.rows, ceil_div(block.columns, 32)});
     queries_ = workspace.take(Dtype::int64, {request.tile.rows, sizeof(Query) / 8});
@@ -36,20 +41,23 @@ class ScreenWorker final : public PairWorker {
   }
 
  private:
-  void visit(Call& call, const PairTile& tile, const epilogue::Keep& keep) const {
+  void visit(Call& call, const PairTile& tile, const epilogue::Keep& keep) {
     const Launcher launch(call);
     PairArguments pairs = arguments(launch, tile, kKeep);
     pairs.k = keep.k;
     const int64_t step = loop_.block_within(launch).columns;
-    const int64_t blocks = ceil_div(tile.base.count, step);
+    const auto direct = [&](const PairArguments& some, int64_t start, int64_t total, int64_t seen) {
+      Rounds{step, std::max<int64_t>(64, keep.k), seen}.for_each(
+          total, [&](int64_t first, int64_t count) {
+            loop_.run_columns(launch, some, start + first, count);
+          });
+    };
+    if (filter_) filter_->run(call, tile, pairs, direct);
+    const int64_t blocks = filter_ ? 0 : ceil_div(tile.base.count, step);
     const int64_t stride = scalar::scattering_step(blocks);
-    for (int64_t visit = 0, block = 0; visit < blocks; ++visit, block = (block + stride) % blocks) {
-      const Rounds rounds{step, std::max<int64_t>(64, keep.k), tile.base.first + visit * step};
-      rounds.for_each(std::min(step, tile.base.count - block * step),
-                      [&](int64_t first, int64_t count) {
-                        loop_.run_columns(launch, pairs, block * step + first, count);
-                      });
-    }
+    for (int64_t visit = 0, block = 0; visit < blocks; ++visit, block = (block + stride) % blocks)
+      direct(pairs, block * step, std::min(step, tile.base.count - block * step),
+             tile.base.first + visit * step);
     if (!tile.is_last) return;
     pairs.epilogue = kSortKept;
     pairs.values = launch.view(keep.distances);
@@ -62,7 +70,7 @@ class ScreenWorker final : public PairWorker {
     }
   }
 
-  void visit(Call& call, const PairTile& tile, const epilogue::List& list) const {
+  void visit(Call& call, const PairTile& tile, const epilogue::List& list) {
     const Launcher launch(call);
     PairArguments pairs = arguments(launch, tile, kList);
     const double key = list.limit * pairs.sign;
@@ -72,7 +80,11 @@ class ScreenWorker final : public PairWorker {
     pairs.indices = launch.address(list.indices);
     pairs.values = launch.view(list.distances);
     pairs.capacity = list.indices.defined() ? list.indices.numel() : 0;
-    run_all(launch, pairs);
+    if (!filter_) return run_all(launch, pairs, 0, pairs.y.count);
+    filter_->run(call, tile, pairs,
+                 [&](const PairArguments& some, int64_t start, int64_t total, int64_t /*seen*/) {
+                   run_all(launch, some, start, total);
+                 });
   }
 
   void visit(Call& call, const PairTile& tile, const epilogue::Measure& chosen) const {
@@ -89,7 +101,7 @@ class ScreenWorker final : public PairWorker {
     pairs.limits = launch.address(count.limits);
     pairs.counts = launch.address(count.closer);
     pairs.ties = launch.address(count.ties);
-    run_all(launch, pairs);
+    run_all(launch, pairs, 0, pairs.y.count);
   }
 
   void visit(Call& call, const PairTile& tile, const epilogue::Visit& chosen) const {
@@ -141,13 +153,15 @@ class ScreenWorker final : public PairWorker {
     return pairs;
   }
 
-  void run_all(const Launcher& launch, const PairArguments& pairs) const {
-    Rounds{loop_.block_within(launch).columns}.for_each(
-        pairs.y.count,
-        [&](int64_t first, int64_t count) { loop_.run_columns(launch, pairs, first, count); });
+  void run_all(const Launcher& launch, const PairArguments& pairs, int64_t start,
+               int64_t total) const {
+    Rounds{loop_.block_within(launch).columns}.for_each(total, [&](int64_t first, int64_t count) {
+      loop_.run_columns(launch, pairs, start + first, count);
+    });
   }
 
   MainLoop loop_;
+  std::optional<Filter> filter_;
   bool cleared_ = false;
   // See PairArguments.
   Tensor keys_;
@@ -163,7 +177,7 @@ class ScreenWorker final : public PairWorker {
 }  // namespace
 
 std::unique_ptr<PairWorker> WorkerRequest::operator()(const epilogue::Screen& like) const {
-  return std::make_unique<ScreenWorker>(*this, std::get_if<epilogue::Keep>(&like));
+  return std::make_unique<ScreenWorker>(*this, like);
 }
 
 }  // namespace gunwale::detail::vulkan

@@ -26,33 +26,64 @@ void sort_some() {
   }
 }
 
-void settle_block() {
-  const uint row_in_block = uint(row - args.row);
-  int64_t count = 0;
-  int64_t ties = 0;
-  Candidate limit = Candidate(args.limit, -1l);
-  if (args.epilogue != kKeep) count = LongAt(args.counts + 8 * row).value;
-  if (args.epilogue == kCount) limit = limit_at(row).value;
+int64_t count = 0;
+int64_t ties = 0;
+Candidate limit;
+
+void take(uint pair, int64_t column) {
+  const Candidate found = Candidate(BitsAt(args.keys + 8 * pair).value, name_of(column));
+  if (found.key == kSkipped) return;
+  if (args.epilogue == kKeep) {
+    offer(heap, args.k, found);
+  } else if (args.epilogue == kList) {
+    if (found.key > limit.key) return;
+    // The bound holds even if the rows have changed since they were counted.
+    if (count < args.capacity) write_neighbor(count, found);
+    ++count;
+  } else if (found.index != limit.index) {
+    count += found.key < limit.key ? 1 : 0;
+    ties += found.key == limit.key ? 1 : 0;
+  }
+}
+
+void take_measured(uint row_in_block) {
   for (uint first = 0; first < args.columns; first += 32) {
     uint bits = measured_at(row_in_block, first).value;
     if (bits != 0) measured_at(row_in_block, first).value = 0;
     for (; bits != 0; bits &= bits - 1) {
       const uint column = first + findLSB(bits);
-      const Candidate found =
-          Candidate(BitsAt(args.keys + 8 * (row_in_block * args.columns + column)).value,
-                    name_of(args.column + column));
-      if (args.epilogue == kKeep) {
-        offer(heap, args.k, found);
-      } else if (args.epilogue == kList) {
-        if (found.key > limit.key) continue;
-        // The bound holds even if the rows have changed since they were counted.
-        if (count < args.capacity) write_neighbor(count, found);
-        ++count;
-      } else if (found.index != limit.index) {
-        count += found.key < limit.key ? 1 : 0;
-        ties += found.key == limit.key ? 1 : 0;
-      }
+      take(row_in_block * args.columns + column, args.column + column);
     }
+  }
+}
+
+/// Slots are in no order, so for a list each step looks for the next column.
+void take_slots(uint row_in_block) {
+  const uint first = row_in_block * args.slots;
+  const uint end = first + WordAt(args.slot_counts + 4 * row_in_block).value;
+  uint floor = 0;
+  for (uint step = first; step < end; ++step) {
+    uint slot = step;
+    uint least = args.epilogue == kList ? ~0u : slot_column_at(slot).value;
+    for (uint other = first; other < end && args.epilogue == kList; ++other) {
+      const uint column = slot_column_at(other).value;
+      if (column < floor || column >= least) continue;
+      slot = other;
+      least = column;
+    }
+    floor = least + 1;
+    take(slot, least);
+  }
+}
+
+void settle_block() {
+  limit = Candidate(args.limit, -1l);
+  if (args.epilogue != kKeep) count = LongAt(args.counts + 8 * row).value;
+  if (args.epilogue == kCount) limit = limit_at(row).value;
+  if (args.slots != 0) {
+    take_slots(uint(row - args.row));
+  } else {
+    take_measured(uint(row - args.row));
   }
   if (args.epilogue == kCount) {
     count += query.closer;

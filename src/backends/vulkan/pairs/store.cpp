@@ -1,13 +1,16 @@
 // The dispatches for the epilogues that take every distance: store and fold.
 #include "backends/shared/pairs/staged_fold.hpp"
 #include "backends/vulkan/pairs/main_loop.hpp"
+#include "backends/vulkan/pairs/matrix_form.hpp"
 
 namespace gunwale::detail::vulkan {
 namespace {
 
 class StoreWorker final : public PairWorker {
  public:
-  explicit StoreWorker(const WorkerRequest& request) : loop_(request, 1 << 23, kUnlimited) {}
+  explicit StoreWorker(const WorkerRequest& request) : loop_(request, 1 << 23, kUnlimited) {
+    if (request.metric.has_matrix_form) form_.emplace(request, loop_.block().rows);
+  }
 
   void run(Call& call, const PairTile& tile, const Epilogue& chosen) override {
     const auto& store = std::get<epilogue::Store>(chosen);
@@ -16,6 +19,23 @@ class StoreWorker final : public PairWorker {
     pairs.values = launch.view(store.values);
     pairs.condensed_rows = store.condensed_rows;
     if (store.upper_only) pairs.self_rule = static_cast<int32_t>(SelfRule::skip_up_to_same);
+    if (!form_ || store.condensed_rows > 0 || store.upper_only || store.values.is_neg())
+      return run_direct(launch, tile, pairs);
+    const RowBand rows{0, tile.queries.count};
+    form_->pack(launch, tile);
+    ProductArguments product = form_->product(launch, rows, {0, tile.base.count});
+    product.result = pairs.values;
+    run_product(launch, kDistances, product);
+    pairs.repairs = 1;
+    for (const RowBand band : form_->unsettled(call, rows)) {
+      pairs.row = band.first;
+      pairs.end_row = band.first + band.count;
+      run_direct(launch, tile, pairs);
+    }
+  }
+
+ private:
+  void run_direct(const Launcher& launch, const PairTile& tile, PairArguments pairs) const {
     const TileShape block = loop_.block_within(launch);
     for (pairs.element = 0; pairs.element < tile.queries.batch; pairs.element += block.batch) {
       pairs.elements =
@@ -26,8 +46,8 @@ class StoreWorker final : public PairWorker {
     }
   }
 
- private:
   MainLoop loop_;
+  std::optional<MatrixForm> form_;
 };
 
 void add_by_group(Call& call, const Tensor& values, const Tensor& groups, const Tensor& sums) {

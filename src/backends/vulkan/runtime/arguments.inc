@@ -43,6 +43,11 @@ struct Walk {
   int32_t count;
 };
 
+// What a walk's elements are: any, those that load_float reads, or fours of those.
+const int32_t kAnyElements = 0;
+const int32_t kFloats = 1;
+const int32_t kFours = 2;
+
 struct GatherArguments {
   uint64_t to;
   uint64_t from;
@@ -71,6 +76,7 @@ struct SquareformArguments {
 };
 
 #include "backends/vulkan/array/arguments.inc"
+#include "backends/vulkan/products/arguments.inc"
 #include "backends/vulkan/pairs/arguments.inc"
 #include "backends/vulkan/index/arguments.inc"
 #include "backends/vulkan/loss/arguments.inc"

@@ -3,9 +3,11 @@
 #include "backends/vulkan/glsl/common.glsl"
 #include "backends/vulkan/glsl/wide.glsl"
 #include "backends/vulkan/glsl/walk.glsl"
+#include "backends/vulkan/glsl/fours.glsl"
 
 layout(local_size_x = kGroupSize) in;
 layout(constant_id = 0) const int kSameBytes = 0;
+layout(constant_id = 1) const int kMode = 0;
 ARGUMENTS(Walk);
 
 uint64_t converted(uint64_t bits, Element to, Element from, bool negates) {
@@ -24,6 +26,14 @@ void main() {
   ADVANCE(at, args, uint(item_index()));
   const Element to = args.operands[0].element;
   const Element from = args.operands[1].element;
+  if (kMode == kFours) {
+    store_four(at[0], to.dtype, floatBitsToUint(LOAD_FOUR(args, 1, at[1])));
+    return;
+  }
+  if (kMode == kFloats) {
+    store_float(at[0], to, load_float(at[1], from));
+    return;
+  }
   [[dont_unroll]] for (int part = 0; part < to.parts; ++part) {
     uint64_t bits = 0;
     if (part < from.parts) bits = load_bits(at[1] + part * from.bytes, from.bytes);

@@ -1,6 +1,7 @@
 #include "backends/vulkan/runtime/driver.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -83,7 +84,13 @@ Function find(PFN_vkGetInstanceProcAddr lookup, VkInstance instance, const char*
   return function;
 }
 
-VkInstance create_instance(PFN_vkGetInstanceProcAddr lookup) {
+struct Instance {
+  VkInstance handle = nullptr;
+  PFN_vkGetInstanceProcAddr lookup;
+  bool forbids_fast_math = false;
+};
+
+Instance create_instance(PFN_vkGetInstanceProcAddr lookup) {
   const auto list = find<PFN_vkEnumerateInstanceExtensionProperties>(
       lookup, nullptr, "vkEnumerateInstanceExtensionProperties");
   const auto offered = listed<VkExtensionProperties>(
@@ -121,7 +128,8 @@ VkInstance create_instance(PFN_vkGetInstanceProcAddr lookup) {
   VkInstance instance = nullptr;
   check(find<PFN_vkCreateInstance>(lookup, nullptr, "vkCreateInstance")(&info, nullptr, &instance),
         validates ? "starting Vulkan with its validation layer" : "starting Vulkan");
-  if (!validates) return instance;
+  const Instance created{instance, lookup, info.pNext != nullptr};
+  if (!validates) return created;
 
   auto listener = blank<VkDebugUtilsMessengerCreateInfoEXT>(
       VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT);
@@ -135,11 +143,54 @@ VkInstance create_instance(PFN_vkGetInstanceProcAddr lookup) {
       find<PFN_vkCreateDebugUtilsMessengerEXT>(lookup, instance, "vkCreateDebugUtilsMessengerEXT")(
           instance, &listener, nullptr, &messenger),
       "listening to the validation layer");
-  return instance;
+  return created;
+}
+
+constexpr std::array kCooperativeExtensions = {"VK_KHR_cooperative_matrix",
+                                               VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME};
+
+/// VkCooperativeMatrixPropertiesKHR.
+struct MatrixProperties {
+  int32_t structure_type = 1000506001;
+  void* next = nullptr;
+  MatrixShape shape{};
+  /// Of the two factors, the addend and the result: 0 is float16, and 1 float32.
+  std::array<int32_t, 4> types{};
+  VkBool32 saturates = VK_FALSE;
+  int32_t scope = 0;
+};
+
+/// The largest that our shader can use, if there is any.
+std::optional<MatrixShape> find_matrix_shape(const Instance& instance, VkPhysicalDevice handle,
+                                             const std::vector<VkExtensionProperties>& offered) {
+  if (is_set("GUNWALE_VULKAN_PLAIN")) return {};
+  if (!std::ranges::all_of(kCooperativeExtensions,
+                           [&](auto name) { return offers(offered, name); }))
+    return {};
+  Features features(true);
+  api().vkGetPhysicalDeviceFeatures2(handle, &features.core);
+  using List = VkResult (*)(VkPhysicalDevice, uint32_t*, MatrixProperties*);
+  const auto list = reinterpret_cast<List>(
+      instance.lookup(instance.handle, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
+  if (list == nullptr ||
+      !std::ranges::all_of(features.needed(), [](auto each) { return *each.second != 0; }))
+    return {};
+  constexpr int32_t kSubgroupScope = 3;
+  std::optional<MatrixShape> best;
+  for (const MatrixProperties& each :
+       listed<MatrixProperties>([&](uint32_t*count, auto items) { list(handle, count, items); })) {
+    const auto [m, n, k] = each.shape;
+    const auto suits = [](int32_t side) { return side == 8 || side == 16; };
+    if (each.types != std::array{0, 0, 1, 1} || each.scope != kSubgroupScope || !suits(m) ||
+        !suits(n) || !suits(k))
+      continue;
+    if (!best || m * n * k > best->m * best->n * best->k) best = each.shape;
+  }
+  return best;
 }
 
 /// Throws DeviceError, naming what the device lacks.
-Adapter examine(VkPhysicalDevice handle) {
+Adapter examine(const Instance& instance, VkPhysicalDevice handle) {
   const Api& vk = api();
   auto properties =
       blank<VkPhysicalDeviceProperties2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2);
@@ -174,6 +225,12 @@ Adapter examine(VkPhysicalDevice handle) {
                            adapter.type == VK_PHYSICAL_DEVICE_TYPE_CPU) &&
                           !is_set("GUNWALE_VULKAN_STAGING");
   adapter.max_groups = basics.limits.maxComputeWorkGroupCount[0];
+  adapter.subgroup_size = static_cast<int32_t>(of_1_1.subgroupSize);
+  adapter.shared_bytes = basics.limits.maxComputeSharedMemorySize;
+  adapter.is_strict_metal = of_1_2.driverID == VK_DRIVER_ID_MOLTENVK && instance.forbids_fast_math;
+  adapter.cache_name = message("{:x}-{:x}-", basics.vendorID, basics.deviceID);
+  for (const unsigned byte : basics.pipelineCacheUUID)
+    adapter.cache_name += message("{:02x}", byte);
   adapter.max_buffer = std::min<uint64_t>(of_1_1.maxMemoryAllocationSize, kUnlimited);
 
   const auto families = listed<VkQueueFamilyProperties>([&](uint32_t* count, auto items) {
@@ -189,6 +246,10 @@ Adapter examine(VkPhysicalDevice handle) {
   });
   adapter.reports_budget = offers(offered, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
   if (adapter.reports_budget) adapter.extensions.push_back(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
+  if ((of_1_1.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_VOTE_BIT) != 0)
+    adapter.matrix_shape = find_matrix_shape(instance, handle, offered);
+  if (adapter.matrix_shape)
+    std::ranges::copy(kCooperativeExtensions, std::back_inserter(adapter.extensions));
   if (offers(offered, kPortabilitySubset)) adapter.extensions.push_back(kPortabilitySubset);
   if (offers(offered, VK_KHR_MAINTENANCE_4_EXTENSION_NAME)) {
     auto sizes = blank<VkPhysicalDeviceMaintenance4Properties>(
@@ -216,7 +277,8 @@ void take_census(Census& census) {
   const auto lookup = reinterpret_cast<PFN_vkGetInstanceProcAddr>(open_loader());
   if (lookup == nullptr) throw DeviceError("the Vulkan loader is not installed");
   opening_process = process_id();
-  VkInstance instance = create_instance(lookup);
+  const Instance created = create_instance(lookup);
+  VkInstance instance = created.handle;
 #define GUNWALE_FIND(name) api().name = find<PFN_##name>(lookup, instance, #name);
   GUNWALE_VULKAN_FUNCTIONS(GUNWALE_FIND)
 #undef GUNWALE_FIND
@@ -224,7 +286,7 @@ void take_census(Census& census) {
          check(api().vkEnumeratePhysicalDevices(instance, count, items), "listing Vulkan devices");
        })) {
     try {
-      census.adapters.push_back(examine(handle));
+      census.adapters.push_back(examine(created, handle));
     } catch (const DeviceError& error) {
       census.reason = error.what();
     }
@@ -253,21 +315,33 @@ Api& api() {
   return functions;
 }
 
-Features::Features() {
+Features::Features(bool cooperative) {
   core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
   of_1_1.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES;
   of_1_2.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES;
   core.pNext = &of_1_1;
   of_1_1.pNext = &of_1_2;
+  if (!cooperative) return;
+  subgroups.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT;
+  of_1_2.pNext = &subgroups;
+  subgroups.pNext = &matrices;
 }
 
 std::vector<std::pair<const char*, VkBool32*>> Features::needed() {
-  return {{"shaderInt64", &core.features.shaderInt64},
-          {"storageBuffer16BitAccess", &of_1_1.storageBuffer16BitAccess},
-          {"storageBuffer8BitAccess", &of_1_2.storageBuffer8BitAccess},
-          {"bufferDeviceAddress", &of_1_2.bufferDeviceAddress},
-          {"timelineSemaphore", &of_1_2.timelineSemaphore},
-          {"uniformBufferStandardLayout", &of_1_2.uniformBufferStandardLayout}};
+  std::vector<std::pair<const char*, VkBool32*>> all{
+      {"shaderInt64", &core.features.shaderInt64},
+      {"storageBuffer16BitAccess", &of_1_1.storageBuffer16BitAccess},
+      {"storageBuffer8BitAccess", &of_1_2.storageBuffer8BitAccess},
+      {"bufferDeviceAddress", &of_1_2.bufferDeviceAddress},
+      {"timelineSemaphore", &of_1_2.timelineSemaphore},
+      {"uniformBufferStandardLayout", &of_1_2.uniformBufferStandardLayout}};
+  if (of_1_2.pNext == nullptr) return all;
+  all.insert(all.end(), {{"shaderFloat16", &of_1_2.shaderFloat16},
+                         {"vulkanMemoryModel", &of_1_2.vulkanMemoryModel},
+                         {"vulkanMemoryModelDeviceScope", &of_1_2.vulkanMemoryModelDeviceScope},
+                         {"computeFullSubgroups", &subgroups.computeFullSubgroups},
+                         {"cooperativeMatrix", &matrices.matrices}});
+  return all;
 }
 
 bool Adapter::is_hardware() const {

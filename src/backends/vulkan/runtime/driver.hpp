@@ -4,6 +4,7 @@
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,7 +29,8 @@ namespace gunwale::detail::vulkan {
   X(vkGetPhysicalDeviceFeatures2) X(vkGetPhysicalDeviceMemoryProperties2)                          \
   X(vkGetPhysicalDeviceProperties) X(vkGetPhysicalDeviceProperties2)                               \
   X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkMapMemory) X(vkQueueSubmit)                      \
-  X(vkResetCommandBuffer) X(vkUpdateDescriptorSets) X(vkWaitSemaphores)
+  X(vkResetCommandBuffer) X(vkUpdateDescriptorSets) X(vkWaitSemaphores) X(vkCreatePipelineCache)   \
+  X(vkDestroyPipelineCache) X(vkGetPipelineCacheData)
 // clang-format on
 
 struct Api {
@@ -42,7 +44,8 @@ Api& api();
 
 /// The features that the shaders use, chained as vkCreateDevice takes them.
 struct Features {
-  Features();
+  /// With `cooperative`, also those of the shader that has cooperative matrices.
+  explicit Features(bool cooperative = false);
   Features(const Features&) = delete;
   Features& operator=(const Features&) = delete;
 
@@ -51,6 +54,21 @@ struct Features {
   VkPhysicalDeviceFeatures2 core{};
   VkPhysicalDeviceVulkan11Features of_1_1{};
   VkPhysicalDeviceVulkan12Features of_1_2{};
+  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups{};
+  /// Of VK_KHR_cooperative_matrix, which is newer than the headers of some systems.
+  struct {
+    int32_t structure_type = 1000506000;
+    void* next = nullptr;
+    VkBool32 matrices = VK_FALSE;
+    VkBool32 robust_access = VK_FALSE;
+  } matrices;
+};
+
+/// m x k times k x n, in float16 with float32 sums, by one subgroup.
+struct MatrixShape {
+  int32_t m;
+  int32_t n;
+  int32_t k;
 };
 
 /// A physical device that has all that the shaders need.
@@ -66,6 +84,13 @@ struct Adapter {
   bool shares_memory = false;
   int64_t max_buffer = 0;
   int64_t max_groups = 0;
+  int32_t subgroup_size = 1;
+  int64_t shared_bytes = 0;
+  std::optional<MatrixShape> matrix_shape;
+  /// MoltenVK with fast math off, under which Metal never reorders arithmetic.
+  bool is_strict_metal = false;
+  /// Names the device and the version of its driver.
+  std::string cache_name;
   VkPhysicalDeviceMemoryProperties memory{};
 
   [[nodiscard]] bool is_hardware() const;

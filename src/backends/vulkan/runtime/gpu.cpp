@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "gunwale/error.hpp"
 
 namespace gunwale::detail::vulkan {
 namespace {
 
+constexpr std::string_view kQueuing = "queuing work";
 constexpr int64_t kStagingBytes = 16 * kMiB;
 /// One copy or fill stays far below a watchdog's patience.
 constexpr int64_t kMostCopyBytes = 256 * kMiB;
@@ -29,7 +31,30 @@ void barrier(VkCommandBuffer commands) {
 
 Place advanced(Place place, int64_t bytes) { return {place.buffer, place.offset + bytes}; }
 
+/// A batch of brief commands is submitted once it has this much work.
+constexpr int64_t kMostBatchWork = 1 << 20;
+
+Touch::Range range_of(Place place, int64_t bytes) {
+  const uint64_t begin = place.buffer->address + place.offset;
+  return {begin, begin + bytes};
+}
+
+bool conflict(const Touch& a, const Touch& b) {
+  const auto overwrites = [](const Touch& writer, const Touch& other) {
+    return std::ranges::any_of(
+        std::array{other.written, other.read[0], other.read[1]}, [&](Touch::Range range) {
+          return range.begin < writer.written.end && writer.written.begin < range.end;
+        });
+  };
+  return overwrites(a, b) || overwrites(b, a);
+}
+
 }  // namespace
+
+bool Gpu::has_sound_matrices(const std::function<bool()>& probe) {
+  std::call_once(probed_, [&] { has_sound_matrices_ = probe(); });
+  return has_sound_matrices_;
+}
 
 void Gpu::check_alive(VkResult result, std::string_view doing) {
   if (result == VK_ERROR_DEVICE_LOST) lost_ = true;
@@ -101,7 +126,7 @@ void Gpu::upload(void* to, const void* from, int64_t bytes) {
     const int64_t part = std::min(kStagingBytes, bytes - at);
     finish();
     std::memcpy(staging().mapped, static_cast<const std::byte*>(from) + at, part);
-    submit_copy(advanced(target, at), {&staging(), 0}, part);
+    record_copy(advanced(target, at), {&staging(), 0}, part);
   }
 }
 
@@ -115,7 +140,7 @@ void Gpu::download(void* to, const void* from, int64_t bytes) {
   }
   for (int64_t at = 0; at < bytes; at += kStagingBytes) {
     const int64_t part = std::min(kStagingBytes, bytes - at);
-    submit_copy({&staging(), 0}, advanced(source, at), part);
+    record_copy({&staging(), 0}, advanced(source, at), part);
     finish();
     std::memcpy(static_cast<std::byte*>(to) + at, staging().mapped, part);
   }
@@ -124,25 +149,26 @@ void Gpu::download(void* to, const void* from, int64_t bytes) {
 void Gpu::copy(void* to, const void* from, int64_t bytes) {
   const std::lock_guard lock(mutex_);
   for (int64_t at = 0; at < bytes; at += kMostCopyBytes) {
-    submit_copy(advanced(locate(to), at), advanced(locate(from), at),
+    record_copy(advanced(locate(to), at), advanced(locate(from), at),
                 std::min(kMostCopyBytes, bytes - at));
   }
 }
 
-void Gpu::submit_copy(Place to, Place from, int64_t bytes) {
+void Gpu::record_copy(Place to, Place from, int64_t bytes) {
   const VkBufferCopy region{from.offset, to.offset, static_cast<VkDeviceSize>(bytes)};
-  submit([&](VkCommandBuffer commands) {
-    api().vkCmdCopyBuffer(commands, from.buffer->handle, to.buffer->handle, 1, &region);
-  });
+  record(Touch{range_of(to, bytes), {range_of(from, bytes)}, bytes / 4},
+         [&](VkCommandBuffer commands) {
+           api().vkCmdCopyBuffer(commands, from.buffer->handle, to.buffer->handle, 1, &region);
+         });
 }
 
 void Gpu::clear(void* to, int64_t bytes) {
   const std::lock_guard lock(mutex_);
   for (int64_t at = 0; at < bytes; at += kMostCopyBytes) {
     const Place place = advanced(locate(to), at);
-    submit([&](VkCommandBuffer commands) {
-      api().vkCmdFillBuffer(commands, place.buffer->handle, place.offset,
-                            std::min(kMostCopyBytes, bytes - at), 0);
+    const int64_t part = std::min(kMostCopyBytes, bytes - at);
+    record(Touch{range_of(place, part), {}, part / 4}, [&](VkCommandBuffer commands) {
+      api().vkCmdFillBuffer(commands, place.buffer->handle, place.offset, part, 0);
     });
   }
 }
@@ -150,7 +176,7 @@ void Gpu::clear(void* to, int64_t bytes) {
 void Gpu::write(void* to, std::span<const uint32_t> words) {
   const std::lock_guard lock(mutex_);
   const Place place = locate(to);
-  submit([&](VkCommandBuffer commands) {
+  record(Touch{range_of(place, std::ssize(words) * 4)}, [&](VkCommandBuffer commands) {
     api().vkCmdUpdateBuffer(commands, place.buffer->handle, place.offset, words.size_bytes(),
                             words.data());
   });
@@ -159,7 +185,7 @@ void Gpu::write(void* to, std::span<const uint32_t> words) {
 void Gpu::bind(VkCommandBuffer commands, VkPipeline pipeline, std::span<const std::byte> arguments,
                int64_t first_group) {
   const Api& vk = api();
-  const uint32_t offset = submitted_ % kSlots * kMostArgumentBytes;
+  const uint32_t offset = (submitted_ % kSlots * kBatch + bound_++) * kMostArgumentBytes;
   std::memcpy(arguments_->mapped + offset, arguments.data(), arguments.size());
   vk.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
   vk.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout_, 0, 1,
@@ -169,10 +195,10 @@ void Gpu::bind(VkCommandBuffer commands, VkPipeline pipeline, std::span<const st
 }
 
 void Gpu::dispatch(const Kernel& kernel, std::span<const std::byte> arguments, int64_t first_group,
-                   int64_t groups) {
+                   int64_t groups, const std::optional<Touch>& touch) {
   VkPipeline built = pipeline(kernel);
   const std::lock_guard lock(mutex_);
-  submit([&](VkCommandBuffer commands) {
+  record(touch, [&](VkCommandBuffer commands) {
     bind(commands, built, arguments, first_group);
     api().vkCmdDispatch(commands, groups, 1, 1);
   });
@@ -183,7 +209,7 @@ void Gpu::dispatch_indirect(const Kernel& kernel, std::span<const std::byte> arg
   VkPipeline built = pipeline(kernel);
   const std::lock_guard lock(mutex_);
   const Place place = locate(command);
-  submit([&](VkCommandBuffer commands) {
+  record({}, [&](VkCommandBuffer commands) {
     bind(commands, built, arguments, 0);
     api().vkCmdDispatchIndirect(commands, place.buffer->handle, place.offset);
   });
@@ -195,7 +221,7 @@ void Gpu::dispatch_chained(const Kernel& first, int64_t groups, const Kernel& se
   const std::array built = {pipeline(first), pipeline(second)};
   const std::lock_guard lock(mutex_);
   const Place place = locate(command);
-  submit([&](VkCommandBuffer commands) {
+  record({}, [&](VkCommandBuffer commands) {
     const Api& vk = api();
     vk.vkCmdUpdateBuffer(commands, place.buffer->handle, place.offset, empty.size_bytes(),
                          empty.data());
@@ -208,19 +234,38 @@ void Gpu::dispatch_chained(const Kernel& first, int64_t groups, const Kernel& se
   });
 }
 
-void Gpu::submit(const std::function<void(VkCommandBuffer)>& record) {
-  const Api& vk = api();
-  constexpr std::string_view kDoing = "queuing work";
-  const uint64_t number = submitted_ + 1;
-  wait_for(number > kSlots ? number - kSlots : 0);
+void Gpu::record(const std::optional<Touch>& touch,
+                 const std::function<void(VkCommandBuffer)>& command) {
   VkCommandBuffer commands = commands_[submitted_ % kSlots];
-  check_alive(vk.vkResetCommandBuffer(commands, 0), kDoing);
-  auto begin = blank<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
-  begin.flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT;
-  check_alive(vk.vkBeginCommandBuffer(commands, &begin), kDoing);
-  record(commands);
+  if (recorded_ == 0) {
+    wait_for(submitted_ >= kSlots ? submitted_ + 1 - kSlots : 0);
+    check_alive(api().vkResetCommandBuffer(commands, 0), kQueuing);
+    auto begin = blank<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
+    begin.flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT;
+    check_alive(api().vkBeginCommandBuffer(commands, &begin), kQueuing);
+  }
+  if (std::ranges::any_of(
+          touched_, [&](const Touch& earlier) { return !touch || conflict(*touch, earlier); })) {
+    barrier(commands);
+    touched_.clear();
+  }
+  command(commands);
+  // The command that ends a batch may bind two sets of arguments.
+  if (++recorded_ == kBatch - 1 || !touch || (work_ += touch->work) >= kMostBatchWork)
+    return submit();
+  touched_.push_back(*touch);
+}
+
+void Gpu::submit() {
+  if (std::exchange(recorded_, 0) == 0) return;
+  bound_ = 0;
+  work_ = 0;
+  touched_.clear();
+  const Api& vk = api();
+  const uint64_t number = submitted_ + 1;
+  VkCommandBuffer commands = commands_[submitted_ % kSlots];
   barrier(commands);
-  check_alive(vk.vkEndCommandBuffer(commands), kDoing);
+  check_alive(vk.vkEndCommandBuffer(commands), kQueuing);
 
   auto count =
       blank<VkTimelineSemaphoreSubmitInfo>(VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO);
@@ -234,11 +279,14 @@ void Gpu::submit(const std::function<void(VkCommandBuffer)>& record) {
   work.pSignalSemaphores = &timeline_;
   const VkResult result = vk.vkQueueSubmit(queue_, 1, &work, VK_NULL_HANDLE);
   if (result == VK_SUCCESS) submitted_ = number;
-  check_alive(result, kDoing);
+  // The commands of earlier calls were in the batch, so their tensors are lost with it.
+  if (result != VK_SUCCESS) lost_ = true;
+  check(result, kQueuing);
 }
 
 uint64_t Gpu::last_command() {
   const std::lock_guard lock(mutex_);
+  submit();
   return submitted_;
 }
 
@@ -252,6 +300,9 @@ void Gpu::wait_for(uint64_t command) {
               "waiting for the device");
 }
 
-void Gpu::finish() { wait_for(submitted_); }
+void Gpu::finish() {
+  submit();
+  wait_for(submitted_);
+}
 
 }  // namespace gunwale::detail::vulkan

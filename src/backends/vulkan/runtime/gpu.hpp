@@ -6,24 +6,28 @@
 #include <functional>
 #include <mutex>
 #include <span>
-#include <tuple>
 
 #include "backends/vulkan/runtime/heap.hpp"
+#include "backends/vulkan/runtime/pipelines.hpp"
 
 namespace gunwale::detail::vulkan {
 
-/// A compiled shader, and the values of its specialisation constants 0 to 2.
-struct Kernel {
-  const std::span<const uint32_t>* code;
-  std::array<int32_t, 5> constants{};
+/// All that a brief command reads and writes, by the addresses that shaders know.
+struct Touch {
+  struct Range {
+    uint64_t begin = 0;
+    uint64_t end = 0;
+  };
 
-  bool operator<(const Kernel& other) const {
-    return std::tie(code, constants) < std::tie(other.code, other.constants);
-  }
+  Range written;
+  std::array<Range, 2> read{};
+  /// Its invocations or words, each of which takes a short and bounded time.
+  int64_t work = 0;
 };
 
-/// Every command waits for all before it, whichever thread gave them, and is submitted on its own,
-/// so that a watchdog never sees more than one dispatch. Pointers here are Tensor::raw_data().
+/// Commands take effect in the order given, whichever thread gave them. Brief ones gather in a
+/// batch, with barriers only between those that touch the same memory. Any other ends its batch, so
+/// a watchdog never sees more than one. Pointers here are Tensor::raw_data().
 class Gpu : public std::enable_shared_from_this<Gpu> {
  public:
   static constexpr std::size_t kMostArgumentBytes = 1024;
@@ -55,7 +59,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   void write(void* to, std::span<const uint32_t> words);
 
   void dispatch(const Kernel& kernel, std::span<const std::byte> arguments, int64_t first_group,
-                int64_t groups);
+                int64_t groups, const std::optional<Touch>& touch = {});
   /// The number of groups is read from a VkDispatchIndirectCommand on the device.
   void dispatch_indirect(const Kernel& kernel, std::span<const std::byte> arguments,
                          const void* command);
@@ -65,13 +69,18 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
                         std::span<const std::byte> arguments, void* command,
                         std::span<const uint32_t> empty);
 
-  /// Commands are numbered from 1.
+  /// Submits the open batch, and gives its number. They count from 1.
   uint64_t last_command();
   void wait_for(uint64_t command);
+  void save_pipelines() { pipelines_->save(); }
+
+  /// Whether its cooperative matrices are fit for use, which `probe` finds out once.
+  bool has_sound_matrices(const std::function<bool()>& probe);
 
  private:
-  /// Commands in flight, each with a command buffer and room for arguments.
+  /// Batches in flight, each with a command buffer and room for the arguments of so many commands.
   static constexpr uint32_t kSlots = 64;
+  static constexpr uint32_t kBatch = 32;
 
   Gpu(const Adapter& adapter, uint64_t generation) : adapter_(adapter), tag_(generation << 56) {}
   void open();
@@ -81,8 +90,10 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   // All of these need `mutex_`.
   [[nodiscard]] Place locate(const void* data) const;
   const Buffer& staging();
-  void submit(const std::function<void(VkCommandBuffer)>& record);
-  void submit_copy(Place to, Place from, int64_t bytes);
+  void record(const std::optional<Touch>& touch,
+              const std::function<void(VkCommandBuffer)>& command);
+  void submit();
+  void record_copy(Place to, Place from, int64_t bytes);
   void bind(VkCommandBuffer commands, VkPipeline pipeline, std::span<const std::byte> arguments,
             int64_t first_group);
   void finish();
@@ -103,12 +114,19 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   VkDescriptorSet argument_set_{};
   VkPipelineLayout layout_{};
 
-  std::mutex pipelines_mutex_;
-  std::map<Kernel, VkPipeline> pipelines_;
+  std::optional<Pipelines> pipelines_;
+  std::once_flag probed_;
+  bool has_sound_matrices_ = false;
 
   std::mutex mutex_;
   std::array<VkCommandBuffer, kSlots> commands_{};
   uint64_t submitted_ = 0;
+  /// Of the open batch: its commands, their sets of arguments and their work, and what they have
+  /// touched since its last barrier.
+  uint32_t recorded_ = 0;
+  uint32_t bound_ = 0;
+  int64_t work_ = 0;
+  std::vector<Touch> touched_;
   std::optional<Heap> heap_;
   std::unique_ptr<Buffer> arguments_;
   std::unique_ptr<Buffer> staging_;

@@ -25,6 +25,7 @@ void finish_at_exit() {
   for (const auto& [index, gpu] : open_devices().gpus) {
     try {
       gpu->wait_for(gpu->last_command());
+      gpu->save_pipelines();
     } catch (const std::exception&) {
       // Nobody is left to read the results.
     }
@@ -64,7 +65,7 @@ void Gpu::open() {
   queue.queueFamilyIndex = adapter_.queue_family;
   queue.queueCount = 1;
   queue.pQueuePriorities = &priority;
-  Features features;
+  Features features(adapter_.matrix_shape.has_value());
   for (const auto& [name, enabled] : features.needed()) *enabled = VK_TRUE;
   auto device = blank<VkDeviceCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO);
   device.pNext = &features.core;
@@ -93,6 +94,7 @@ void Gpu::open() {
   buffers.commandBufferCount = kSlots;
   check(vk.vkAllocateCommandBuffers(device_, &buffers, commands_.data()), kDoing);
   create_argument_set();
+  pipelines_.emplace(adapter_, device_, layout_);
 }
 
 // A shader's arguments are a uniform buffer, since only 128 bytes of push constants are promised.
@@ -100,7 +102,8 @@ void Gpu::create_argument_set() {
   const Api& vk = api();
   constexpr std::string_view kDoing = "opening the device";
   constexpr VkDescriptorType kType = VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC;
-  arguments_ = Buffer::create(adapter_, device_, kSlots * kMostArgumentBytes, true);
+  arguments_ =
+      Buffer::create(adapter_, device_, int64_t{kSlots} * kBatch * kMostArgumentBytes, true);
   if (!arguments_) check(VK_ERROR_OUT_OF_DEVICE_MEMORY, kDoing);
 
   const VkDescriptorSetLayoutBinding binding{0, kType, 1, VK_SHADER_STAGE_COMPUTE_BIT, nullptr};
@@ -140,31 +143,9 @@ void Gpu::create_argument_set() {
 }
 
 VkPipeline Gpu::pipeline(const Kernel& kernel) {
-  const Api& vk = api();
-  const std::lock_guard lock(pipelines_mutex_);
-  VkPipeline& cached = pipelines_[kernel];
-  if (cached != VK_NULL_HANDLE) return cached;
-
-  auto code = blank<VkShaderModuleCreateInfo>(VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO);
-  code.codeSize = kernel.code->size_bytes();
-  code.pCode = kernel.code->data();
-  std::array<VkSpecializationMapEntry, sizeof(kernel.constants) / 4> entries{};
-  for (uint32_t id = 0; id < entries.size(); ++id) entries[id] = {id, 4 * id, 4};
-  const VkSpecializationInfo constants{entries.size(), entries.data(), sizeof(kernel.constants),
-                                       kernel.constants.data()};
-  auto info = blank<VkComputePipelineCreateInfo>(VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO);
-  info.stage.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO;
-  info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
-  info.stage.pName = "main";
-  info.stage.pSpecializationInfo = &constants;
-  info.layout = layout_;
-  check_alive(vk.vkCreateShaderModule(device_, &code, nullptr, &info.stage.module),
-              "loading a shader");
-  const VkResult result =
-      vk.vkCreateComputePipelines(device_, VK_NULL_HANDLE, 1, &info, nullptr, &cached);
-  vk.vkDestroyShaderModule(device_, info.stage.module, nullptr);
-  check_alive(result, "compiling a shader");
-  return cached;
+  VkPipeline found{};
+  check_alive(pipelines_->find(kernel, found), "compiling a shader");
+  return found;
 }
 
 Gpu::~Gpu() {
@@ -174,7 +155,7 @@ Gpu::~Gpu() {
   heap_.reset();
   arguments_.reset();
   staging_.reset();
-  for (const auto& [kernel, built] : pipelines_) vk.vkDestroyPipeline(device_, built, nullptr);
+  pipelines_.reset();
   vk.vkDestroyPipelineLayout(device_, layout_, nullptr);
   vk.vkDestroyDescriptorPool(device_, descriptor_pool_, nullptr);
   vk.vkDestroyDescriptorSetLayout(device_, set_layout_, nullptr);

@@ -61,11 +61,53 @@ View Launcher::view(const Tensor& tensor) const {
 }
 
 void Launcher::run_bytes(const Kernel& kernel, std::span<const std::byte> arguments, int64_t groups,
-                         int64_t at_once) const {
+                         int64_t at_once, const std::optional<Touch>& touch) const {
   const int64_t step = std::clamp<int64_t>(at_once, 1, max_groups_);
   for (int64_t first = 0; first < groups; first += step) {
-    gpu_->dispatch(kernel, arguments, first, std::min(step, groups - first));
+    gpu_->dispatch(kernel, arguments, first, std::min(step, groups - first), touch);
   }
+}
+
+Touch Launcher::touch_of(const Walk& walk, bool in_fours) {
+  const auto range_of = [&](const Operand& operand) {
+    if (operand.address == 0) return Touch::Range{};
+    // Narrow elements are read in whole words, but what lies beside them is not used.
+    Touch::Range range{operand.address, operand.address + int64_t{operand.element.bytes} *
+                                                              operand.element.parts *
+                                                              (in_fours ? 4 : 1)};
+    for (int32_t axis = 0; axis < walk.rank; ++axis) {
+      const int64_t span = operand.strides[axis] * (walk.shape[axis] - 1);
+      (span < 0 ? range.begin : range.end) += span;
+    }
+    return range;
+  };
+  return {range_of(walk.operands[0]),
+          {range_of(walk.operands[1]), range_of(walk.operands[2])},
+          walk.count};
+}
+
+bool holds_floats(const Operand& operand) {
+  const Element& element = operand.element;
+  return operand.address == 0 || (is_floating(static_cast<Dtype>(element.dtype)) &&
+                                  element.bytes <= 4 && element.parts == 1);
+}
+
+bool take_fours(Walk& walk) {
+  const int32_t last = walk.rank - 1;
+  const auto suits = [&](const Operand& operand) {
+    const int64_t four = 4 * int64_t{operand.element.bytes};
+    const bool repeats = operand.strides[last] == 0 && &operand != &walk.operands[0];
+    return operand.address == 0 || repeats ||
+           (operand.strides[last] * 4 == four && operand.element.negated == 0 &&
+            operand.address % four == 0 &&
+            std::all_of(operand.strides, operand.strides + last,
+                        [&](int64_t stride) { return stride % four == 0; }));
+  };
+  if (walk.shape[last] % 4 != 0 || !std::ranges::all_of(walk.operands, suits)) return false;
+  walk.shape[last] /= 4;
+  walk.count /= 4;
+  for (Operand& operand : walk.operands) operand.strides[last] *= 4;
+  return true;
 }
 
 void Launcher::walk(const std::vector<Tensor>& tensors,
@@ -95,8 +137,13 @@ void convert(const Launcher& launch, const Tensor& to, const Tensor& from) {
   if (same_bytes && to.is_contiguous() && from.is_contiguous()) {
     return launch.gpu().copy(to.raw_data(), from.raw_data(), to.nbytes());
   }
-  launch.walk({to, from}, [&](const Walk& walk) {
-    launch.run_items({&shaders::convert, {same_bytes ? 1 : 0}}, walk, walk.count);
+  launch.walk({to, from}, [&](Walk walk) {
+    // Between two of one half type, a NaN keeps its payload.
+    const bool are_floats = std::ranges::all_of(walk.operands, holds_floats) &&
+                            (!same_bytes || to.dtype() == Dtype::float32);
+    const bool in_fours = are_floats && take_fours(walk);
+    const int32_t mode = in_fours ? kFours : (are_floats && !same_bytes ? kFloats : kAnyElements);
+    launch.run_walk({&shaders::convert, {same_bytes ? 1 : 0, mode}}, walk, walk, in_fours);
   });
 }
 

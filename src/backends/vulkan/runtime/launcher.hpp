@@ -10,9 +10,10 @@ namespace gunwale::detail::vulkan {
 
 /// Defined by the build, from the .comp files of the same names.
 namespace shaders {
-extern const std::span<const uint32_t> convert, exact_pairs, fast_pairs, fold, gather, generate,
-    loss_classes, loss_sums, loss_tally, loss_totals, map, prepare_rows, product, pulls, reduce,
-    scan_codes, select, settle, squareform, unit_rows;
+extern const std::span<const uint32_t> convert, cooperative_product, exact_pairs, fast_pairs, fold,
+    gather, generate, loss_classes, loss_sums, loss_tally, loss_totals, map, matrix_form,
+    plain_product, prepare_rows, pulls, reduce, scan_codes, select, select_few, settle, squareform,
+    thin_product, unit_rows;
 }  // namespace shaders
 
 class Launcher {
@@ -41,6 +42,14 @@ class Launcher {
     run(kernel, arguments, ceil_div(items, kGroupSize), ceil_div(at_once, kGroupSize));
   }
 
+  /// The same for a shader that takes one element of a walk, or one four of them, to an invocation.
+  template <class Arguments>
+  void run_walk(const Kernel& kernel, const Arguments& arguments, const Walk& walk,
+                bool in_fours) const {
+    run_bytes(kernel, bytes_of(arguments), ceil_div(walk.count, kGroupSize), kUnlimited,
+              touch_of(walk, in_fours));
+  }
+
   /// Calls `body` for pieces of tensors of one shape, of `most` elements or fewer.
   void walk(const std::vector<Tensor>& tensors, const std::function<void(const Walk&)>& body,
             int64_t most = 1 << 24) const;
@@ -53,11 +62,18 @@ class Launcher {
 
  private:
   void run_bytes(const Kernel& kernel, std::span<const std::byte> arguments, int64_t groups,
-                 int64_t at_once) const;
+                 int64_t at_once, const std::optional<Touch>& touch = {}) const;
+  static Touch touch_of(const Walk& walk, bool in_fours);
 
   std::shared_ptr<Gpu> gpu_;
   int64_t max_groups_;
 };
+
+/// Whether an operand is absent, or holds what load_float reads.
+bool holds_floats(const Operand& operand);
+/// Makes each element of a walk over floats stand for four, if they lie on whole multiples of their
+/// size. An operand that is only read may also repeat one value.
+bool take_fours(Walk& walk);
 
 /// Shaders read a float64 from its bits.
 uint64_t bits_of(double value);

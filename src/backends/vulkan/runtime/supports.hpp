@@ -45,15 +45,15 @@ inline bool has_shader(Formula formula) {
   return false;
 }
 
-/// Wide integers, and rows that are whitened or wrapped, are held in float64.
+/// Wide integers, and rows on a sphere or in a box, are held in float64.
 inline bool supports(const MetricRecipe& recipe, Dtype dtype) {
   if (!is_narrow(dtype) || dtype == Dtype::int32 || dtype == Dtype::int64) return false;
   switch (recipe.change) {
     case RowChange::none:
     case RowChange::unit_length:
     case RowChange::centred_unit_length:
-    case RowChange::unit_sum: return has_shader(recipe.formula);
     case RowChange::whiten:
+    case RowChange::unit_sum: return has_shader(recipe.formula);
     case RowChange::onto_sphere:
     case RowChange::into_box: return false;
   }

@@ -1,6 +1,6 @@
 #include "array/matrix_kernels.hpp"
+#include "backends/vulkan/products/product.hpp"
 #include "backends/vulkan/runtime/backend.hpp"
-#include "backends/vulkan/runtime/launcher.hpp"
 
 namespace gunwale::detail::vulkan {
 namespace {
@@ -21,7 +21,6 @@ class VulkanMatrices final : public MatrixKernels {
     args.m = product.result.size(1);
     args.n = product.result.size(2);
     args.factor = static_cast<float>(product.factor);
-    const int64_t groups = product.result.size(0) * ceil_div(args.m, 64) * ceil_div(args.n, 64);
     const int64_t k = product.left.size(2);
     for (int64_t first = 0; first < k; first += kPassFeatures) {
       const int64_t end = std::min(k, first + kPassFeatures);
@@ -29,7 +28,7 @@ class VulkanMatrices final : public MatrixKernels {
       args.right = launch.view(product.right.slice(1, first, end).transpose(1, 2));
       args.k = static_cast<int32_t>(end - first);
       args.accumulate = product.accumulate || first > 0 ? 1 : 0;
-      launch.run({&shaders::product}, args, groups, (1 << 22) / (args.k + 64));
+      run_product(launch, kScaled, args, product.result.size(0));
     }
   }
 };

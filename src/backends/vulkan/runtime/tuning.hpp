@@ -1,0 +1,60 @@
+// Every size that is chosen for a device. Shaders take them as specialisation constants. They were
+// tuned on an H200; other GPUs get the same, as far as their limits allow.
+#pragma once
+
+#include "backends/vulkan/runtime/driver.hpp"
+
+namespace gunwale::detail::vulkan {
+
+/// The iterations that one invocation's loops may have. Debian's lavapipe silently ends them after
+/// 65,535 in all.
+inline int64_t most_loops(const Adapter& adapter) {
+  return adapter.is_hardware() ? 1 << 19 : 1 << 15;
+}
+
+/// The multiply-adds of one dispatch, which a small GPU does in a twentieth of a second.
+inline int64_t most_product_work(bool is_cooperative) {
+  return int64_t{1} << (is_cooperative ? 37 : 35);
+}
+
+/// The pairs times features from which packing the rows for a product repays its waits.
+inline int64_t least_matrix_form_work(bool is_hardware) {
+  return int64_t{1} << (is_hardware ? 29 : 22);
+}
+
+/// Each of 16 x 16 invocations holds so many rows and columns of sums: 4 or 8. Its loop is unrolled
+/// over 1, 2 or 4 `quads`, each of four values of k.
+struct PlainTile {
+  int32_t rows;
+  int32_t columns;
+  int32_t quads;
+};
+
+/// A product that `has_totals` holds each sum twice.
+inline PlainTile plain_tile(const Adapter& adapter, int64_t rows, int64_t columns,
+                            bool has_totals) {
+  // Small tiles are for small products, and for drivers that take long to compile large ones.
+  if (!adapter.is_hardware() || adapter.shared_bytes < 20 * 1024 || std::min(rows, columns) <= 64 ||
+      rows * columns < 1 << 20)
+    return {4, 4, 1};
+  return has_totals ? PlainTile{8, 4, 4} : PlainTile{8, 4, 2};
+}
+
+/// Subgroups lie `down` x `across`, each with `tall` x `wide` matrices of sums. Shared memory holds
+/// `depth` values of k.
+struct CooperativeTile {
+  int32_t down;
+  int32_t across;
+  int32_t tall;
+  int32_t wide;
+  int32_t depth;
+};
+
+inline CooperativeTile cooperative_tile(const Adapter& adapter, const MatrixShape& shape,
+                                        bool has_totals) {
+  if (adapter.subgroup_size < 32 || shape.m * shape.n < 256 || adapter.shared_bytes < 48 * 1024)
+    return {2, 2, 2, 2, 32};
+  return has_totals ? CooperativeTile{2, 2, 4, 2, 64} : CooperativeTile{2, 2, 4, 4, 32};
+}
+
+}  // namespace gunwale::detail::vulkan
