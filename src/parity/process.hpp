@@ -1,6 +1,7 @@
 // A worker process, and a deadline on everything that is asked of it.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
