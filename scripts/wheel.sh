@@ -24,7 +24,7 @@ else
   # Turing, Ampere and Ada, Hopper, both Blackwells, and PTX for anything later.
   export CUDAARCHS=${CUDAARCHS:-"75-real;80-real;90a-real;100-real;120"}
   # The oldest systems that the wheel is for have an older C++ library.
-  export LDFLAGS="-static-libstdc++ -Wl,-rpath,$tools/lib"
+  export LDFLAGS="-static-libstdc++ -Wl,-rpath-link,$tools/lib"
 fi
 [[ -d $tools ]] || micromamba create --quiet --yes --prefix "$tools" -c conda-forge "${packages[@]}"
 export PATH=$tools/bin:$PATH CMAKE_PREFIX_PATH=$tools VULKAN_SDK=$tools GUNWALE_VULKAN=ON
@@ -37,5 +37,12 @@ abi3audit --strict "$build"/raw/*.whl
 if [[ $repair == delocate ]]; then
   DYLD_LIBRARY_PATH=$tools/lib delocate-wheel --wheel-dir dist "$build"/raw/*.whl
 else
-  auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir dist "$build"/raw/*.whl
+  # Highway needs a later libgcc than those systems have. Under another name, it goes in the wheel.
+  own=$build/libraries
+  mkdir -p "$own"
+  cp --dereference "$tools/lib/libhwy.so.1" "$own"
+  patchelf --set-soname libgcc_hwy.so.1 --output "$own/libgcc_hwy.so.1" "$tools/lib/libgcc_s.so.1"
+  patchelf --replace-needed libgcc_s.so.1 libgcc_hwy.so.1 "$own/libhwy.so.1"
+  LD_LIBRARY_PATH=$own:$tools/lib auditwheel repair --plat manylinux_2_28_x86_64 --only-plat \
+    --wheel-dir dist "$build"/raw/*.whl
 fi

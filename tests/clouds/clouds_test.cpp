@@ -42,9 +42,10 @@ TEST_P(Clouds, EachElementOfABatchIsItsOwnSearch) {
       const Neighbors found = knn(put(x), has_base ? put(y) : y, 7, padded);
       for (std::int64_t at = 0; at < 5; ++at) {
         begin_case(to_string(metric) + " element " + std::to_string(at));
-        EXPECT_TRUE(same_bits(Neighbors{found.distances.select(0, at), found.indices.select(0, at)},
-                              padded_search(x.select(0, at), has_base ? y.select(0, at) : y,
-                                            queries[at], rows[at], 7, options({metric}))));
+        EXPECT_TRUE(
+            same_bits(Neighbors{found.distances.select(0, at), found.indices.select(0, at)},
+                      padded_search(put(x).select(0, at), has_base ? put(y).select(0, at) : y,
+                                    queries[at], rows[at], 7, options({metric}))));
       }
     }
   }

@@ -13,7 +13,8 @@ TreeView outline_tree(int64_t batch, int64_t count) {
   do {
     tree.starts[tree.levels] = tree.nodes;
     tree.nodes += round_up(tree.width_of(tree.levels), 32);
-  } while (tree.width_of(tree.levels++) > 32 && tree.levels < kMostLevels);
+    ++tree.levels;
+  } while (tree.width_of(tree.levels - 1) > 32 && tree.levels < kMostLevels);
   return tree;
 }
 

@@ -56,6 +56,12 @@ uvec4 load_run(uint64_t origin, int64_t pitch, bool is_along, int runs, int line
   return FourWordsAt(origin + (is_along ? line : k) * pitch + 2 * (is_along ? k : line)).value;
 }
 
+/// `subgroupBarrier` would also wait for the stores to global memory.
+void share_in_subgroup() {
+  controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared,
+                 gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
+}
+
 void main() {
   const Corner corner = own_corner(kRows, kColumns);
   const int own = int(gl_LocalInvocationIndex);
@@ -141,9 +147,9 @@ void main() {
         is_wanted = subgroupAny(most >= 0);
       }
       // Lavapipe loses work unless all the subgroups of a group pass equally many barriers.
-      subgroupBarrier();
+      share_in_subgroup();
       if (is_wanted) coopMatStore(found, staged, room, kN, gl_CooperativeMatrixLayoutRowMajor);
-      subgroupBarrier();
+      share_in_subgroup();
       if (!is_wanted) continue;
       [[dont_unroll]] for (int at = int(gl_SubgroupInvocationID); at < kM * kN; at += kSubgroupSize) {
         const int row = top + i * kM + at / kN;

@@ -251,8 +251,9 @@ void Gpu::record(const std::optional<Touch>& touch,
   }
   command(commands);
   // The command that ends a batch may bind two sets of arguments.
-  if (++recorded_ == kBatch - 1 || !touch || (work_ += touch->work) >= kMostBatchWork)
-    return submit();
+  ++recorded_;
+  work_ += touch ? touch->work : 0;
+  if (recorded_ == kBatch - 1 || !touch || work_ >= kMostBatchWork) return submit();
   touched_.push_back(*touch);
 }
 

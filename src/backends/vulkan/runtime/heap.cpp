@@ -10,13 +10,15 @@ namespace gunwale::detail::vulkan {
 namespace {
 
 /// The first of the allowed memory types that serves best.
-uint32_t memory_type(const Adapter& adapter, bool for_host, uint32_t allowed = ~0U) {
+uint32_t memory_type(const Adapter& adapter, bool for_host, uint32_t allowed = ~0U,
+                     bool is_only_written = false) {
   constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
   constexpr VkMemoryPropertyFlags kMapped =
       VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
   constexpr VkMemoryPropertyFlags kCached = kMapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
+  const VkMemoryPropertyFlags best = (is_only_written ? kMapped : kCached) | kLocal;
   for (const VkMemoryPropertyFlags wanted :
-       for_host ? std::vector{kCached | kLocal, kCached, kMapped} : std::vector{kLocal, 0U}) {
+       for_host ? std::vector{best, kCached, kMapped} : std::vector{kLocal, 0U}) {
     for (uint32_t type = 0; type < adapter.memory.memoryTypeCount; ++type) {
       const VkMemoryPropertyFlags flags = adapter.memory.memoryTypes[type].propertyFlags;
       if ((allowed >> type & 1) != 0 && (flags & wanted) == wanted) return type;
@@ -46,7 +48,7 @@ int64_t block_size(int64_t bytes) {
 }  // namespace
 
 std::unique_ptr<Buffer> Buffer::create(const Adapter& adapter, VkDevice device, int64_t bytes,
-                                       bool for_host) {
+                                       bool for_host, bool is_only_written) {
   const Api& vk = api();
   std::unique_ptr<Buffer> buffer(new Buffer(device));
   buffer->bytes = bytes;
@@ -66,7 +68,7 @@ std::unique_ptr<Buffer> Buffer::create(const Adapter& adapter, VkDevice device, 
   auto request = blank<VkMemoryAllocateInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO);
   request.pNext = &flags;
   request.allocationSize = needs.size;
-  request.memoryTypeIndex = memory_type(adapter, for_host, needs.memoryTypeBits);
+  request.memoryTypeIndex = memory_type(adapter, for_host, needs.memoryTypeBits, is_only_written);
   VkDeviceMemory memory{};
   if (!has_room(vk.vkAllocateMemory(device, &request, nullptr, &memory))) return nullptr;
   buffer->memory_ = memory;

@@ -14,8 +14,9 @@ namespace gunwale::detail::vulkan {
 class Buffer {
  public:
   /// Null when there is no room.
+  /// What the host only writes goes in the device's own memory, where the host can reach that.
   static std::unique_ptr<Buffer> create(const Adapter& adapter, VkDevice device, int64_t bytes,
-                                        bool for_host);
+                                        bool for_host, bool is_only_written = false);
   ~Buffer();
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;

@@ -37,7 +37,7 @@ inline PlainTile plain_tile(const Adapter& adapter, int64_t rows, int64_t column
   if (!adapter.is_hardware() || adapter.shared_bytes < 20 * 1024 || std::min(rows, columns) <= 64 ||
       rows * columns < 1 << 20)
     return {4, 4, 1};
-  return has_totals ? PlainTile{8, 4, 4} : PlainTile{8, 4, 2};
+  return has_totals ? PlainTile{8, 4, 1} : PlainTile{8, 4, 1};
 }
 
 /// Subgroups lie `down` x `across`, each with `tall` x `wide` matrices of sums. Shared memory holds
