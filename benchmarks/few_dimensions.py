@@ -12,6 +12,7 @@ from harness import Bench, Cases, Peer
 from peers import member
 from results import Row
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 import gunwale
 import gunwale.torch
@@ -53,7 +54,7 @@ def gpu_peers(x: Tensor) -> dict[str, Peer]:
         return member("jax", "block_until_ready")(member("jztree.knn", "knn").jit(points(), k=K))
 
     def as_tensors(found: Any) -> tuple[Tensor, Tensor]:
-        return torch.from_dlpack(found[0]), torch.from_dlpack(found[1]).long()
+        return from_dlpack(found[0]), from_dlpack(found[1]).long()
 
     return {"jz-tree": Peer(jz_tree, read=as_tensors)}
 

@@ -70,7 +70,7 @@ def search(bench: Bench, device: str) -> Row:
     x, y = uniform(100_000, 100, device="cuda"), uniform(200_000, 100, device="cuda")
 
     def in_chunks() -> list[Tensor]:
-        lists = [torch.cdist(part, y).topk(10, largest=False) for part in x.split(8192)]
+        lists = [torch.cdist(part, y).topk(10, largest=False) for part in torch.split(x, 8192)]
         return [torch.cat(parts) for parts in zip(*lists, strict=True)]
 
     ours = waited(device, partial(gunwale.knn, copied_to(device, x), copied_to(device, y), 10))

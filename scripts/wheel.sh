@@ -37,12 +37,14 @@ abi3audit --strict "$build"/raw/*.whl
 if [[ $repair == delocate ]]; then
   DYLD_LIBRARY_PATH=$tools/lib delocate-wheel --wheel-dir dist "$build"/raw/*.whl
 else
-  # Highway needs a later libgcc than those systems have. Under another name, it goes in the wheel.
-  own=$build/libraries
-  mkdir -p "$own"
-  cp --dereference "$tools/lib/libhwy.so.1" "$own"
-  patchelf --set-soname libgcc_hwy.so.1 --output "$own/libgcc_hwy.so.1" "$tools/lib/libgcc_s.so.1"
-  patchelf --replace-needed libgcc_s.so.1 libgcc_hwy.so.1 "$own/libhwy.so.1"
-  LD_LIBRARY_PATH=$own:$tools/lib auditwheel repair --plat manylinux_2_28_x86_64 --only-plat \
+  # Highway needs version 12 of libgcc, which those systems lack, so the wheel takes a copy along.
+  # The copy and that version get names of their own, which auditwheel does not ask of the system.
+  # `sed` replaces the files first, since they are hard links into micromamba's cache.
+  highway=$(realpath "$tools/lib/libhwy.so")
+  cp --remove-destination "$tools/lib/libgcc_s.so.1" "$tools/lib/libgcc_hwy.so.1"
+  LC_ALL=C sed -i 's/GCC_12\.0\.0/OWN_12.0.0/g' "$highway" "$tools/lib/libgcc_hwy.so.1"
+  patchelf --set-soname libgcc_hwy.so.1 "$tools/lib/libgcc_hwy.so.1"
+  patchelf --replace-needed libgcc_s.so.1 libgcc_hwy.so.1 "$highway"
+  auditwheel repair --plat manylinux_2_28_x86_64 --only-plat \
     --wheel-dir dist "$build"/raw/*.whl
 fi

@@ -146,6 +146,7 @@ worker.record(worker.Bench("cpu"), cases, "card; software", pathlib.Path(path), 
     return start
 
 
+@pytest.mark.large
 def test_a_row_that_raises_or_crashes_loses_no_other(fake_worker):
     status, rows = fake_worker("""good = lambda: Row("", ours=1)
 cases = [("G1", good), ("G2", lambda: 1 / 0), ("G3", lambda: os._exit(9)), ("G4", good)]""")

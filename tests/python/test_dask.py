@@ -172,6 +172,7 @@ def test_a_singular_covariance_raises_when_computed():
         gunwale.dask.cdist(ROWS, ROWS, "mahalanobis").compute()
 
 
+@pytest.mark.large
 def test_knn_survives_a_killed_worker(rng, tmp_path):
     record = tmp_path / "killed"
 

@@ -199,6 +199,7 @@ def test_any_bytes_give_an_index_or_a_clear_error(data, edits):
     assert ours.deserialize_index(ours.serialize_index(index)).ntotal == index.ntotal
 
 
+@pytest.mark.large
 def test_libraries_that_import_faiss_run_unchanged(tmp_path):
     """In a process of its own, where FAISS itself has not been imported."""
     for library in ("langchain_community", "llama_index", "datasets", "sentence_transformers"):

@@ -45,3 +45,11 @@ def test_a_new_environment_runs_the_example_and_the_command(source, tmp_path):
     assert run(python, "-c", readme_example(), cwd=tmp_path)
     (tmp_path / "rows.csv").write_text("0,0\n3,4\n")
     assert float(run(command, "pdist", "rows.csv", cwd=tmp_path)) == 5
+
+
+def test_the_check_times_each_device_and_runs_parity():
+    words = [sys.executable, "-m", "gunwale.check", "--device", "cpu", "--op", "add"]
+    lines = subprocess.check_output(words, text=True).splitlines()
+    assert lines[1].startswith("cpu, ")
+    assert all(float(line.split()[-2]) > 0 for line in lines[2:6])
+    assert lines[-1].startswith("clean")

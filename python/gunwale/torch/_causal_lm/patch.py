@@ -63,8 +63,9 @@ def patch_causal_lm(
     inner = _inside_peft(model)
     _check_model(inner)
     tensors = (torch.empty(1, 1, dtype=torch.float32), torch.empty(1, dtype=torch.int64), None)
-    rule = (-100, "mean", check, label_smoothing)
-    settings, *_ = checks.settings("patch_causal_lm", *tensors, *rule, z_loss=z_loss)
+    settings, *_ = checks.settings(
+        "patch_causal_lm", *tensors, -100, "mean", check, label_smoothing, z_loss=z_loss
+    )
     checks.by_library("cross_entropy", tensors, settings)
     budget = None if memory is None else memory_limit("patch_causal_lm", memory)
     options = _Options(settings.z_loss, budget, check, eval_logits, settings.label_smoothing)

@@ -23,7 +23,7 @@ def _wrap_loss(kind: Any) -> None:
     def compute_loss(trainer: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         smoother = trainer.label_smoother
         smooths = smoother is not None and trainer.compute_loss_func is None
-        modules = map(vars, trainer.model.modules()) if smooths else ()
+        modules: Any = map(vars, trainer.model.modules()) if smooths else ()
         patched = next((one for one in modules if "_gunwale_options" in one), None)
         if patched is None:
             return usual(trainer, model, *args, **kwargs)

@@ -152,12 +152,13 @@ def _neighbor_tiles(cost: Cost, elements: int, *inputs: Tensor) -> Iterator[Tile
     if inputs[1] is not None and inputs[1].shape[-2] == 0:
         return
     height, width = extents(count, k, cost, elements)
-    for *element, rows, places in itertools.product(
-        *map(range, batch), spans(0, count, height), spans(0, k, width)
+    elements_of_batch = itertools.product(*map(range, batch))
+    for element, rows, places in itertools.product(
+        elements_of_batch, spans(0, count, height), spans(0, k, width)
     ):
         block = Block((*element, rows, places))
         numbers = block.read(indices)
-        others = _Gathered(tuple(element), numbers.clamp(min=0))
+        others = _Gathered(element, numbers.clamp(min=0))
         yield Tile(Block((*element, rows, None)), others, _Found(block, numbers < 0))
 
 

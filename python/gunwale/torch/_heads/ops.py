@@ -64,7 +64,7 @@ class Head:
     def __call__(self, tensors: Inputs, settings: HeadSettings) -> Sequence[Tensor]:
         if settings.native and not _private.is_transformed():
             found = self.op.apply(*tensors, settings)
-            return [found] if isinstance(found, Tensor) else found  # type: ignore[no-any-return]
+            return [found] if isinstance(found, Tensor) else found
         self._check(tensors, settings)
         return outside_compiler(self._fold, tensors, settings)  # type: ignore[no-any-return]
 

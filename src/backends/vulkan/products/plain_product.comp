@@ -9,7 +9,6 @@ layout(local_size_x = 256) in;
 layout(constant_id = 3) const int kDtype = 0;
 layout(constant_id = 4) const int kRows = 4;
 layout(constant_id = 5) const int kColumns = 4;
-layout(constant_id = 6) const int kQuadsAtOnce = 1;
 
 const int kBytes = kDtype == Dtype_float32 ? 4 : 2;
 /// A filter's margin covers one long sum. Otherwise sums of 64 terms join the totals.
@@ -75,16 +74,13 @@ void main() {
     }
     barrier();
     const int quads = min(4, (args.k - first + 3) / 4);
-    [[dont_unroll]] for (int start = 0; start < quads; start += kQuadsAtOnce) {
-      [[unroll]] for (int step = 0; step < kQuadsAtOnce; ++step) {
-        const int quad = start + step;
-        vec4 b[8];
-        [[unroll]] for (int j = 0; j < kColumns; ++j) b[j] = right_chunk[quad * kRightPitch + column + 16 * j];
-        [[unroll]] for (int i = 0; i < kRows; ++i) {
-          const vec4 a = left_chunk[quad * kLeftPitch + row + 16 * i];
-          [[unroll]] for (int k = 0; k < 4; ++k) {
-            [[unroll]] for (int j = 0; j < kColumns; ++j) sums[i][j] = fma(a[k], b[j][k], sums[i][j]);
-          }
+    [[dont_unroll]] for (int quad = 0; quad < quads; ++quad) {
+      vec4 b[8];
+      [[unroll]] for (int j = 0; j < kColumns; ++j) b[j] = right_chunk[quad * kRightPitch + column + 16 * j];
+      [[unroll]] for (int i = 0; i < kRows; ++i) {
+        const vec4 a = left_chunk[quad * kLeftPitch + row + 16 * i];
+        [[unroll]] for (int k = 0; k < 4; ++k) {
+          [[unroll]] for (int j = 0; j < kColumns; ++j) sums[i][j] = fma(a[k], b[j][k], sums[i][j]);
         }
       }
     }

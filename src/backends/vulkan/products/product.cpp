@@ -34,8 +34,7 @@ bool run_cooperative(const Launcher& launch, const MatrixShape& shape, int32_t e
   const int32_t right = layout_of(args.right, args.n, args.k, 8);
   if (left == kAlong || left == kAcross || right == kAlong || right == kAcross) return false;
   const Adapter& adapter = launch.gpu().adapter();
-  const auto [down, across, tall, wide, depth] =
-      cooperative_tile(adapter, shape, epilogue == kDistances);
+  const auto [down, across, tall, wide, depth] = cooperative_tile(adapter, shape);
   const int32_t size = adapter.subgroup_size;
   const Kernel kernel{&shaders::cooperative_product,
                       {epilogue, left, right, down * across * size, shape.m, shape.n, shape.k, down,
@@ -120,11 +119,10 @@ void run_product(const Launcher& launch, int32_t epilogue, const ProductArgument
       run_cooperative(launch, *adapter.matrix_shape, epilogue, args, elements)) {
     return;
   }
-  const auto [rows, columns, quads] = plain_tile(adapter, args.m, args.n, epilogue != kFilter);
-  const Kernel kernel{
-      &shaders::plain_product,
-      {epilogue, by_values(layout_of(args.left, args.m, args.k, 4)),
-       by_values(layout_of(args.right, args.n, args.k, 4)), dtype, rows, columns, quads}};
+  const auto [rows, columns] = plain_tile(adapter, args.m, args.n);
+  const Kernel kernel{&shaders::plain_product,
+                      {epilogue, by_values(layout_of(args.left, args.m, args.k, 4)),
+                       by_values(layout_of(args.right, args.n, args.k, 4)), dtype, rows, columns}};
   run_tiles(launch, kernel, args, elements, int64_t{16} * rows, int64_t{16} * columns);
 }
 

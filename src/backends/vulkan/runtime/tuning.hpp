@@ -22,22 +22,18 @@ inline int64_t least_matrix_form_work(bool is_hardware) {
   return int64_t{1} << (is_hardware ? 29 : 22);
 }
 
-/// Each of 16 x 16 invocations holds so many rows and columns of sums: 4 or 8. Its loop is unrolled
-/// over 1, 2 or 4 `quads`, each of four values of k.
+/// Each of 16 x 16 invocations holds so many rows and columns of sums: 4 or 8.
 struct PlainTile {
   int32_t rows;
   int32_t columns;
-  int32_t quads;
 };
 
-/// A product that `has_totals` holds each sum twice.
-inline PlainTile plain_tile(const Adapter& adapter, int64_t rows, int64_t columns,
-                            bool has_totals) {
+inline PlainTile plain_tile(const Adapter& adapter, int64_t rows, int64_t columns) {
   // Small tiles are for small products, and for drivers that take long to compile large ones.
   if (!adapter.is_hardware() || adapter.shared_bytes < 20 * 1024 || std::min(rows, columns) <= 64 ||
       rows * columns < 1 << 20)
-    return {4, 4, 1};
-  return has_totals ? PlainTile{8, 4, 1} : PlainTile{8, 4, 1};
+    return {4, 4};
+  return {8, 4};
 }
 
 /// Subgroups lie `down` x `across`, each with `tall` x `wide` matrices of sums. Shared memory holds
@@ -50,11 +46,10 @@ struct CooperativeTile {
   int32_t depth;
 };
 
-inline CooperativeTile cooperative_tile(const Adapter& adapter, const MatrixShape& shape,
-                                        bool has_totals) {
-  if (adapter.subgroup_size < 32 || shape.m * shape.n < 256 || adapter.shared_bytes < 48 * 1024)
+inline CooperativeTile cooperative_tile(const Adapter& adapter, const MatrixShape& shape) {
+  if (adapter.subgroup_size != 32 || shape.m * shape.n < 256 || adapter.shared_bytes < 48 * 1024)
     return {2, 2, 2, 2, 32};
-  return has_totals ? CooperativeTile{2, 2, 4, 2, 64} : CooperativeTile{2, 2, 4, 4, 32};
+  return {2, 4, 4, 2, 64};
 }
 
 }  // namespace gunwale::detail::vulkan
