@@ -122,7 +122,7 @@ TEST_P(Clouds, PeriodicBoxesMeetTheirBounds) {
       boxed.period = tensor({0.7, 0, 2, kInf, 1e-3}, {5}, Dtype::float64);
       const Tensor x = random_rows(40, 5, dtype);
       if (device() == kVulkan) {
-        EXPECT_THROW(pdist(x, boxed), Unsupported);
+        EXPECT_THROW(pdist(put(x), boxed), Unsupported);
         continue;
       }
       const Problem periodic = problem(x, random_rows(70, 5, dtype), boxed);

@@ -44,8 +44,8 @@ TEST_P(Cdist, EveryDtypeOfTheOpTableWorksAndNoOther) {
     for (const Dtype dtype : all_dtypes()) {
       const Problem p = problem({measure, 9, 21, 13, dtype});
       EXPECT_TRUE(cdist_is_right(p));
-      const bool needs_float64 = real_dtype(dtype) == Dtype::float64 || dtype == Dtype::int32 ||
-                                 dtype == Dtype::int64 || measure.metric == Metric::mahalanobis;
+      const bool needs_float64 =
+          real_dtype(dtype) == Dtype::float64 || dtype == Dtype::int32 || dtype == Dtype::int64;
       EXPECT_EQ(p.is_supported, (!is_complex(dtype) || takes_complex(measure.metric)) &&
                                     !(needs_float64 && device() == kVulkan));
     }

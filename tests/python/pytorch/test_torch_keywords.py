@@ -333,6 +333,15 @@ def guard_path(*_):
         gt.guard(native="no")
 
 
+@checks("guard", "device")
+def guard_device(*_):
+    """test_vulkan.py has its effect."""
+    with pytest.raises(gunwale.InvalidArgument, match="must be vulkan"):
+        gt.guard(device="cpu")
+    with pytest.raises(gunwale.InvalidArgument, match="native=False"):
+        gt.guard(device="vulkan", native=False)
+
+
 @checks("patch_causal_lm", "z_loss", "eval_logits")
 def patched_loss(_, keyword):
     model, inputs = make().train(keyword == "z_loss"), batch()
