@@ -31,7 +31,7 @@ bool is_faster_on_cpu(const Job& job) {
   const auto rows = static_cast<double>(job.columns());
   const auto queries = static_cast<double>(job.rows());
   // The rows that a walk meets double with each feature, until it meets them all.
-  const double walk = 1 / (1 / std::ldexp(50, static_cast<int>(job.features)) + 1 / (7 * rows));
+  const double walk = 1 / (1 / std::ldexp(50, static_cast<int>(job.features)) + 1 / (5 * rows));
   // A scan finds many neighbours that it later drops.
   const double dropping = job.op == &kKnn || job.op == &kHdbscan ? 5400 : 0;
   return 250 * rows + queries * walk < queries * (rows + dropping);
