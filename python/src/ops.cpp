@@ -6,6 +6,7 @@
 #include "gil.hpp"
 #include "gunwale/ops/call.hpp"
 #include "gunwale/options.hpp"
+#include "signals.hpp"
 #include "torch.hpp"
 
 namespace gunwale::python {
@@ -76,32 +77,64 @@ bool is_ready(nb::handle value, ops::Kind kind) {
   return (number || integer) && PyLong_CheckExact(object) && nb::try_cast(value, small);
 }
 
-/// `call_op` for plain PyTorch tensors on one device, with no options, and with tensors for
-/// results. For any other arguments it does nothing and returns None.
-nb::object call_op_on(Torch& torch, std::string_view op, const nb::tuple& values) {
+/// Nothing unless each value is ready, or is an array that `read` gives, and those share a device.
+template <class Read>
+std::optional<ops::Arguments> usual_arguments(std::string_view op, const nb::tuple& values,
+                                              std::optional<Device>& device, Read read) {
   const std::vector<ops::Parameter>& parameters = ops::signature(op).parameters;
   ops::Arguments arguments;
   arguments.positional.reserve(parameters.size());
-  std::optional<Device> device;
   for (const nb::handle value : values) {
     const ops::Kind kind = parameters.at(arguments.positional.size()).kind;
     if (is_ready(value, kind)) {
       arguments.positional.push_back(from_python(value, kind));
       continue;
     }
-    if (kind != ops::Kind::tensor && kind != ops::Kind::operand) return nb::none();
-    std::optional<Tensor> tensor = torch.read_untracked(value);
-    if (!tensor || device.value_or(tensor->device()) != tensor->device()) return nb::none();
+    if (kind != ops::Kind::tensor && kind != ops::Kind::operand) return {};
+    std::optional<Tensor> tensor = read(value);
+    if (!tensor || device.value_or(tensor->device()) != tensor->device()) return {};
     device = tensor->device();
     arguments.positional.emplace_back(std::move(*tensor));
   }
-  if (!device || torch.is_watched()) return nb::none();
+  if (!device) return {};
+  return arguments;
+}
+
+/// `call_op` for writable tensors of Gunwale's own, of which the first value is one, with no
+/// options. For any other arguments it does nothing and returns None.
+nb::object call_op_on_own(std::string_view op, const nb::tuple& values) {
+  static const nb::handle kArray = PyUnicode_InternFromString("_array");
+  static const nb::handle kWritable = PyUnicode_InternFromString("_writable");
+  const nb::handle own_type = nb::handle(values[0]).type();
+  std::optional<Device> device;
+  const auto arguments =
+      usual_arguments(op, values, device, [&](nb::handle value) -> std::optional<Tensor> {
+        if (!value.type().is(own_type) || !nb::getattr(value, kWritable).is(Py_True)) return {};
+        return nb::cast<const Tensor&>(nb::getattr(value, kArray));
+      });
+  if (!arguments) return nb::none();
+  Context context;
+  watch_signals(context);
+  Value result = without_gil([&] { return ops::call(op, *arguments, context); });
+  auto* array = std::get_if<Tensor>(&result);
+  if (array == nullptr || op.ends_with('_')) return to_python(result);
+  // The usual result is wrapped here, as `Tensor._wrap` would do it.
+  nb::object own =
+      nb::steal(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(own_type.ptr()), 0));
+  if (!own.is_valid()) throw nb::python_error();
+  nb::setattr(own, kArray, nb::cast(std::move(*array)));
+  nb::setattr(own, kWritable, Py_True);
+  return own;
+}
+
+/// The same for plain PyTorch tensors, with tensors for results.
+nb::object call_op_on(Torch& torch, std::string_view op, const nb::tuple& values) {
+  std::optional<Device> device;
+  const auto arguments = usual_arguments(
+      op, values, device, [&](nb::handle value) { return torch.read_untracked(value); });
+  if (!arguments || !device || torch.is_watched()) return nb::none();
   const Context context = torch.usual_context(*device);
-  Value result;
-  {
-    const GilReleased released;
-    result = ops::call(op, arguments, context);
-  }
+  Value result = without_gil([&] { return ops::call(op, *arguments, context); });
   if (op.ends_with('_')) return torch.helper().attr("written")(values[0]);
   const auto* array = std::get_if<Tensor>(&result);
   const nb::object block = array != nullptr ? torch.take_block(*array) : nb::none();
@@ -112,6 +145,7 @@ nb::object call_op_on(Torch& torch, std::string_view op, const nb::tuple& values
 
 void bind_ops(nb::module_& module) {
   module.def("call_op_on", &call_op_on);
+  module.def("call_op_on_own", &call_op_on_own);
   module.def("call_op", &call_op);
   module.def("op_parameters", [](std::string_view op) {
     std::vector<std::pair<std::string, int>> parameters;

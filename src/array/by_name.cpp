@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <unordered_map>
 
 #include "array/catalogue.hpp"
 #include "core/fail.hpp"
@@ -183,9 +184,14 @@ std::span<const ops::Signature> ops::signatures() {
 }
 
 const ops::Signature& ops::signature(std::string_view op) {
-  const auto found = std::ranges::find(signatures(), op, &Signature::op);
-  if (found == signatures().end()) detail::fail("call", "there is no op '{}'", op);
-  return *found;
+  static const auto by_name = [] {
+    std::unordered_map<std::string_view, const Signature*> all;
+    for (const Signature& each : signatures()) all[each.op] = &each;
+    return all;
+  }();
+  const auto found = by_name.find(op);
+  if (found == by_name.end()) detail::fail("call", "there is no op '{}'", op);
+  return *found->second;
 }
 
 ops::Value ops::call(std::string_view op, const Arguments& arguments, const Context& context) {

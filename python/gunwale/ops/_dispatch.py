@@ -196,16 +196,23 @@ def _parameters(op: str) -> list[tuple[str, Callable[[_OpCall, str, Any], object
 
 def run(op: str, *values: object, **options: Any) -> Any:
     """The op's result for `values`, which are in the order of its signature."""
-    bridge = BRIDGES.get(type(values[0])) if values and not options else None
-    if bridge is not None and (usual := _core.call_op_on(bridge, op, values)) is not None:
-        return usual
+    first = type(values[0]) if values and not options else None
+    if first is Tensor and (result := _core.call_op_on_own(op, values)) is not None:
+        return result if type(result) is Tensor else _handed_back(op, values, result, Tensor._wrap)
+    if first in BRIDGES and (result := _core.call_op_on(BRIDGES[first], op, values)) is not None:
+        return result
     call = _OpCall(op, options)
     arguments = []
     for (name, read), value in zip(_parameters(op), values, strict=True):
         arguments.append(read(call, name, value))
-    result = call.finish(arguments)
-    if op.endswith("_"):
+    return _handed_back(op, values, call.finish(arguments), call.export)
+
+
+def _handed_back(
+    op: str, values: tuple[object, ...], result: object, export: Callable[[_core.Array], Array]
+) -> Any:
+    if op[-1] == "_":
         return values[0]
-    if isinstance(result, list):
-        return tuple(call.export(array) for array in result)
-    return call.export(result) if isinstance(result, _core.Array) else result
+    if isinstance(result, _core.Array):
+        return export(result)
+    return tuple(map(export, result)) if isinstance(result, list) else result

@@ -47,8 +47,10 @@ bool starts_on_fours(const Walk& outputs) {
     const auto is_whole = [&](int64_t bytes) {
       return bytes % (4 * int64_t{operand.element.bytes}) == 0;
     };
-    return is_whole(static_cast<int64_t>(operand.address % 16)) &&
-           std::all_of(operand.strides, operand.strides + outputs.rank, is_whole);
+    for (int32_t axis = 0; axis < outputs.rank; ++axis) {
+      if (outputs.shape[axis] > 1 && !is_whole(operand.strides[axis])) return false;
+    }
+    return is_whole(static_cast<int64_t>(operand.address % 16));
   });
 }
 
@@ -78,7 +80,7 @@ class VulkanArrays final : public ArrayKernels {
     const Launcher launch(call);
     const int32_t work = work_of(map.work);
     const auto op = static_cast<int32_t>(map.op);
-    launch.walk({map.out, map.a.tensor, map.b.tensor}, [&](Walk walk) {
+    launch.walk(map.out, map.a.tensor, map.b.tensor, [&](Walk walk) {
       const bool are_floats = work == kRealWork && std::ranges::all_of(walk.operands, holds_floats);
       const bool in_fours = are_floats && take_fours(walk);
       const int32_t mode = in_fours ? kFours : (are_floats ? kFloats : kAnyElements);
@@ -137,8 +139,8 @@ class VulkanArrays final : public ArrayKernels {
   }
 
   [[nodiscard]] int64_t reduce_bytes(const Folding& reduction) const override {
-    return kPartialBytes * std::min<int64_t>(65536, multiply_sizes(reduction.out.numel(),
-                                                                   Sharing(reduction).parts));
+    return kPartialBytes * std::min<int64_t>(1 << 18, multiply_sizes(reduction.out.numel(),
+                                                                     Sharing(reduction).parts));
   }
 
   void reduce(Call& call, const Folding& reduction, const Tensor& scratch) const override {
@@ -166,21 +168,24 @@ class VulkanArrays final : public ArrayKernels {
       args.terms.operands[1].address -= launch.address(values);
       args.terms.operands[2].address -= launch.address(reduction.factors);
       args.team = static_cast<int32_t>(sharing.team);
-      launch.run_items(
-          {&shaders::reduce, {0, work, in_fours ? kFours : (are_floats ? kFloats : kAnyElements)}},
-          args, args.outputs.count * splits);
+      const Operand& line = args.terms.operands[1];
+      const bool is_line = are_floats && walk.rank == 1 && line.strides[0] != 0 &&
+                           line.element.negated == 0 && !reduction.factors.defined();
+      const int32_t mode = in_fours ? kFours : (are_floats ? kFloats : kAnyElements);
+      launch.run_items({&shaders::reduce, {0, work, mode, is_line ? line.element.dtype : 0}}, args,
+                       args.outputs.count * splits);
       args.continues = 1;
     };
     const auto fold_outputs = [&](const Walk& walk) {
       args.outputs = walk;
       args.continues = 0;
       launch.walk(
-          {terms, terms, axes_of(reduction.factors, kept, values.rank())}, fold_terms,
+          terms, terms, axes_of(reduction.factors, kept, values.rank()), fold_terms,
           std::min(kMostTerms / 2 * splits, std::max(splits, (int64_t{1} << 27) / walk.count)));
       args.team = std::min<int32_t>(kGroupSize, std::bit_ceil<uint32_t>(ceil_div(args.parts, 8)));
       launch.run_items({&shaders::reduce, {1, work}}, args, int64_t{walk.count} * args.team);
     };
-    launch.walk({reduction.out, axes_of(values, 0, kept), axes_of(reduction.factors, 0, kept)},
+    launch.walk(reduction.out, axes_of(values, 0, kept), axes_of(reduction.factors, 0, kept),
                 fold_outputs, slots / args.parts);
   }
 
@@ -215,9 +220,8 @@ class VulkanArrays final : public ArrayKernels {
         launch.run_items({&shaders::select}, args, walk.count);
       }
     };
-    launch.walk(
-        {selection.values.select(-1, 0), selection.indices.select(-1, 0), rows.select(-1, 0)},
-        select_rows, scratch.nbytes() / select_bytes(args.columns, args.k));
+    launch.walk(selection.values.select(-1, 0), selection.indices.select(-1, 0), rows.select(-1, 0),
+                select_rows, scratch.nbytes() / select_bytes(args.columns, args.k));
   }
 };
 

@@ -12,6 +12,8 @@ layout(local_size_x = kGroupSize) in;
 layout(constant_id = 0) const int kFinishes = 0;
 layout(constant_id = 1) const int kWork = 0;
 layout(constant_id = 2) const int kMode = 0;
+/// For floats that lie on one line and have no factors, their dtype. Otherwise 0.
+layout(constant_id = 3) const int kLineDtype = 0;
 ARGUMENTS(ReduceArguments);
 POINTER(PartialAt, Complex, 8);
 
@@ -86,19 +88,27 @@ uvec4 size_less_one(vec4 values) { return (floatBitsToUint(values) & 0x7fffffff)
 
 /// An invocation's terms in the device's own floats, with each sum's rounding carried beside it.
 /// False if they have a value that it might flush, or one that is not finite.
-bool fold_floats(uint64_t origin[3], uint first, uint step, out Complex total) {
+bool fold_floats(uint64_t origin[3], uint first, uint end, out Complex total) {
   const int kCount = kMode == kFours ? 4 : 1;
-  const int kDepth = 4;
-  const bool multiplies = args.outputs.operands[2].address != 0;
+  const int kDepth = kMode == kFours ? 4 : 8;
+  const uint step = args.team;
+  const bool multiplies = kLineDtype == 0 && args.outputs.operands[2].address != 0;
   const bool takes_max = args.fold == Fold_max;
   vec2 sums[4] = vec2[](vec2(0), vec2(0), vec2(0), vec2(0));
   float most = -INFINITY;
   uvec4 least = uvec4(~0u);
-  [[dont_unroll]] for (uint term = first; term < args.terms.count; term += kDepth * step) {
+  [[dont_unroll]] for (uint term = first; term < end; term += kDepth * step) {
     vec4 values[kDepth];
     [[unroll]] for (uint d = 0; d < kDepth; ++d) {
+      const uint own = term + d * step < end ? term + d * step : term;
+      if (kLineDtype != 0) {
+        const uint64_t address = origin[1] + args.terms.operands[1].address + own * args.terms.operands[1].strides[0];
+        const Element element = Element(kLineDtype, kLineDtype == Dtype_float32 ? 4 : 2, 1, 0);
+        values[d] = kMode == kFours ? load_four(address, kLineDtype) : vec4(load_float(address, element));
+        continue;
+      }
       uint64_t at[3];
-      locate(at, origin, term + d * step < args.terms.count ? term + d * step : term);
+      locate(at, origin, own);
       values[d] = floats_at(1, at[1]);
       if (!multiplies) continue;
       const vec4 factors = floats_at(2, at[2]);
@@ -107,7 +117,7 @@ bool fold_floats(uint64_t origin[3], uint first, uint step, out Complex total) {
       values[d] = products;
     }
     [[unroll]] for (uint d = 0; d < kDepth; ++d) {
-      if (term + d * step >= args.terms.count) continue;
+      if (term + d * step >= end) continue;
       least = min(least, size_less_one(values[d]));
       [[unroll]] for (int i = 0; i < kCount; ++i) {
         sums[i] = two_sum(sums[i].x, values[d][i]) + vec2(0, sums[i].y);
@@ -121,12 +131,17 @@ bool fold_floats(uint64_t origin[3], uint first, uint step, out Complex total) {
   return is_finite(sum.x) && is_finite(sum.y) && all(greaterThanEqual(least, uvec4(127 - 60 << 23)));
 }
 
-Complex fold_terms(uint64_t origin[3], uint first, uint step) {
+/// A part is a stretch of the terms, through which its team goes side by side.
+Complex fold_terms(uint64_t origin[3], uint part, uint lane) {
+  const uint step = args.team;
+  const uint length = (args.terms.count - 1) / (args.parts * step) * step + step;
+  const uint first = part * length + lane;
+  const uint end = min(part * length + length, args.terms.count);
   Complex total;
-  if (kMode != kAnyElements && fold_floats(origin, first, step, total)) return total;
+  if (kMode != kAnyElements && fold_floats(origin, first, end, total)) return total;
   total = nothing();
   const uint each = kMode == kFours ? 4 : 1;
-  [[dont_unroll]] for (uint i = 0; first + i / each * step < args.terms.count; ++i) {
+  [[dont_unroll]] for (uint i = 0; first + i / each * step < end; ++i) {
     uint64_t at[3];
     locate(at, origin, first + i / each * step);
     for (int j = 1; j < 3; ++j) at[j] += i % each * (args.terms.operands[j].strides[args.terms.rank - 1] / 4);
@@ -145,7 +160,7 @@ void main() {
   uint64_t origin[3] = ORIGINS(args.outputs);
   ADVANCE(origin, args.outputs, own_output);
   Complex total = nothing();
-  if (works && kFinishes == 0) total = fold_terms(origin, part * args.team + lane, args.parts * args.team);
+  if (works && kFinishes == 0) total = fold_terms(origin, part, lane);
   [[dont_unroll]] for (uint next = lane; works && kFinishes != 0 && next < args.parts; next += args.team) {
     total = fold(total, PartialAt(args.partials + 32 * (next * args.outputs.count + own_output)).value);
   }

@@ -154,12 +154,11 @@ const int32_t kPackRows = 1;
 const int32_t kBoundQueries = 2;
 const int32_t kListSlots = 3;
 
-// What rows are packed as. Split rows have three runs of float16, whose product with the other
-// side's is that of the high parts and of each high part with the other's low part.
+// What rows are packed as. In two halves, each 16 values become their 16 high parts in float16 and
+// then their 16 low parts.
 const int32_t kInFloat32 = 0;
 const int32_t kInFloat16 = 1;
-const int32_t kSplitQueries = 2;
-const int32_t kSplitBase = 3;
+const int32_t kInTwoHalves = 2;
 
 /// A search packs and visits the base in blocks of so many rows.
 const int32_t kBlockRows = 1024;

@@ -11,6 +11,7 @@ layout(constant_id = 1) const int kPairs = 0;
 
 #include "backends/vulkan/pairs/exact_numbers.glsl"
 #include "backends/vulkan/pairs/formulas.glsl"
+#include "backends/vulkan/pairs/split_squares.glsl"
 
 POINTER(SumsAt, WideSums, 8);
 
@@ -57,7 +58,9 @@ void main() {
   WideSums more = sums;
   if (args.feature > 0) sums = carried.value;
   if (args.feature > 0 && has_four) more = carried_too.value;
-  [[dont_unroll]] for (int k = 0; k < args.features; k += 1 + kPairs) {
+  const bool is_plain = kFormula == Formula_squares && kPairs == 0 && (args.x.unrounded | args.y.unrounded) == 0;
+  const bool is_done = is_plain && args.features >= 32 && add_split_squares(sums.first, a, b, args.features);
+  [[dont_unroll]] for (int k = 0; k < args.features && !is_done; k += 1 + kPairs) {
     Wide weight = kWideOne;
     if (args.weights != 0)
       weight = from_double(BitsAt(args.weights + 8 * (args.feature + k)).value);

@@ -73,12 +73,12 @@ std::vector<RowBand> Filter::run_round(Call& call, PairArguments pairs, RowBand 
   form.k = pairs.k;
   form.limit = pairs.rounded_limit;
   form.first_column = base.first;
-  launch.run_items({&shaders::matrix_form, {kBoundQueries}}, form, queries.count);
+  launch.run_brief({&shaders::matrix_form, {kBoundQueries}}, form, queries.count);
   run_product(launch, kFilter, product);
-  launch.run_items({&shaders::matrix_form, {kListSlots}}, form, queries.count);
+  launch.run_brief({&shaders::matrix_form, {kListSlots}}, form, queries.count);
   loop_.empty_list(launch);
   form.list = pairs.list;
-  launch.run_items({&shaders::matrix_form, {kListSlots}}, form, queries.count);
+  launch.run_brief({&shaders::matrix_form, {kListSlots}}, form, queries.count);
   loop_.measure_listed(launch, pairs);
   launch.run_items({&shaders::settle}, pairs, queries.count);
   return form_.unsettled(call, queries);

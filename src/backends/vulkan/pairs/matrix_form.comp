@@ -84,7 +84,7 @@ void pack_rows() {
   // The same rows are left out under every packing, so that all have one margin for small values.
   const bool fits = is_finite(length) && size < 65000;
 
-  const int quads = kPacking == kInFloat32 ? args.pitch / 4 : (args.pitch + 7) / 8 * 2;
+  const int quads = kPacking == kInFloat32 ? args.pitch / 4 : kPacking == kInFloat16 ? (args.pitch + 7) / 8 * 2 : (args.pitch + 15) / 16 * 4;
   for (int quad = lane; quad < quads; quad += kTeam) {
     const vec4 values = fits ? centred(row, quad) : vec4(0);
     const uvec4 bits = floatBitsToUint(values);
@@ -95,10 +95,9 @@ void pack_rows() {
     }
     const uvec2 high = uvec2(narrowed_pair(bits.xy, Dtype_float16), narrowed_pair(bits.zw, Dtype_float16));
     const uvec4 low = floatBitsToUint(values - decode_four(high.xyxy, Dtype_float16));
-    const uint64_t start = args.packed + 8 * (3 * place * quads + quad);
-    store_four(start + (kPacking == kSplitQueries ? 8 * quads : 0), Dtype_float16, low);
-    TwoWordsAt(start + (kPacking == kSplitQueries ? 0 : 8 * quads)).value = high;
-    TwoWordsAt(start + 16 * quads).value = high;
+    const uint64_t start = args.packed + 8 * (2 * place * quads + quad + quad / 4 * 4);
+    TwoWordsAt(start).value = high;
+    store_four(start + 32, Dtype_float16, low);
   }
   if (lane > 0) return;
   if (args.lengths != 0) FloatAt(args.lengths + 4 * place).value = fits ? length : NAN;

@@ -10,7 +10,8 @@ constexpr double kRoundoff = 0x1p-24;
 
 /// The values in a packed row.
 int64_t depth_of(const PairProblem& problem, bool in_halves) {
-  return in_halves ? round_up(problem.pitch(), 8) * (problem.search ? 1 : 3) : problem.pitch();
+  if (!in_halves) return problem.pitch();
+  return problem.search ? round_up(problem.pitch(), 8) : 2 * round_up(problem.pitch(), 16);
 }
 
 /// See FormArguments::margin.
@@ -96,7 +97,7 @@ void MatrixForm::pack(const Launcher& launch, const PairTile& tile, int64_t bloc
     args.terms = searches && side == 1 ? launch.address(terms_[1]) : 0;
     args.lengths = args.terms != 0 ? 0 : launch.address(searches ? lengths_ : terms_[side]);
     args.blocks = side == 0 ? 0 : blocks_;
-    const int32_t halves = searches ? kInFloat16 : kSplitQueries + side;
+    const int32_t halves = searches ? kInFloat16 : kInTwoHalves;
     launch.run_items({&shaders::matrix_form, {kPackRows, is_cooperative_ ? halves : kInFloat32}},
                      args, 8 * args.rows.count, (int64_t{1} << 31) / args.pitch);
   }

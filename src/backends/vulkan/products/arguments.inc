@@ -37,6 +37,9 @@ struct ProductArguments {
   int32_t band_rows;
   int32_t slots;
   int32_t root;
+  /// The tiles that a group of a cooperative filter takes, one after another.
+  int32_t tiles_across;
+  int32_t unused;
   float factor;
   /// A square is trusted from this share of the two squared lengths, plus `least_square`.
   float least_share;

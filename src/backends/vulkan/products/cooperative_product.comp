@@ -6,22 +6,21 @@
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
-#extension GL_KHR_shader_subgroup_vote : require
 #include "backends/vulkan/glsl/common.glsl"
 #include "backends/vulkan/glsl/fours.glsl"
 #include "backends/vulkan/products/epilogues.glsl"
 
 // See MatrixShape and CooperativeTile.
-layout(local_size_x_id = 3) in;
-layout(constant_id = 4) const int kM = 16;
-layout(constant_id = 5) const int kN = 16;
-layout(constant_id = 6) const int kK = 16;
-layout(constant_id = 7) const int kDown = 2;
-layout(constant_id = 8) const int kAcrossGroup = 2;
-layout(constant_id = 9) const int kTall = 2;
-layout(constant_id = 10) const int kWide = 2;
-layout(constant_id = 11) const int kDepth = 32;
-layout(constant_id = 12) const int kSubgroupSize = 32;
+layout(local_size_x_id = 4) in;
+layout(constant_id = 5) const int kM = 16;
+layout(constant_id = 6) const int kN = 16;
+layout(constant_id = 7) const int kK = 16;
+layout(constant_id = 8) const int kDown = 2;
+layout(constant_id = 9) const int kAcrossGroup = 2;
+layout(constant_id = 10) const int kTall = 2;
+layout(constant_id = 11) const int kWide = 2;
+layout(constant_id = 12) const int kDepth = 32;
+layout(constant_id = 13) const int kSubgroupSize = 32;
 
 #define Sums coopmat<float, gl_ScopeSubgroup, kM, kN, gl_MatrixUseAccumulator>
 #define Left coopmat<float16_t, gl_ScopeSubgroup, kM, kK, gl_MatrixUseA>
@@ -30,30 +29,155 @@ layout(constant_id = 12) const int kSubgroupSize = 32;
 const int kInvocations = kDown * kAcrossGroup * kSubgroupSize;
 const int kRows = kDown * kTall * kM;
 const int kColumns = kAcrossGroup * kWide * kN;
-/// For distances, sums of 64 terms join the totals, since matrix units round toward zero.
-const bool kHasTotals = kEpilogue == kDistances;
+/// For distances the factors are split, as kInTwoHalves says. Since matrix units round toward zero,
+/// the sums of each 32 features join the totals.
+const bool kIsSplit = kEpilogue == kDistances;
 
 // A chunk lies as its factor does, in runs of eight values, with a spare run after each line.
 const bool kLeftAlong = kLeftLayout == kRunsAlong;
 const bool kRightAlong = kRightLayout == kRunsAlong;
 const int kLeftRuns = (kLeftAlong ? kDepth : kRows) / 8;
 const int kRightRuns = (kRightAlong ? kDepth : kColumns) / 8;
-const int kLeftLoads = (kRows * kDepth / 8 + kInvocations - 1) / kInvocations;
-const int kRightLoads = (kColumns * kDepth / 8 + kInvocations - 1) / kInvocations;
-shared uvec4 left_chunk[(kLeftAlong ? kRows : kDepth) * (kLeftRuns + 1)];
-shared uvec4 right_chunk[(kRightAlong ? kColumns : kDepth) * (kRightRuns + 1)];
-shared float row_terms[kRows];
-shared float column_terms[kColumns];
-shared float staged[kDown * kAcrossGroup * kM * kN];
+const int kLeftLoads = kRows * kDepth / 8 / kInvocations;
+const int kRightLoads = kColumns * kDepth / 8 / kInvocations;
+const int kRightStart = (kLeftAlong ? kRows : kDepth) * (kLeftRuns + 1);
+const int kChunkRuns = kRightStart + (kRightAlong ? kColumns : kDepth) * (kRightRuns + 1);
 
-/// Run `number` of the chunk from `first` on, of a tile that starts at `origin` and has `lines`.
-uvec4 load_run(uint64_t origin, int64_t pitch, bool is_along, int runs, int lines, int number, int first) {
-  const int slow = number / runs;
-  const int fast = number % runs * 8;
-  const int line = is_along ? slow : fast;
-  const int k = first + (is_along ? fast : slow);
-  if (line >= lines || k >= min(args.k, first + kDepth)) return uvec4(0);
-  return FourWordsAt(origin + (is_along ? line : k) * pitch + 2 * (is_along ? k : line)).value;
+// Afterwards, each subgroup has room there for one row of its matrices, in fours.
+const int kFoursAcross = kWide * kN / 4;
+const int kRoomPitch = kFoursAcross + 2;
+const int kRooms = kDown * kAcrossGroup * kM * kRoomPitch;
+shared uvec4 staged[kChunkRuns > kRooms ? kChunkRuns : kRooms];
+shared float row_terms[kRows];
+
+// Pairs that pass a filter wait here, so that the group asks for all their slots at once.
+const int kMostWaiting = 512;
+shared uint waiting[kMostWaiting];
+shared uint waiting_count;
+
+/// An invocation's part in bringing a factor's chunks. Its runs lie `step` bytes apart.
+struct Feed {
+  uint64_t address;
+  int64_t step;
+  int64_t chunk_step;
+  int lines_left;
+  int k_left;
+};
+
+Feed feed_of(uint64_t origin, int64_t pitch, bool is_along, int runs, int lines) {
+  const int slow = int(gl_LocalInvocationIndex / runs);
+  const int fast = int(gl_LocalInvocationIndex % runs) * 8;
+  return Feed(origin + slow * pitch + 2 * fast, kInvocations / runs * pitch, is_along ? 2 * kDepth : kDepth * pitch,
+              lines - (is_along ? slow : fast), args.k - (is_along ? fast : slow));
+}
+
+uvec4 load_run(Feed feed, bool is_along, int runs, int i) {
+  const int further = i * (kInvocations / runs);
+  const bool is_inside = feed.lines_left > (is_along ? further : 0) && feed.k_left > (is_along ? 0 : further);
+  return is_inside ? FourWordsAt(feed.address + i * feed.step).value : uvec4(0);
+}
+
+Feed left_feed;
+Feed right_feed;
+uvec4 left_next[kLeftLoads];
+uvec4 right_next[kRightLoads];
+
+void fetch_chunk() {
+  [[unroll]] for (int i = 0; i < kLeftLoads; ++i) left_next[i] = load_run(left_feed, kLeftAlong, kLeftRuns, i);
+  [[unroll]] for (int i = 0; i < kRightLoads; ++i) right_next[i] = load_run(right_feed, kRightAlong, kRightRuns, i);
+  left_feed.address += left_feed.chunk_step;
+  right_feed.address += right_feed.chunk_step;
+  left_feed.k_left -= kDepth;
+  right_feed.k_left -= kDepth;
+}
+
+/// After the last chunk of a tile, turns to the first of the next along the rows.
+void fetch_from_next_tile() {
+  const int chunks = (args.k + kDepth - 1) / kDepth;
+  left_feed.address -= chunks * left_feed.chunk_step;
+  right_feed.address += kColumns * args.right.strides[kRightAlong ? 1 : 2] - chunks * right_feed.chunk_step;
+  left_feed.k_left += chunks * kDepth;
+  right_feed.k_left += chunks * kDepth;
+  right_feed.lines_left -= kColumns;
+}
+
+void stage_chunk() {
+  const uint own = gl_LocalInvocationIndex;
+  [[unroll]] for (int i = 0; i < kLeftLoads; ++i) {
+    staged[own + own / kLeftRuns + i * (kInvocations + kInvocations / kLeftRuns)] = left_next[i];
+  }
+  [[unroll]] for (int i = 0; i < kRightLoads; ++i) {
+    staged[kRightStart + own + own / kRightRuns + i * (kInvocations + kInvocations / kRightRuns)] = right_next[i];
+  }
+}
+
+/// The corner of the subgroup's part of a tile.
+int top;
+int left;
+Sums sums[kTall * kWide];
+Sums totals[kTall * kWide];
+
+Left left_matrix(int i, int k) {
+  const int line = top + i * kM;
+  Left matrix;
+  if (kLeftAlong) {
+    coopMatLoad(matrix, staged, line * (kLeftRuns + 1) + k / 8, kLeftRuns + 1, gl_CooperativeMatrixLayoutRowMajor);
+  } else {
+    coopMatLoad(matrix, staged, k * (kLeftRuns + 1) + line / 8, kLeftRuns + 1, gl_CooperativeMatrixLayoutColumnMajor);
+  }
+  return matrix;
+}
+
+Right right_matrix(int j, int k) {
+  const int line = left + j * kN;
+  Right matrix;
+  if (kRightAlong) {
+    coopMatLoad(matrix, staged, kRightStart + line * (kRightRuns + 1) + k / 8, kRightRuns + 1, gl_CooperativeMatrixLayoutColumnMajor);
+  } else {
+    coopMatLoad(matrix, staged, kRightStart + k * (kRightRuns + 1) + line / 8, kRightRuns + 1, gl_CooperativeMatrixLayoutRowMajor);
+  }
+  return matrix;
+}
+
+/// Adds kK terms, from `k` on in the chunk.
+void multiply(int k) {
+  Right b[kWide];
+  Right b_low[kWide];
+  [[unroll]] for (int j = 0; j < kWide; ++j) {
+    b[j] = right_matrix(j, k);
+    if (kIsSplit) b_low[j] = right_matrix(j, k + 16);
+  }
+  [[unroll]] for (int i = 0; i < kTall; ++i) {
+    const Left a = left_matrix(i, k);
+    if (kIsSplit) {
+      const Left a_low = left_matrix(i, k + 16);
+      [[unroll]] for (int j = 0; j < kWide; ++j) sums[i * kWide + j] = coopMatMulAdd(a_low, b[j], sums[i * kWide + j]);
+      [[unroll]] for (int j = 0; j < kWide; ++j) sums[i * kWide + j] = coopMatMulAdd(a, b_low[j], sums[i * kWide + j]);
+    }
+    [[unroll]] for (int j = 0; j < kWide; ++j) sums[i * kWide + j] = coopMatMulAdd(a, b[j], sums[i * kWide + j]);
+  }
+}
+
+/// A tile's first chunk has been fetched.
+void multiply_tile() {
+  [[unroll]] for (int i = 0; i < kTall * kWide; ++i) sums[i] = totals[i] = Sums(0);
+  [[dont_unroll]] for (int first = 0; first < args.k; first += kDepth) {
+    barrier();
+    stage_chunk();
+    barrier();
+    // Before the barrier, NVIDIA's compiler would load into more registers and wait to move them.
+    if (kEpilogue == kFilter && first + kDepth >= args.k) fetch_from_next_tile();
+    fetch_chunk();
+    [[unroll]] for (int k = 0; k < kDepth; k += kK) {
+      const bool is_spare = kIsSplit ? k % 32 >= 16 : kEpilogue == kFilter && k > 0 && first + k >= args.k;
+      if (!is_spare) multiply(k);
+    }
+    [[unroll]] for (int i = 0; i < (kIsSplit ? kTall * kWide : 0); ++i) {
+      totals[i] += sums[i];
+      sums[i] = Sums(0);
+    }
+  }
+  barrier();
 }
 
 /// `subgroupBarrier` would also wait for the stores to global memory.
@@ -62,107 +186,66 @@ void share_in_subgroup() {
                  gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
 }
 
-void main() {
-  const Corner corner = own_corner(kRows, kColumns);
-  const int own = int(gl_LocalInvocationIndex);
-  const int top = int(gl_SubgroupID) / kAcrossGroup * kTall * kM;
-  const int left = int(gl_SubgroupID) % kAcrossGroup * kWide * kN;
-  const int rows = int(min(args.m - corner.row, int64_t(kRows)));
-  const int columns = int(min(args.n - corner.column, int64_t(kColumns)));
-  const uint64_t left_origin = address_in(args.left, corner.element, corner.row, 0);
-  const uint64_t right_origin = address_in(args.right, corner.element, corner.column, 0);
-#define LOAD_LEFT(i, first) \
-  load_run(left_origin, args.left.strides[kLeftAlong ? 1 : 2], kLeftAlong, kLeftRuns, rows, own + (i) * kInvocations, first)
-#define LOAD_RIGHT(i, first) \
-  load_run(right_origin, args.right.strides[kRightAlong ? 1 : 2], kRightAlong, kRightRuns, columns, own + (i) * kInvocations, first)
-
-  uvec4 left_next[kLeftLoads];
-  uvec4 right_next[kRightLoads];
-  [[unroll]] for (int i = 0; i < kLeftLoads; ++i) left_next[i] = LOAD_LEFT(i, 0);
-  [[unroll]] for (int i = 0; i < kRightLoads; ++i) right_next[i] = LOAD_RIGHT(i, 0);
-  if (kEpilogue != kScaled) {
-    for (int i = own; i < kRows; i += kInvocations) row_terms[i] = row_term(corner.row + i);
-    for (int i = own; i < kColumns; i += kInvocations) column_terms[i] = column_term(corner.column + i);
-  }
-
-  Sums sums[kTall * kWide];
-  Sums totals[kTall * kWide];
-  [[unroll]] for (int i = 0; i < kTall * kWide; ++i) sums[i] = totals[i] = Sums(0);
-  [[dont_unroll]] for (int first = 0; first < args.k; first += kDepth) {
-    barrier();
-    [[unroll]] for (int i = 0; i < kLeftLoads; ++i) {
-      const int number = own + i * kInvocations;
-      if (number < kRows * kDepth / 8) left_chunk[number + number / kLeftRuns] = left_next[i];
-      left_next[i] = LOAD_LEFT(i, first + kDepth);
-    }
-    [[unroll]] for (int i = 0; i < kRightLoads; ++i) {
-      const int number = own + i * kInvocations;
-      if (number < kColumns * kDepth / 8) right_chunk[number + number / kRightRuns] = right_next[i];
-      right_next[i] = LOAD_RIGHT(i, first + kDepth);
-    }
-    barrier();
-    [[unroll]] for (int k = 0; k < kDepth; k += kK) {
-      Right b[kWide];
-      [[unroll]] for (int j = 0; j < kWide; ++j) {
-        const int line = left + j * kN;
-        if (kRightAlong) {
-          coopMatLoad(b[j], right_chunk, line * (kRightRuns + 1) + k / 8, kRightRuns + 1, gl_CooperativeMatrixLayoutColumnMajor);
-        } else {
-          coopMatLoad(b[j], right_chunk, k * (kRightRuns + 1) + line / 8, kRightRuns + 1, gl_CooperativeMatrixLayoutRowMajor);
-        }
-      }
-      [[unroll]] for (int i = 0; i < kTall; ++i) {
-        const int line = top + i * kM;
-        Left a;
-        if (kLeftAlong) {
-          coopMatLoad(a, left_chunk, line * (kLeftRuns + 1) + k / 8, kLeftRuns + 1, gl_CooperativeMatrixLayoutRowMajor);
-        } else {
-          coopMatLoad(a, left_chunk, k * (kLeftRuns + 1) + line / 8, kLeftRuns + 1, gl_CooperativeMatrixLayoutColumnMajor);
-        }
-        [[unroll]] for (int j = 0; j < kWide; ++j) sums[i * kWide + j] = coopMatMulAdd(a, b[j], sums[i * kWide + j]);
-      }
-    }
-    if (!kHasTotals || ((first + kDepth) % 64 != 0 && first + kDepth < args.k)) continue;
-    [[unroll]] for (int i = 0; i < kTall * kWide; ++i) {
-      totals[i] += sums[i];
-      sums[i] = Sums(0);
-    }
-  }
-
+/// An invocation finishes four columns from `column` on, in rows that lie kRowStep apart.
+void finish_tile(Corner corner, int rows, int column, vec4 of_columns) {
+  const int kRowStep = kSubgroupSize / kFoursAcross;
+  const int kSteps = kM / kRowStep;
+  const int own_row = int(gl_SubgroupInvocationID / kFoursAcross);
+  const int room = int(gl_SubgroupID) * kM * kRoomPitch;
+  const int own_four = room + own_row * kRoomPitch + int(gl_SubgroupInvocationID % kFoursAcross);
   const float factor = own_factor();
-  const int room = int(gl_SubgroupID) * kM * kN;
+  // A bit for each pair that passes, four to a row.
+  uvec4 passed = uvec4(0);
   [[unroll]] for (int i = 0; i < kTall; ++i) {
+    share_in_subgroup();
     [[unroll]] for (int j = 0; j < kWide; ++j) {
-      Sums found = kHasTotals ? totals[i * kWide + j] : sums[i * kWide + j];
-      bool is_wanted = true;
+      coopMatStore(kIsSplit ? totals[i * kWide + j] : sums[i * kWide + j], staged, room + j * kN / 4, kRoomPitch, gl_CooperativeMatrixLayoutRowMajor);
+    }
+    share_in_subgroup();
+    [[unroll]] for (int step = 0; step < kSteps; ++step) {
+      const vec4 found = uintBitsToFloat(staged[own_four + step * kRowStep * kRoomPitch]);
+      const int number = i * kSteps + step;
+      const int row = top + own_row + number * kRowStep;
+      const float term = kEpilogue != kScaled ? row_terms[row] : 0;
       if (kEpilogue == kFilter) {
-        // A stride of 0 repeats a term along its line.
-        Sums of_rows;
-        Sums of_columns;
-        coopMatLoad(of_rows, row_terms, top + i * kM, 0, gl_CooperativeMatrixLayoutColumnMajor);
-        coopMatLoad(of_columns, column_terms, left + j * kN, 0, gl_CooperativeMatrixLayoutRowMajor);
-        found = found + of_columns - of_rows;
-        float most = found[0];
-        [[unroll]] for (int at = 1; at < found.length(); ++at) most = max(most, found[at]);
-        is_wanted = subgroupAny(most >= 0);
-      }
-      // Lavapipe loses work unless all the subgroups of a group pass equally many barriers.
-      share_in_subgroup();
-      if (is_wanted) coopMatStore(found, staged, room, kN, gl_CooperativeMatrixLayoutRowMajor);
-      share_in_subgroup();
-      if (!is_wanted) continue;
-      [[dont_unroll]] for (int at = int(gl_SubgroupInvocationID); at < kM * kN; at += kSubgroupSize) {
-        const int row = top + i * kM + at / kN;
-        const int column = left + j * kN + at % kN;
-        const float sum = staged[room + at];
-        if (kEpilogue == kFilter) {
-          if (sum >= 0) take_slot(corner.row + row, corner.column + column);
-        } else if (row < rows && column < columns) {
-          const uint64_t address = address_in(args.result, corner.element, corner.row + row, corner.column + column);
-          const float lengths = kEpilogue != kScaled ? row_terms[row] + column_terms[column] : 0;
-          if (!write_sum(address, sum, lengths, factor)) leave_unsettled(corner.row + row);
-        }
+        passed[number / 8] |= passing(found, term, of_columns) << number % 8 * 4;
+      } else if (row < rows) {
+        write_four(corner.element, corner.row + row, corner.column + column, found, term + of_columns, factor);
       }
     }
+  }
+  [[dont_unroll]] while (passed != uvec4(0)) {
+    const int bit = take_bit(passed);
+    const ivec2 pair = ivec2(top + own_row + bit / 4 * kRowStep, column + bit % 4);
+    const uint place = atomicAdd(waiting_count, 1);
+    if (place < kMostWaiting) waiting[place] = pair.x << 16 | pair.y;
+    if (place >= kMostWaiting) take_slot(corner.row + pair.x, corner.column + pair.y);
+  }
+}
+
+void main() {
+  const int own = int(gl_LocalInvocationIndex);
+  const int width = kColumns * (kEpilogue == kFilter ? args.tiles_across : 1);
+  const Corner corner = own_corner(kRows, width);
+  const int rows = int(min(args.m - corner.row, int64_t(kRows)));
+  const int columns = int(min(args.n - corner.column, int64_t(width)));
+  top = int(gl_SubgroupID / kAcrossGroup) * kTall * kM;
+  left = int(gl_SubgroupID % kAcrossGroup) * kWide * kN;
+  left_feed = feed_of(address_in(args.left, corner.element, corner.row, 0), args.left.strides[kLeftAlong ? 1 : 2], kLeftAlong, kLeftRuns, rows);
+  right_feed = feed_of(address_in(args.right, corner.element, corner.column, 0), args.right.strides[kRightAlong ? 1 : 2], kRightAlong, kRightRuns, columns);
+  fetch_chunk();
+  for (int i = own; i < kRows && kEpilogue != kScaled; i += kInvocations) row_terms[i] = row_term(corner.row + i);
+  if (kEpilogue == kFilter && own == 0) waiting_count = 0;
+
+  [[dont_unroll]] for (int first = 0; first < (kEpilogue == kFilter ? columns : 1); first += kColumns) {
+    const int column = first + left + 4 * int(gl_SubgroupInvocationID % kFoursAcross);
+    const vec4 of_columns = column_terms(corner.column + column);
+    multiply_tile();
+    finish_tile(corner, rows, column, of_columns);
+  }
+  if (kEpilogue != kFilter) return;
+  barrier();
+  for (int i = own; i < min(waiting_count, kMostWaiting); i += kInvocations) {
+    take_slot(corner.row + (waiting[i] >> 16), corner.column + (waiting[i] & 0xffff));
   }
 }

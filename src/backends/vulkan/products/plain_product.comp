@@ -1,39 +1,57 @@
 // A tile of a matrix product in float32, through shared memory and a register tile. An invocation
-// holds rows and columns that lie 16 apart.
+// holds fours of rows and of columns, which lie 64 apart.
 #version 460
 #include "backends/vulkan/glsl/common.glsl"
 #include "backends/vulkan/glsl/fours.glsl"
 #include "backends/vulkan/products/epilogues.glsl"
 
 layout(local_size_x = 256) in;
-layout(constant_id = 3) const int kDtype = 0;
-layout(constant_id = 4) const int kRows = 4;
-layout(constant_id = 5) const int kColumns = 4;
+layout(constant_id = 4) const int kDtype = 0;
+// See PlainTile.
+layout(constant_id = 5) const int kRows = 4;
+layout(constant_id = 6) const int kColumns = 4;
+layout(constant_id = 7) const int kDepth = 16;
 
 const int kBytes = kDtype == Dtype_float32 ? 4 : 2;
 /// A filter's margin covers one long sum. Otherwise sums of 64 terms join the totals.
 const bool kHasTotals = kEpilogue != kFilter;
 
-/// 16 values of k for each line. The spare places spread a line's quads over the banks.
-const int kLeftPitch = 16 * kRows + 2;
-const int kRightPitch = 16 * kColumns + 2;
-shared vec4 left_chunk[4 * kLeftPitch];
-shared vec4 right_chunk[4 * kRightPitch];
+// A chunk has a line of fours for each k. The spare places spread those over the banks.
+const int kLeftPitch = 4 * kRows + 1;
+const int kRightPitch = 4 * kColumns + 1;
+const int kRightStart = kDepth * kLeftPitch;
+const int kLeftLoads = kRows * kDepth / 64;
+const int kRightLoads = kColumns * kDepth / 64;
+shared vec4 staged[kDepth * (kLeftPitch + kRightPitch)];
 
-// An invocation brings one quad of each 64 lines. Its neighbours read along the faster axis.
-int own_line(int layout_) { return int(layout_ == kAcross ? gl_LocalInvocationIndex % 64 : gl_LocalInvocationIndex / 4); }
-int own_quad(int layout_) { return int(layout_ == kAcross ? gl_LocalInvocationIndex / 64 : gl_LocalInvocationIndex % 4); }
+bool is_along(int layout_) { return layout_ == kRunsAlong || layout_ == kAlong; }
 
-vec4 load_quad(uint64_t line, int64_t step, int layout_, int first) {
-  const int k = first + 4 * own_quad(layout_);
-  if (layout_ == kRunsAlong) return k < args.k ? load_four(line + kBytes * k, kDtype) : vec4(0);
+/// The line and the k at which an invocation's load `i` starts. It brings four values along the
+/// faster axis, and its neighbours the next.
+ivec2 place_of(int layout_, int lines, int i) {
+  const uint fours = is_along(layout_) ? kDepth / 4 : lines / 4;
+  const ivec2 place = ivec2(gl_LocalInvocationIndex % fours * 4, gl_LocalInvocationIndex / fours + i * (256 / fours));
+  return is_along(layout_) ? place.yx : place;
+}
+
+/// `extent` is how many lines and values of k are left from `origin` on.
+vec4 load_quad(uint64_t origin, int64_t line_step, int64_t k_step, int layout_, ivec2 place, ivec2 extent) {
+  const uint64_t start = origin + place.x * line_step + place.y * k_step;
+  if (layout_ == kRunsAlong || layout_ == kRunsAcross) return all(lessThan(place, extent)) ? load_four(start, kDtype) : vec4(0);
   vec4 four = vec4(0);
-  const uint64_t start = line + k * step;
   [[unroll]] for (int i = 0; i < 4; ++i) {
-    if (k + i >= args.k) continue;
-    four[i] = kBytes == 4 ? FloatAt(start + i * step).value : load_float(start + i * step, Element(kDtype, 2, 1, 0));
+    if (!all(lessThan(place + (is_along(layout_) ? ivec2(0, i) : ivec2(i, 0)), extent))) continue;
+    const uint64_t address = start + i * (is_along(layout_) ? k_step : line_step);
+    four[i] = kBytes == 4 ? FloatAt(address).value : load_float(address, Element(kDtype, 2, 1, 0));
   }
   return four;
+}
+
+void stage_quad(int start, int layout_, int lines, int i, vec4 four) {
+  const ivec2 place = place_of(layout_, lines, i);
+  const uint at = start + place.y * (lines / 4 + 1) + place.x / 4;
+  if (!is_along(layout_)) staged[at] = four;
+  [[unroll]] for (int j = 0; j < (is_along(layout_) ? 4 : 0); ++j) staged[at + j * (lines / 4 + 1)][place.x % 4] = four[j];
 }
 
 void main() {
@@ -42,86 +60,72 @@ void main() {
   const int own = int(gl_LocalInvocationIndex);
   const int row = (own >> 1 & 1) | (own >> 3 & 2) | (own >> 4 & 12);
   const int column = (own & 1) | (own >> 1 & 6) | (own >> 2 & 8);
+  const int rows = int(min(args.m - corner.row, int64_t(16 * kRows)));
+  const int columns = int(min(args.n - corner.column, int64_t(16 * kColumns)));
 
-  // Lines past the end repeat the last.
-  uint64_t left_lines[2];
-  uint64_t right_lines[2];
-  vec4 left_next[2];
-  vec4 right_next[2];
-  [[unroll]] for (int i = 0; i < kRows / 4; ++i) {
-    left_lines[i] = address_in(args.left, corner.element, min(corner.row + own_line(kLeftLayout) + 64 * i, args.m - 1), 0);
-    left_next[i] = load_quad(left_lines[i], args.left.strides[2], kLeftLayout, 0);
-  }
-  [[unroll]] for (int i = 0; i < kColumns / 4; ++i) {
-    right_lines[i] = address_in(args.right, corner.element, min(corner.column + own_line(kRightLayout) + 64 * i, args.n - 1), 0);
-    right_next[i] = load_quad(right_lines[i], args.right.strides[2], kRightLayout, 0);
-  }
+  uint64_t left_origin = address_in(args.left, corner.element, corner.row, 0);
+  uint64_t right_origin = address_in(args.right, corner.element, corner.column, 0);
+  vec4 left_next[kLeftLoads];
+  vec4 right_next[kRightLoads];
+#define FETCH(side, layout_, lines, count, loads, first)                                               \
+  [[unroll]] for (int i = 0; i < loads; ++i) {                                                         \
+    side##_next[i] = load_quad(side##_origin, args.side.strides[1], args.side.strides[2], layout_,     \
+                               place_of(layout_, lines, i), ivec2(count, min(args.k - (first), kDepth))); \
+  }                                                                                                    \
+  side##_origin += kDepth * args.side.strides[2]
+  FETCH(left, kLeftLayout, 16 * kRows, rows, kLeftLoads, 0);
+  FETCH(right, kRightLayout, 16 * kColumns, columns, kRightLoads, 0);
 
-  float sums[8][8];
-  float totals[8][8];
+  vec4 sums[8][2];
+  vec4 totals[8][2];
   [[unroll]] for (int i = 0; i < kRows; ++i) {
-    [[unroll]] for (int j = 0; j < kColumns; ++j) sums[i][j] = totals[i][j] = 0;
+    [[unroll]] for (int j = 0; j < kColumns / 4; ++j) sums[i][j] = totals[i][j] = vec4(0);
   }
-  [[dont_unroll]] for (int first = 0; first < args.k; first += 16) {
+  [[dont_unroll]] for (int first = 0; first < args.k; first += kDepth) {
     barrier();
-    [[unroll]] for (int i = 0; i < kRows / 4; ++i) {
-      left_chunk[own_quad(kLeftLayout) * kLeftPitch + own_line(kLeftLayout) + 64 * i] = left_next[i];
-      left_next[i] = load_quad(left_lines[i], args.left.strides[2], kLeftLayout, first + 16);
-    }
-    [[unroll]] for (int i = 0; i < kColumns / 4; ++i) {
-      right_chunk[own_quad(kRightLayout) * kRightPitch + own_line(kRightLayout) + 64 * i] = right_next[i];
-      right_next[i] = load_quad(right_lines[i], args.right.strides[2], kRightLayout, first + 16);
-    }
+    [[unroll]] for (int i = 0; i < kLeftLoads; ++i) stage_quad(0, kLeftLayout, 16 * kRows, i, left_next[i]);
+    [[unroll]] for (int i = 0; i < kRightLoads; ++i) stage_quad(kRightStart, kRightLayout, 16 * kColumns, i, right_next[i]);
+    FETCH(left, kLeftLayout, 16 * kRows, rows, kLeftLoads, first + kDepth);
+    FETCH(right, kRightLayout, 16 * kColumns, columns, kRightLoads, first + kDepth);
     barrier();
-    const int quads = min(4, (args.k - first + 3) / 4);
-    [[dont_unroll]] for (int quad = 0; quad < quads; ++quad) {
-      vec4 b[8];
-      [[unroll]] for (int j = 0; j < kColumns; ++j) b[j] = right_chunk[quad * kRightPitch + column + 16 * j];
+    [[unroll]] for (int k = 0; k < kDepth; ++k) {
+      vec4 a[2];
+      vec4 b[2];
+      [[unroll]] for (int i = 0; i < kRows / 4; ++i) a[i] = staged[k * kLeftPitch + row + 16 * i];
+      [[unroll]] for (int j = 0; j < kColumns / 4; ++j) b[j] = staged[kRightStart + k * kRightPitch + column + 16 * j];
       [[unroll]] for (int i = 0; i < kRows; ++i) {
-        const vec4 a = left_chunk[quad * kLeftPitch + row + 16 * i];
-        [[unroll]] for (int k = 0; k < 4; ++k) {
-          [[unroll]] for (int j = 0; j < kColumns; ++j) sums[i][j] = fma(a[k], b[j][k], sums[i][j]);
-        }
+        [[unroll]] for (int j = 0; j < kColumns / 4; ++j) sums[i][j] = fma(vec4(a[i / 4][i % 4]), b[j], sums[i][j]);
       }
     }
-    if (!kHasTotals || (first % 64 != 48 && first + 16 < args.k)) continue;
+    if (!kHasTotals || ((first + kDepth) % 64 != 0 && first + kDepth < args.k)) continue;
     [[unroll]] for (int i = 0; i < kRows; ++i) {
-      [[unroll]] for (int j = 0; j < kColumns; ++j) {
+      [[unroll]] for (int j = 0; j < kColumns / 4; ++j) {
         totals[i][j] += sums[i][j];
-        sums[i][j] = 0;
+        sums[i][j] = vec4(0);
       }
     }
   }
 
-  const int64_t top = corner.row + row;
-  const int64_t left = corner.column + column;
-  float of_columns[8];
-  [[unroll]] for (int j = 0; j < kColumns; ++j) of_columns[j] = kEpilogue != kScaled ? column_term(left + 16 * j) : 0;
-  if (kEpilogue == kFilter) {
-    uvec2 passed = uvec2(0);
-    [[unroll]] for (int i = 0; i < kRows; ++i) {
-      const float term = row_term(top + 16 * i);
-      [[unroll]] for (int j = 0; j < kColumns; ++j) {
-        if (sums[i][j] + of_columns[j] >= term) passed[i / 4] |= 1u << i % 4 * 8 + j;
+  const int64_t top = corner.row + 4 * row;
+  const int64_t left = corner.column + 4 * column;
+  const float factor = own_factor();
+  vec4 of_columns[2];
+  [[unroll]] for (int j = 0; j < kColumns / 4; ++j) of_columns[j] = column_terms(left + 64 * j);
+  // A bit for each pair that passes, eight to a row.
+  uvec4 passed = uvec4(0);
+  [[unroll]] for (int i = 0; i < kRows; ++i) {
+    const int64_t own_row = top + i / 4 * 64 + i % 4;
+    const float term = kEpilogue != kScaled ? row_term(own_row) : 0;
+    [[unroll]] for (int j = 0; j < kColumns / 4; ++j) {
+      if (kEpilogue == kFilter) {
+        passed[i / 4] |= passing(sums[i][j], term, of_columns[j]) << i % 4 * 8 + 4 * j;
+      } else if (own_row < args.m) {
+        write_four(corner.element, own_row, left + 64 * j, kHasTotals ? totals[i][j] : sums[i][j], term + of_columns[j], factor);
       }
     }
-    [[dont_unroll]] while (passed != uvec2(0)) {
-      const int bit = passed.x != 0 ? findLSB(passed.x) : 32 + findLSB(passed.y);
-      passed &= passed.x != 0 ? uvec2(passed.x - 1, ~0u) : uvec2(0, passed.y - 1);
-      take_slot(top + 16 * (bit / 8), left + 16 * (bit % 8));
-    }
-    return;
   }
-  const float factor = own_factor();
-  const int columns = int(min(args.n - left, 128l));
-  [[unroll]] for (int i = 0; i < kRows; ++i) {
-    if (top + 16 * i >= args.m) continue;
-    const uint64_t start = address_in(args.result, corner.element, top + 16 * i, left);
-    const float term = kEpilogue != kScaled ? row_term(top + 16 * i) : 0;
-    bool is_settled = true;
-    [[unroll]] for (int j = 0; j < kColumns; ++j) {
-      if (16 * j < columns && !write_sum(start + 16 * j * args.result.strides[2], totals[i][j], term + of_columns[j], factor)) is_settled = false;
-    }
-    if (!is_settled) leave_unsettled(top + 16 * i);
+  [[dont_unroll]] while (passed != uvec4(0)) {
+    const int bit = take_bit(passed);
+    take_slot(top + bit / 32 * 64 + bit / 8 % 4, left + bit / 4 % 2 * 64 + bit % 4);
   }
 }

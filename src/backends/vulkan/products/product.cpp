@@ -20,6 +20,13 @@ int32_t layout_of(const View& factor, int64_t lines, int64_t k, int64_t run) {
   return has_runs ? kRunsAcross : kAcross;
 }
 
+/// See kWritesFours.
+int32_t writes_fours(const ProductArguments& args) {
+  return args.result.element.bytes == 4 && layout_of(args.result, args.m, args.n, 4) == kRunsAlong
+             ? 1
+             : 0;
+}
+
 void run_tiles(const Launcher& launch, const Kernel& kernel, const ProductArguments& args,
                int64_t elements, int64_t rows, int64_t columns) {
   launch.run(kernel, args, elements * ceil_div(args.m, rows) * ceil_div(args.n, columns),
@@ -28,20 +35,25 @@ void run_tiles(const Launcher& launch, const Kernel& kernel, const ProductArgume
 }
 
 /// False, with nothing done, if the factors do not lie in runs.
-bool run_cooperative(const Launcher& launch, const MatrixShape& shape, int32_t epilogue,
-                     const ProductArguments& args, int64_t elements) {
+bool run_cooperative(const Launcher& launch, int32_t epilogue, ProductArguments args,
+                     int64_t elements) {
   const int32_t left = layout_of(args.left, args.m, args.k, 8);
   const int32_t right = layout_of(args.right, args.n, args.k, 8);
   if (left == kAlong || left == kAcross || right == kAlong || right == kAcross) return false;
   const Adapter& adapter = launch.gpu().adapter();
-  const auto [down, across, tall, wide, depth] = cooperative_tile(adapter, shape);
+  const MatrixShape shape = adapter.matrix_shape.value_or(MatrixShape{});
+  const auto [down, across, tall, wide, depth] =
+      cooperative_tile(adapter, shape, epilogue == kDistances);
   const int32_t size = adapter.subgroup_size;
   const Kernel kernel{&shaders::cooperative_product,
-                      {epilogue, left, right, down * across * size, shape.m, shape.n, shape.k, down,
-                       across, tall, wide, depth, size},
+                      {epilogue, left, right, writes_fours(args), down * across * size, shape.m,
+                       shape.n, shape.k, down, across, tall, wide, depth, size},
                       true};
-  run_tiles(launch, kernel, args, elements, int64_t{down} * tall * shape.m,
-            int64_t{across} * wide * shape.n);
+  const int64_t rows = int64_t{down} * tall * shape.m;
+  const int64_t columns = int64_t{across} * wide * shape.n;
+  const int64_t tiles = ceil_div(args.m, rows) * ceil_div(args.n, columns);
+  args.tiles_across = epilogue == kFilter ? tiles_of_filter_group(adapter, tiles) : 1;
+  run_tiles(launch, kernel, args, elements, rows, columns * args.tiles_across);
   return true;
 }
 
@@ -49,11 +61,12 @@ bool run_cooperative(const Launcher& launch, const MatrixShape& shape, int32_t e
 /// every ratio that a sum can hold. Some lines are subnormal.
 bool passes_probe(const Launcher& launch, const MatrixShape& shape) {
   constexpr int kLines = 32;
-  constexpr int kTerms = 64;
-  std::vector<std::uint16_t> halves(std::size_t{kLines} * kTerms);
-  for (int at = 0; at < kLines * kTerms; ++at) {
-    const int line = at / kTerms;
-    const int exponent = at % kTerms == line % 4 * 21 && line < 28 ? 11 : 11 - line;
+  // The longest sum that a margin relies on: 32 split features, from their first high parts on.
+  const int terms = 96 - 2 * shape.k;
+  std::vector<std::uint16_t> halves(std::size_t{kLines} * terms);
+  for (int at = 0; at < kLines * terms; ++at) {
+    const int line = at / terms;
+    const int exponent = at % terms == line % 4 * 21 && line < 28 ? 11 : 11 - line;
     halves[at] = float_to_float16(
         std::ldexp(line % 3 == 0 && at % 5 == 0 ? -0x1.ffcp0F : 0x1.ffcp0F, exponent));
   }
@@ -65,22 +78,22 @@ bool passes_probe(const Launcher& launch, const MatrixShape& shape) {
   gpu.upload(factor.get(), halves.data(), std::ssize(halves) * 2);
   ProductArguments args{};
   args.left = args.right = {gpu.address(factor.get()),
-                            {0, int64_t{2} * kTerms, 2},
+                            {0, int64_t{2} * terms, 2},
                             {static_cast<int32_t>(Dtype::float16), 2, 1, 0}};
   args.result = {gpu.address(result.get()),
                  {0, int64_t{4} * kLines, 4},
                  {static_cast<int32_t>(Dtype::float32), 4, 1, 0}};
   args.m = args.n = kLines;
-  args.k = kTerms;
+  args.k = terms;
   args.factor = 1;
-  run_cooperative(launch, shape, kScaled, args, 1);
+  run_cooperative(launch, kScaled, args, 1);
   gpu.download(sums.data(), result.get(), std::ssize(sums) * 4);
   for (int at = 0; at < kLines * kLines; ++at) {
     double exact = 0;
     double size = 0;
-    for (int k = 0; k < kTerms; ++k) {
-      const double left = float16_to_float(halves[at / kLines * kTerms + k]);
-      const double right = float16_to_float(halves[at % kLines * kTerms + k]);
+    for (int k = 0; k < terms; ++k) {
+      const double left = float16_to_float(halves[at / kLines * terms + k]);
+      const double right = float16_to_float(halves[at % kLines * terms + k]);
       exact += left * right;
       // Matrix units align a subnormal factor as if it were the least normal number.
       size += std::max(std::fabs(left), 0x1p-14) * std::max(std::fabs(right), 0x1p-14);
@@ -103,7 +116,6 @@ void run_product(const Launcher& launch, int32_t epilogue, const ProductArgument
                  int64_t elements) {
   const Adapter& adapter = launch.gpu().adapter();
   const int32_t dtype = args.left.element.dtype;
-  const auto by_values = [](int32_t layout) { return layout == kRunsAcross ? kAcross : layout; };
   if (epilogue == kScaled && std::min(args.m, args.n) <= 2 && args.k >= 64) {
     ProductArguments tall = args;
     if (args.m < args.n) {
@@ -114,15 +126,15 @@ void run_product(const Launcher& launch, int32_t epilogue, const ProductArgument
     const int32_t layout = tall.left.strides[2] == tall.left.element.bytes ? kAlong : kAcross;
     return run_tiles(launch, {&shaders::thin_product, {kScaled, layout}}, tall, elements, 16, 1);
   }
-  if (dtype == static_cast<int32_t>(Dtype::float16) && adapter.matrix_shape &&
-      is_cooperative(launch) &&
-      run_cooperative(launch, *adapter.matrix_shape, epilogue, args, elements)) {
+  if (dtype == static_cast<int32_t>(Dtype::float16) && is_cooperative(launch) &&
+      run_cooperative(launch, epilogue, args, elements)) {
     return;
   }
-  const auto [rows, columns] = plain_tile(adapter, args.m, args.n);
-  const Kernel kernel{&shaders::plain_product,
-                      {epilogue, by_values(layout_of(args.left, args.m, args.k, 4)),
-                       by_values(layout_of(args.right, args.n, args.k, 4)), dtype, rows, columns}};
+  const auto [rows, columns, depth] = plain_tile(adapter, args.m, args.n, epilogue != kFilter);
+  const Kernel kernel{
+      &shaders::plain_product,
+      {epilogue, layout_of(args.left, args.m, args.k, 4), layout_of(args.right, args.n, args.k, 4),
+       writes_fours(args), dtype, rows, columns, depth}};
   run_tiles(launch, kernel, args, elements, int64_t{16} * rows, int64_t{16} * columns);
 }
 

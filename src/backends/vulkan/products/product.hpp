@@ -5,7 +5,7 @@
 
 namespace gunwale::detail::vulkan {
 
-/// What cooperative matrices may lose in a sum of up to 64 terms, as a share of their summed
+/// What cooperative matrices may lose in a sum of about 64 terms, as a share of their summed
 /// magnitudes. Vulkan promises nothing, so a device that is seen to lose more gets the plain tier.
 inline constexpr double kCooperativeError = 0x1p-19;
 

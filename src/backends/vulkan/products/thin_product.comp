@@ -36,5 +36,7 @@ void main() {
   barrier();
   if (part > 0 || row >= args.m) return;
   [[unroll]] for (uint other = 1; other < 16; ++other) total += parts[own + other * gap];
-  write_sum(address_in(args.result, corner.element, row, corner.column), total, 0, own_factor());
+  FloatAt result = FloatAt(address_in(args.result, corner.element, row, corner.column));
+  precise float value = own_factor() * total;
+  result.value = args.accumulate != 0 ? value + result.value : value;
 }

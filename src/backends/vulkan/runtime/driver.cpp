@@ -162,8 +162,9 @@ struct MatrixProperties {
 
 /// The largest that our shader can use, if there is any.
 std::optional<MatrixShape> find_matrix_shape(const Instance& instance, VkPhysicalDevice handle,
-                                             const std::vector<VkExtensionProperties>& offered) {
-  if (is_set("GUNWALE_VULKAN_PLAIN")) return {};
+                                             const std::vector<VkExtensionProperties>& offered,
+                                             int32_t subgroup_size) {
+  if (is_set("GUNWALE_VULKAN_PLAIN") || subgroup_size < 8) return {};
   if (!std::ranges::all_of(kCooperativeExtensions,
                            [&](auto name) { return offers(offered, name); }))
     return {};
@@ -182,7 +183,7 @@ std::optional<MatrixShape> find_matrix_shape(const Instance& instance, VkPhysica
     const auto [m, n, k] = each.shape;
     const auto suits = [](int32_t side) { return side == 8 || side == 16; };
     if (each.types != std::array{0, 0, 1, 1} || each.scope != kSubgroupScope || !suits(m) ||
-        !suits(n) || !suits(k))
+        !suits(n) || !suits(k) || m * n < 2 * subgroup_size)
       continue;
     if (!best || m * n * k > best->m * best->n * best->k) best = each.shape;
   }
@@ -236,9 +237,13 @@ Adapter examine(const Instance& instance, VkPhysicalDevice handle) {
   const auto families = listed<VkQueueFamilyProperties>([&](uint32_t* count, auto items) {
     vk.vkGetPhysicalDeviceQueueFamilyProperties(handle, count, items);
   });
-  const auto computing = std::ranges::find_if(
-      families, [](const auto& family) { return (family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0; });
-  require(computing != families.end(), "a compute queue");
+  // On a queue that can also draw, NVIDIA's GPUs have less shared memory, and run fewer groups.
+  const auto computing = std::ranges::max_element(families, {}, [](const auto& family) {
+    return std::pair((family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0,
+                     (family.queueFlags & VK_QUEUE_GRAPHICS_BIT) == 0);
+  });
+  require(computing != families.end() && (computing->queueFlags & VK_QUEUE_COMPUTE_BIT) != 0,
+          "a compute queue");
   adapter.queue_family = computing - families.begin();
 
   const auto offered = listed<VkExtensionProperties>([&](uint32_t* count, auto items) {
@@ -246,8 +251,7 @@ Adapter examine(const Instance& instance, VkPhysicalDevice handle) {
   });
   adapter.reports_budget = offers(offered, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
   if (adapter.reports_budget) adapter.extensions.push_back(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
-  if ((of_1_1.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_VOTE_BIT) != 0)
-    adapter.matrix_shape = find_matrix_shape(instance, handle, offered);
+  adapter.matrix_shape = find_matrix_shape(instance, handle, offered, adapter.subgroup_size);
   if (adapter.matrix_shape)
     std::ranges::copy(kCooperativeExtensions, std::back_inserter(adapter.extensions));
   if (offers(offered, kPortabilitySubset)) adapter.extensions.push_back(kPortabilitySubset);

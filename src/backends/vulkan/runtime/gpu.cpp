@@ -39,14 +39,11 @@ Touch::Range range_of(Place place, int64_t bytes) {
   return {begin, begin + bytes};
 }
 
+bool meet(Touch::Range a, Touch::Range b) { return a.begin < b.end && b.begin < a.end; }
+
 bool conflict(const Touch& a, const Touch& b) {
-  const auto overwrites = [](const Touch& writer, const Touch& other) {
-    return std::ranges::any_of(
-        std::array{other.written, other.read[0], other.read[1]}, [&](Touch::Range range) {
-          return range.begin < writer.written.end && writer.written.begin < range.end;
-        });
-  };
-  return overwrites(a, b) || overwrites(b, a);
+  return meet(a.written, b.written) || meet(a.written, b.read[0]) || meet(a.written, b.read[1]) ||
+         meet(a.read[0], b.written) || meet(a.read[1], b.written);
 }
 
 }  // namespace
@@ -109,7 +106,8 @@ uint64_t Gpu::address(const void* data) {
 }
 
 const Buffer& Gpu::staging() {
-  if (!staging_) staging_ = Buffer::create(adapter_, device_, kStagingBytes, true);
+  if (!staging_)
+    staging_ = Buffer::create(adapter_, device_, kStagingBytes, HostAccess::reads_and_writes);
   if (!staging_) check(VK_ERROR_OUT_OF_HOST_MEMORY, "copying");
   return *staging_;
 }
@@ -187,7 +185,8 @@ void Gpu::bind(VkCommandBuffer commands, VkPipeline pipeline, std::span<const st
   const Api& vk = api();
   const uint32_t offset = (submitted_ % kSlots * kBatch + bound_++) * kMostArgumentBytes;
   std::memcpy(arguments_->mapped + offset, arguments.data(), arguments.size());
-  vk.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+  if (std::exchange(pipeline_, pipeline) != pipeline)
+    vk.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
   vk.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout_, 0, 1,
                              &argument_set_, 1, &offset);
   vk.vkCmdPushConstants(commands, layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(first_group),
@@ -260,6 +259,7 @@ void Gpu::record(const std::optional<Touch>& touch,
 void Gpu::submit() {
   if (std::exchange(recorded_, 0) == 0) return;
   bound_ = 0;
+  pipeline_ = {};
   work_ = 0;
   touched_.clear();
   const Api& vk = api();

@@ -19,6 +19,9 @@ struct Touch {
     uint64_t end = 0;
   };
 
+  /// For a command that does not tell what it touches.
+  static Touch anything(int64_t work) { return {{0, ~uint64_t{0}}, {}, work}; }
+
   Range written;
   std::array<Range, 2> read{};
   /// Its invocations or words, each of which takes a short and bounded time.
@@ -79,8 +82,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
 
  private:
   /// Batches in flight, each with a command buffer and room for the arguments of so many commands.
-  static constexpr uint32_t kSlots = 64;
-  static constexpr uint32_t kBatch = 32;
+  static constexpr uint32_t kSlots = 32;
+  static constexpr uint32_t kBatch = 128;
 
   Gpu(const Adapter& adapter, uint64_t generation) : adapter_(adapter), tag_(generation << 56) {}
   void open();
@@ -121,11 +124,12 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   std::mutex mutex_;
   std::array<VkCommandBuffer, kSlots> commands_{};
   uint64_t submitted_ = 0;
-  /// Of the open batch: its commands, their sets of arguments and their work, and what they have
-  /// touched since its last barrier.
+  /// Of the open batch: its commands, their sets of arguments, their work and last pipeline, and
+  /// what they have touched since its last barrier.
   uint32_t recorded_ = 0;
   uint32_t bound_ = 0;
   int64_t work_ = 0;
+  VkPipeline pipeline_{};
   std::vector<Touch> touched_;
   std::optional<Heap> heap_;
   std::unique_ptr<Buffer> arguments_;

@@ -102,8 +102,8 @@ void Gpu::create_argument_set() {
   const Api& vk = api();
   constexpr std::string_view kDoing = "opening the device";
   constexpr VkDescriptorType kType = VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER_DYNAMIC;
-  arguments_ =
-      Buffer::create(adapter_, device_, int64_t{kSlots} * kBatch * kMostArgumentBytes, true, true);
+  arguments_ = Buffer::create(adapter_, device_, int64_t{kSlots} * kBatch * kMostArgumentBytes,
+                              HostAccess::writes);
   if (!arguments_) check(VK_ERROR_OUT_OF_DEVICE_MEMORY, kDoing);
 
   const VkDescriptorSetLayoutBinding binding{0, kType, 1, VK_SHADER_STAGE_COMPUTE_BIT, nullptr};

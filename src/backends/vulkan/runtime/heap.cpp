@@ -10,15 +10,14 @@ namespace gunwale::detail::vulkan {
 namespace {
 
 /// The first of the allowed memory types that serves best.
-uint32_t memory_type(const Adapter& adapter, bool for_host, uint32_t allowed = ~0U,
-                     bool is_only_written = false) {
+uint32_t memory_type(const Adapter& adapter, HostAccess access, uint32_t allowed = ~0U) {
   constexpr VkMemoryPropertyFlags kLocal = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
   constexpr VkMemoryPropertyFlags kMapped =
       VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
   constexpr VkMemoryPropertyFlags kCached = kMapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
-  const VkMemoryPropertyFlags best = (is_only_written ? kMapped : kCached) | kLocal;
+  const VkMemoryPropertyFlags best = (access == HostAccess::writes ? kMapped : kCached) | kLocal;
   for (const VkMemoryPropertyFlags wanted :
-       for_host ? std::vector{best, kCached, kMapped} : std::vector{kLocal, 0U}) {
+       access != HostAccess::none ? std::vector{best, kCached, kMapped} : std::vector{kLocal, 0U}) {
     for (uint32_t type = 0; type < adapter.memory.memoryTypeCount; ++type) {
       const VkMemoryPropertyFlags flags = adapter.memory.memoryTypes[type].propertyFlags;
       if ((allowed >> type & 1) != 0 && (flags & wanted) == wanted) return type;
@@ -27,8 +26,12 @@ uint32_t memory_type(const Adapter& adapter, bool for_host, uint32_t allowed = ~
   throw DeviceError("allocating: the device has no suitable kind of memory");
 }
 
+HostAccess tensor_access(const Adapter& adapter) {
+  return adapter.shares_memory ? HostAccess::reads_and_writes : HostAccess::none;
+}
+
 uint32_t tensor_heap(const Adapter& adapter) {
-  return adapter.memory.memoryTypes[memory_type(adapter, adapter.shares_memory)].heapIndex;
+  return adapter.memory.memoryTypes[memory_type(adapter, tensor_access(adapter))].heapIndex;
 }
 
 bool has_room(VkResult result) {
@@ -48,7 +51,7 @@ int64_t block_size(int64_t bytes) {
 }  // namespace
 
 std::unique_ptr<Buffer> Buffer::create(const Adapter& adapter, VkDevice device, int64_t bytes,
-                                       bool for_host, bool is_only_written) {
+                                       HostAccess access) {
   const Api& vk = api();
   std::unique_ptr<Buffer> buffer(new Buffer(device));
   buffer->bytes = bytes;
@@ -68,14 +71,15 @@ std::unique_ptr<Buffer> Buffer::create(const Adapter& adapter, VkDevice device, 
   auto request = blank<VkMemoryAllocateInfo>(VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO);
   request.pNext = &flags;
   request.allocationSize = needs.size;
-  request.memoryTypeIndex = memory_type(adapter, for_host, needs.memoryTypeBits, is_only_written);
+  request.memoryTypeIndex = memory_type(adapter, access, needs.memoryTypeBits);
   VkDeviceMemory memory{};
   if (!has_room(vk.vkAllocateMemory(device, &request, nullptr, &memory))) return nullptr;
   buffer->memory_ = memory;
   if (!has_room(vk.vkBindBufferMemory(device, handle, memory, 0))) return nullptr;
 
   void* mapped = nullptr;
-  if (for_host && !has_room(vk.vkMapMemory(device, memory, 0, VK_WHOLE_SIZE, 0, &mapped))) {
+  if (access != HostAccess::none &&
+      !has_room(vk.vkMapMemory(device, memory, 0, VK_WHOLE_SIZE, 0, &mapped))) {
     return nullptr;
   }
   buffer->mapped = static_cast<std::byte*>(mapped);
@@ -126,7 +130,7 @@ std::optional<uint64_t> Heap::grow(int64_t bytes) {
   const int64_t room =
       size > kAskAboveBytes ? free_memory(adapter_, held_) : total_memory(adapter_) - held_;
   if (size > std::min(room, adapter_.max_buffer)) return std::nullopt;
-  auto buffer = Buffer::create(adapter_, device_, size, adapter_.shares_memory);
+  auto buffer = Buffer::create(adapter_, device_, size, tensor_access(adapter_));
   if (!buffer) return std::nullopt;
 
   FreeList& list = free_[block];

@@ -10,13 +10,15 @@
 
 namespace gunwale::detail::vulkan {
 
+/// What the host only writes goes in the device's own memory, where the host can reach that.
+enum class HostAccess : std::uint8_t { none, writes, reads_and_writes };
+
 /// A VkBuffer with an allocation of its own.
 class Buffer {
  public:
   /// Null when there is no room.
-  /// What the host only writes goes in the device's own memory, where the host can reach that.
   static std::unique_ptr<Buffer> create(const Adapter& adapter, VkDevice device, int64_t bytes,
-                                        bool for_host, bool is_only_written = false);
+                                        HostAccess access);
   ~Buffer();
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;

@@ -62,7 +62,10 @@ View Launcher::view(const Tensor& tensor) const {
 
 void Launcher::run_bytes(const Kernel& kernel, std::span<const std::byte> arguments, int64_t groups,
                          int64_t at_once, const std::optional<Touch>& touch) const {
-  const int64_t step = std::clamp<int64_t>(at_once, 1, max_groups_);
+  if (groups == 0) return;
+  // The pieces are of one size, since a short one would leave most of the device idle.
+  const int64_t step =
+      ceil_div(groups, ceil_div(groups, std::clamp<int64_t>(at_once, 1, max_groups_)));
   for (int64_t first = 0; first < groups; first += step) {
     gpu_->dispatch(kernel, arguments, first, std::min(step, groups - first), touch);
   }
@@ -110,18 +113,31 @@ bool take_fours(Walk& walk) {
   return true;
 }
 
-void Launcher::walk(const std::vector<Tensor>& tensors,
+void Launcher::walk(const Tensor& written, const Tensor& first, const Tensor& second,
                     const std::function<void(const Walk&)>& body, int64_t most) const {
-  if (tensors[0].numel() == 0) return;
-  JointLayout layout{tensors[0].shape(), {}};
+  const int64_t count = written.numel();
+  if (count == 0) return;
+  const std::array tensors{&written, &first, &second};
   Walk start{};
-  for (const Tensor& tensor : tensors) {
-    start.operands[layout.strides.size()] = {address(tensor), {}, element_of(tensor)};
-    Shape strides = tensor.defined() ? tensor.strides() : Shape(layout.shape.size(), 0);
-    for (int64_t& stride : strides) stride *= item_size(tensor.dtype());
+  bool is_one_piece = count <= most;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor& tensor = *tensors[i];
+    start.operands[i] = {
+        address(tensor), {tensor.defined() ? item_size(tensor.dtype()) : 0}, element_of(tensor)};
+    is_one_piece = is_one_piece && (!tensor.defined() || tensor.is_contiguous());
+  }
+  if (is_one_piece) {
+    start.rank = 1;
+    start.shape[0] = start.count = static_cast<int32_t>(count);
+    return body(start);
+  }
+  JointLayout layout{written.shape(), {}};
+  for (const Tensor* tensor : tensors) {
+    Shape strides = tensor->defined() ? tensor->strides() : Shape(layout.shape.size(), 0);
+    for (int64_t& stride : strides) stride *= item_size(tensor->dtype());
     layout.strides.push_back(std::move(strides));
   }
-  cut(JointLayout(layout).merged(), 0, most, start, body);
+  cut(std::move(layout).merged(), 0, most, start, body);
 }
 
 uint64_t bits_of(double value) { return std::bit_cast<uint64_t>(value); }
@@ -137,7 +153,7 @@ void convert(const Launcher& launch, const Tensor& to, const Tensor& from) {
   if (same_bytes && to.is_contiguous() && from.is_contiguous()) {
     return launch.gpu().copy(to.raw_data(), from.raw_data(), to.nbytes());
   }
-  launch.walk({to, from}, [&](Walk walk) {
+  launch.walk(to, from, {}, [&](Walk walk) {
     // Between two of one half type, a NaN keeps its payload.
     const bool are_floats = std::ranges::all_of(walk.operands, holds_floats) &&
                             (!same_bytes || to.dtype() == Dtype::float32);

@@ -42,6 +42,13 @@ class Launcher {
     run(kernel, arguments, ceil_div(items, kGroupSize), ceil_div(at_once, kGroupSize));
   }
 
+  /// The same where each takes a short and bounded time, so that the command may join a batch.
+  template <class Arguments>
+  void run_brief(const Kernel& kernel, const Arguments& arguments, int64_t items) const {
+    run_bytes(kernel, bytes_of(arguments), ceil_div(items, kGroupSize), kUnlimited,
+              Touch::anything(items));
+  }
+
   /// The same for a shader that takes one element of a walk, or one four of them, to an invocation.
   template <class Arguments>
   void run_walk(const Kernel& kernel, const Arguments& arguments, const Walk& walk,
@@ -50,9 +57,10 @@ class Launcher {
               touch_of(walk, in_fours));
   }
 
-  /// Calls `body` for pieces of tensors of one shape, of `most` elements or fewer.
-  void walk(const std::vector<Tensor>& tensors, const std::function<void(const Walk&)>& body,
-            int64_t most = 1 << 24) const;
+  /// Calls `body` for pieces of tensors of one shape, of `most` elements or fewer. Those that
+  /// are only read may be undefined.
+  void walk(const Tensor& written, const Tensor& first, const Tensor& second,
+            const std::function<void(const Walk&)>& body, int64_t most = 1 << 24) const;
 
   template <class Arguments>
   static std::span<const std::byte> bytes_of(const Arguments& arguments) {

@@ -22,22 +22,26 @@ inline int64_t least_matrix_form_work(bool is_hardware) {
   return int64_t{1} << (is_hardware ? 29 : 22);
 }
 
-/// Each of 16 x 16 invocations holds so many rows and columns of sums: 4 or 8.
+/// Each of 16 x 16 invocations holds so many rows and columns of sums: 4 or 8. Shared memory holds
+/// `depth` values of k, of which each invocation brings whole fours.
 struct PlainTile {
   int32_t rows;
   int32_t columns;
+  int32_t depth;
 };
 
-inline PlainTile plain_tile(const Adapter& adapter, int64_t rows, int64_t columns) {
+/// Totals take as many registers again as the sums.
+inline PlainTile plain_tile(const Adapter& adapter, int64_t rows, int64_t columns,
+                            bool has_totals) {
   // Small tiles are for small products, and for drivers that take long to compile large ones.
-  if (!adapter.is_hardware() || adapter.shared_bytes < 20 * 1024 || std::min(rows, columns) <= 64 ||
-      rows * columns < 1 << 20)
-    return {4, 4};
-  return {8, 4};
+  if (!adapter.is_hardware() || std::min(rows, columns) <= 64 || rows * columns < 1 << 20)
+    return {4, 4, 16};
+  return has_totals ? PlainTile{4, 8, 16} : PlainTile{8, 8, 8};
 }
 
 /// Subgroups lie `down` x `across`, each with `tall` x `wide` matrices of sums. Shared memory holds
-/// `depth` values of k.
+/// `depth` values of k, which is 32 or 64. The large tiles take 39 KiB of it, and a driver may hang
+/// on one that does not fit.
 struct CooperativeTile {
   int32_t down;
   int32_t across;
@@ -46,10 +50,17 @@ struct CooperativeTile {
   int32_t depth;
 };
 
-inline CooperativeTile cooperative_tile(const Adapter& adapter, const MatrixShape& shape) {
-  if (adapter.subgroup_size != 32 || shape.m * shape.n < 256 || adapter.shared_bytes < 48 * 1024)
-    return {2, 2, 2, 2, 32};
-  return {2, 4, 4, 2, 64};
+inline CooperativeTile cooperative_tile(const Adapter& adapter, const MatrixShape& shape,
+                                        bool has_totals) {
+  if (adapter.subgroup_size != 32 || shape.m * shape.n < 256 || adapter.shared_bytes < 40 * 1024)
+    return {2, 2, 2, 2, 64};
+  return has_totals ? CooperativeTile{2, 4, 4, 2, 64} : CooperativeTile{2, 2, 4, 4, 64};
+}
+
+/// The tiles that one group of a cooperative filter takes, when the product has so many.
+inline int32_t tiles_of_filter_group(const Adapter& adapter, int64_t tiles) {
+  return static_cast<int32_t>(
+      std::clamp<int64_t>(tiles / (adapter.is_hardware() ? 2048 : 8), 1, 8));
 }
 
 }  // namespace gunwale::detail::vulkan
