@@ -103,7 +103,12 @@ void bind_contrast(nb::class_<Torch>& type) {
   // A scale that is a tensor takes the place of the settings' own.
   static constexpr auto options_of = [](const Call& call, Maybe scale, const nb::tuple& settings) {
     ContrastOptions options = Settings(kOp, call, settings).contrast;
-    if (scale) options.logit_scale = nb::cast<double>(scale->attr("item")());
+    if (!scale) return options;
+    options.logit_scale =
+        nb::isinstance<Tensor>(*scale)
+            ? without_gil([](const Tensor& one) { return one.to_vector<double>().at(0); },
+                          nb::cast<const Tensor&>(*scale))
+            : nb::cast<double>(scale->attr("item")());
     return options;
   };
   type.def(kOp, [](Torch& torch, Value a, Value b, Maybe scale, const nb::tuple& settings) {

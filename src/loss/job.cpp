@@ -239,13 +239,10 @@ void declare_losses(std::vector<OpSupport>& table) {
   for (const char* op :
        {"cross_entropy", "cross_entropy_backward", "nll_loss", "nll_loss_backward", "softmax",
         "softmax_backward", "log_softmax", "log_softmax_backward", "linear_cross_entropy",
-        "linear_cross_entropy_backward", "linear_cross_entropy_with_gradients"}) {
-    add_rows(table, op, "", is_floating, {Family::losses, Family::products});
-  }
-  for (const char* op :
-       {"token_scores", "token_scores_backward", "linear_kl_div", "linear_kl_div_backward",
+        "linear_cross_entropy_backward", "linear_cross_entropy_with_gradients", "token_scores",
+        "token_scores_backward", "linear_kl_div", "linear_kl_div_backward",
         "linear_kl_div_with_gradients", "contrastive_loss", "contrastive_loss_backward"}) {
-    add_rows(table, op, "", is_floating, {Family::heads, Family::products});
+    add_rows(table, op, "", is_floating, {Family::losses, Family::products});
   }
 }
 

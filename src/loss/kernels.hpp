@@ -102,8 +102,7 @@ class LossKernels {
  public:
   virtual ~LossKernels() = default;
 
-  /// Null for a back end without Family::heads.
-  [[nodiscard]] virtual const HeadKernels* heads() const { return nullptr; }
+  [[nodiscard]] virtual const HeadKernels& heads() const = 0;
 
   /// Starts the totals from the targets of all rows, and finds the first bad one. Under a deferred
   /// check a device may find nothing, and report it from DeviceQueue::throw_deferred. Kernels that

@@ -20,8 +20,6 @@ enum class Family : std::uint8_t {
   clouds,
   squareform,
   losses,
-  /// See loss/heads/kernels.hpp.
-  heads,
   /// Allocating, viewing, filling and converting.
   copies,
   sequences,

@@ -98,6 +98,11 @@ FUNCTIONS = {
     "nll_loss": lambda x: gunwale.torch.nll_loss(x, LABELS),
     "softmax": lambda x: gunwale.torch.softmax(x, 1),
     "linear_cross_entropy": lambda x: gunwale.torch.linear_cross_entropy(x, x[:5], LABELS),
+    "token_scores": lambda x: sum(gunwale.torch.token_scores(x, x[:5], LABELS, softcap=2.0)[:3]),
+    "linear_kl_div": lambda x: gunwale.torch.linear_kl_div(
+        x, x[:5], x.detach() * 3, x.detach()[4:], beta=0.5
+    ),
+    "contrastive_loss": lambda x: gunwale.torch.contrastive_loss(x, x + 1, x[0, 0] + 2),
 }
 
 
@@ -112,10 +117,52 @@ def test_a_guard_computes_there_in_both_passes(name, on_vulkan):
     with gunwale.torch.guard(device="vulkan"):
         found = with_gradient(FUNCTIONS[name])
         wide = with_gradient(FUNCTIONS[name], torch.float64)
-    # The gradient of a search reads few pairs, and has no shader.
-    assert on_vulkan == ([name] if name == "knn" else [name, f"{name}_backward"])
+    assert on_vulkan == [name, f"{name}_backward"]
     torch.testing.assert_close(found, wide, check_dtype=False, rtol=1e-5, atol=1e-5)
     torch.testing.assert_close(wide, with_gradient(FUNCTIONS[name], torch.float64))
+
+
+def both_ways(function, *shapes):
+    """The value and the gradients on Vulkan, and those in float64 on the CPU."""
+    inputs = [torch.randn(shape) for shape in shapes]
+    for dtype in (torch.float32, torch.float64):
+        leaves = [one.to(dtype).detach().requires_grad_() for one in inputs]
+        with gunwale.torch.guard(device="vulkan"):
+            value = function(*leaves)
+            yield [value.float(), *(x.float() for x in torch.autograd.grad(value.sum(), leaves))]
+
+
+@pytest.mark.parametrize(("rows", "classes"), [(8200, 5), (3, 33_000)])
+def test_output_layers_beyond_one_dispatch(rows, classes):
+    target = torch.randint(classes, (rows,))
+
+    def layers(x, weight):
+        scores = gunwale.torch.token_scores(x, weight, target)
+        teacher = x.detach() * 2, weight.detach()
+        divergence = gunwale.torch.linear_kl_div(x, weight, *teacher, 1.0, reduction="none")
+        return scores.log_probs + scores.entropy + divergence
+
+    found, exact = both_ways(layers, (rows, 4), (classes, 4))
+    for one, other in zip(found, exact, strict=True):
+        torch.testing.assert_close(one, other, rtol=0, atol=1e-5 * other.abs().max().item())
+
+
+@pytest.mark.large
+def test_a_contrast_with_long_columns():
+    found, exact = both_ways(
+        lambda a, b: gunwale.torch.contrastive_loss(a, b, 0.5) * 4200, (4200, 4), (4300, 4)
+    )
+    torch.testing.assert_close(found, exact, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "cityblock", "chebyshev"])
+def test_the_gradient_of_a_search_sums_all_that_chose_a_row(metric, on_vulkan):
+    found, exact = both_ways(
+        lambda x, y: gunwale.torch.knn(x, y, 2, metric=metric).distances, (2, 9000, 5), (2, 2, 5)
+    )
+    assert on_vulkan[-1] == "knn_backward"
+    for one, other in zip(found, exact, strict=True):
+        torch.testing.assert_close(one, other, rtol=0, atol=1e-5 * other.abs().max().item())
 
 
 def test_a_guard_leaves_other_work_where_it_is():
@@ -123,8 +170,8 @@ def test_a_guard_leaves_other_work_where_it_is():
         points = gunwale.torch.farthest_points(x, 3).points
         mapped = torch.vmap(gunwale.torch.pdist)(x.view(3, 3, 5))
         (slopes,) = torch.autograd.grad(gunwale.torch.pdist(x).sum(), x, create_graph=True)
-        others = points.sum() + mapped.sum() + slopes.square().sum()
-        return others + gunwale.torch.contrastive_loss(x, x + 1, 2.0)
+        near = gunwale.torch.ball_query(x, x + 0.1, 1.0, 2).distances
+        return points.sum() + mapped.sum() + slopes.square().sum() + near.sum()
 
     with gunwale.torch.guard(device="vulkan"):
         found = with_gradient(work)

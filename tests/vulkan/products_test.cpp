@@ -41,6 +41,14 @@ TEST_P(VulkanProducts, SearchesLoseNoNeighbour) {
   }
 }
 
+// A group of the cooperative filter then takes several tiles, and more pairs pass than can wait.
+TEST_P(VulkanProducts, ALargeSearchEqualsTheCpus) {
+  const Problem p = problem(
+      {{}, for_device(130, 9000), for_device(2100, 33'000), 40, Dtype::float32, Data::grid});
+  const Neighbors want = knn(p.x.to(Device::cpu()), p.y.to(Device::cpu()), 60);
+  EXPECT_TRUE(same_bits(knn(p.x, p.y, 60).indices, want.indices));
+}
+
 TEST_P(VulkanProducts, ListsEqualTheCpus) {
   const Problem p = problem({{},
                              for_device(66, 530),
@@ -69,6 +77,7 @@ TEST_P(VulkanProducts, MatmulOfEveryShapeAndLayoutEqualsTheCpus) {
                                  {300, 2, 70},
                                  {128, 64, 64},
                                  {131, 77, 201},
+                                 {for_device(72, 1104), for_device(88, 1032), 136},
                                  {for_device(70, 1100), for_device(90, 1027), 136}}) {
       const Tensor a = below(2) == 0 ? whole(m, k, dtype) : whole(k, m, dtype).transpose(0, 1);
       const Tensor b = below(2) == 0 ? whole(k, n, dtype) : whole(n, k, dtype).transpose(0, 1);

@@ -15,7 +15,7 @@ from torch import Tensor, is_grad_enabled, is_inference_mode_enabled
 from gunwale._errors import Unsupported
 from gunwale._torch_arrays import BRIDGE
 from gunwale.torch import _guarding, _private, _vulkan
-from gunwale.torch._settings import SCHEMAS
+from gunwale.torch._settings import SCHEMAS, at_home
 
 Function: TypeAlias = Callable[..., Any]
 Gradients: TypeAlias = Sequence[Tensor | None]
@@ -39,19 +39,20 @@ class _Kernels(dict[bool | str, Function]):
 
     def __missing__(self, device: bool | str) -> Function:
         def kernel(*arguments: Any) -> Any:
-            if self[True] is not self[False]:
+            *given, settings = arguments
+            if self[True] is not self[False] and _vulkan.may_take(given):
                 with contextlib.suppress(Unsupported):
                     return _vulkan.run(self[True], str(device), *arguments)
-            *given, settings = arguments
-            return self[given[0].is_cpu](*given, settings._replace(native=given[0].is_cpu))
+            native = at_home(device, given[0])
+            return self[native](*given, settings._replace(native=native))
 
-        return kernel
+        return self.setdefault(device, kernel)
 
 
 def _op_arguments(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """A graph stays on its tensors' device."""
     *fields, native = arguments[-1]
-    return (*arguments[:-1], *fields, native if isinstance(native, bool) else arguments[0].is_cpu)
+    return (*arguments[:-1], *fields, at_home(native, arguments[0]))
 
 
 def _define(schema: str, kernel: Function, fake: Function) -> Any:

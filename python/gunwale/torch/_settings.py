@@ -104,6 +104,11 @@ def route(
     return tighter(limits, MPS_LIMITS) if first.is_mps else limits, native, False
 
 
+def at_home(native: bool | str, tensor: Tensor) -> bool:
+    """`native` for a call that does not travel to Vulkan."""
+    return native if isinstance(native, bool) else tensor.is_cpu
+
+
 @functools.cache
 def gpu_has_kernels(index: int) -> bool:
     # PyTorch's builds for AMD GPUs call their device "cuda" too.

@@ -1,6 +1,6 @@
 """Runs a native kernel on Vulkan for tensors that PyTorch keeps on the CPU or on an Apple GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -20,6 +20,12 @@ def name_of(device: object) -> str:
         )
     _core.device_info(_scalars.device_of(device))
     return str(device)
+
+
+def may_take(arguments: Sequence[Any]) -> bool:
+    """False if all the floating tensors are float64, which need not travel to be refused."""
+    tensors = [value for value in arguments if isinstance(value, Tensor)]
+    return any(t.dtype.to_real() not in (torch.float64, torch.int64, torch.bool) for t in tensors)
 
 
 def run(kernel: Callable[..., Any], device: str, *arguments: Any) -> Any:

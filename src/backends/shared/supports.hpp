@@ -14,7 +14,6 @@ inline bool supports(Family family, Dtype /*dtype*/) {
     case Family::clouds:
     case Family::squareform:
     case Family::losses:
-    case Family::heads:
     case Family::copies:
     case Family::sequences:
     case Family::reductions:

@@ -3,7 +3,7 @@
 namespace gunwale::detail {
 
 HeadRun::HeadRun(Workspace& workspace, const LinearJob& job, TileShape tile)
-    : LinearRun(workspace, job, tile), heads_(*losses_.heads()) {
+    : LinearRun(workspace, job, tile), heads_(losses_.heads()) {
   if (job.pass != LinearPass::forward) pulls_ = take_structs<RowPull>(workspace, strip_);
 }
 

@@ -64,16 +64,12 @@ Tensor scale_gradient(const Tensor& gradient, const Tensor& upstream, Dtype dtyp
   ArrayCall call(kOp, gradient.device(), context);
   Tensor result = call.result(gradient.shape(), dtype);
   call.map({MapOp::mul, work_dtype(gradient.dtype()), result, {gradient}, {upstream}});
-  const HeadKernels* heads = backend_of(gradient.device()).kernels.losses->heads();
+  const HeadKernels& heads = backend_of(gradient.device()).kernels.losses->heads();
   Call clearing(kOp, gradient.device(), context);
   clearing.run([&] {
-    if (heads != nullptr) {
-      const loss::ClearUnless step{loss::WideArray::of(upstream), address_of<std::uint16_t>(result),
-                                   result.nbytes() / 2};
-      heads->run(clearing, {step}, ceil_div(step.count, step.kPiece), {step.kPiece});
-    } else if (result.numel() > 0 && upstream.to_vector<double>()[0] == 0) {
-      clearing.queue().clear(result);
-    }
+    const loss::ClearUnless step{loss::WideArray::of(upstream), address_of<std::uint16_t>(result),
+                                 result.nbytes() / 2};
+    heads.run(clearing, {step}, ceil_div(step.count, step.kPiece), {step.kPiece});
   });
   return result;
 }

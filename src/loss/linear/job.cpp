@@ -10,14 +10,14 @@ namespace {
 
 const FusedKernels* fused_for(const LinearJob& job) {
   const LossJob& loss = job.loss;
-  const HeadKernels* heads = built_backend(loss.device.type).kernels.losses->heads();
+  const HeadKernels& heads = built_backend(loss.device.type).kernels.losses->heads();
   const bool has_soft_mass = loss.probabilities.defined() || loss.rule.smoothing > 0;
-  const bool suits = heads != nullptr && job.head != Head::divergence && !has_soft_mass &&
+  const bool suits = job.head != Head::divergence && !has_soft_mass &&
                      loss.rule.cap <= FusedKernels::kLargestCap &&
                      loss.context.limits.max_grid > 1 &&
                      std::max({loss.rows, job.classes(), job.features()}) < int64_t{1} << 30 &&
                      LayerTiles::can_fuse(job.logits);
-  return suits ? heads->fused(loss.device) : nullptr;
+  return suits ? heads.fused(loss.device) : nullptr;
 }
 
 }  // namespace

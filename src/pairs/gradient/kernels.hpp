@@ -32,6 +32,25 @@ struct GradientPass {
   Tensor distances;
 };
 
+/// Adds the pulls of some queries' neighbours to the sums of both sides.
+struct NeighborPass {
+  Slope slope = Slope::euclidean;
+  double p = 2;
+  double factor = 1;
+  /// Contiguous count x pitch, in float32. Sums are undefined where they are not needed.
+  Tensor queries;
+  Tensor base;
+  Tensor query_sums;
+  Tensor base_sums;
+  /// Contiguous queries x k: float32 gradients, and room for as many distances.
+  Tensor upstream;
+  Tensor distances;
+  /// Each pair's base row: -1 for none, and less to make its query's gradient NaN.
+  Tensor rows;
+  /// The pairs' numbers, by base row and then by number.
+  Tensor order;
+};
+
 /// The rows of sums that must be repaired.
 struct SpoiledRows {
   /// count x pitch: every row of which a pass's sums are a view.
@@ -61,6 +80,9 @@ class GradientKernels {
   virtual void find_spoiled(Call& /*call*/, const SpoiledRows& /*spoiled*/) const {}
   virtual void repair(Call& /*call*/, const GradientPass& /*pass*/,
                       const SpoiledRows& /*spoiled*/) const {}
+
+  /// Only a back end without StepKernels needs it.
+  virtual void add_neighbors(Call& /*call*/, const NeighborPass& /*pass*/) const {}
 
   /// Makes each row of a contiguous count x pitch a unit row, and keeps its length as a float64.
   virtual void normalize(Call& call, const Tensor& rows, const Tensor& lengths) const = 0;

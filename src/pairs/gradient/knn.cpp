@@ -1,10 +1,12 @@
 // The gradient of knn's distances, for a band of queries at a time.
 #include <bit>
+#include <numeric>
 
 #include "backends/shared/steps.hpp"
 #include "core/fail.hpp"
 #include "gunwale/gradient.hpp"
 #include "op_table/rows.hpp"
+#include "pairs/engine/mirror.hpp"
 #include "pairs/engine/schedule.hpp"
 #include "pairs/gradient/input.hpp"
 #include "pairs/reducers/reducers.hpp"
@@ -19,13 +21,20 @@ constexpr std::string_view kOp = "knn_backward";
 /// A base row's sum is rounded after each band, so bands are this large unless a limit binds.
 constexpr int64_t kUsualPairs = int64_t{1} << 24;
 
+bool has_steps(const Job& job) { return home_of(job.device) == job.device; }
+
 struct Buffers {
   Buffers(Workspace& workspace, const Job& job, const GradientKernels& kernels, Needs needs,
           int64_t pairs)
       : x(workspace, job, kernels, job.inputs.x.tensor(), needs.x),
         upstream(workspace.take(job.problem.working_dtype(), {pairs})),
-        distances(workspace.take(job.problem.working_dtype(), {pairs})),
-        order(workspace, pairs) {
+        distances(workspace.take(job.problem.working_dtype(), {pairs})) {
+    if (has_steps(job)) {
+      order = SortBuffers(workspace, pairs);
+    } else {
+      listed_rows = Mirror(workspace, Dtype::int64, {pairs});
+      listed_order = Mirror(workspace, Dtype::int64, {pairs});
+    }
     if (!job.self) y.emplace(workspace, job, kernels, job.inputs.y.tensor(), needs.y);
   }
 
@@ -34,6 +43,9 @@ struct Buffers {
   Tensor upstream;
   Tensor distances;
   SortBuffers order;
+  /// In its place, for pull_listed_band.
+  Mirror listed_rows;
+  Mirror listed_order;
 };
 
 Job describe_backward(const Tensor& upstream, const Tensor& queries, const Tensor& base,
@@ -105,7 +117,9 @@ void for_each_band(const Job& job, const Tensor& upstream, const Tensor& indices
 
 template <class T>
 void pull_band(Call& call, const Job& job, Buffers& buffers, Needs needs, int64_t first,
-               const Shape& shape) {
+               const Tensor& indices) {
+  const Shape& shape = indices.shape();
+  front_of(buffers.order.keys[0], shape).copy_from(indices, call.context());
   const GradientPass pass = pass_for(job.metric);
   const GradientInput& base = buffers.y ? *buffers.y : buffers.x;
   SortBuffers& order = buffers.order;
@@ -137,6 +151,44 @@ void pull_band(Call& call, const Job& job, Buffers& buffers, Needs needs, int64_
   steps.run(call, {pull}, pull.pairs);
 }
 
+/// The same on a device that cannot sort, for which the host puts the pairs in order.
+void pull_listed_band(Call& call, const Job& job, Buffers& buffers, Needs needs, int64_t first,
+                      const Tensor& indices) {
+  const Shape& shape = indices.shape();
+  front_of(buffers.listed_rows.device(), shape).copy_from(indices, call.context());
+  const std::span rows(address_of<int64_t>(buffers.listed_rows.download(call, shape)),
+                       indices.numel());
+  for (int64_t pair = 0; pair < indices.numel(); ++pair) {
+    const int64_t cloud = (first + pair / shape[1]) / job.rows();
+    int64_t& row = rows[pair];
+    if (row != -1) row = row >= 0 && row < job.columns() ? cloud * job.columns() + row : -2;
+  }
+  const GradientInput& base = buffers.y ? *buffers.y : buffers.x;
+  const auto matrix = [](const Tensor& whole, int64_t count, int64_t begin) {
+    return whole.view({count, whole.size(-1)}).slice(0, begin, count);
+  };
+  const int64_t batch = job.problem.whole.batch;
+  const GradientPass like = pass_for(job.metric);
+  NeighborPass pass{like.slope,
+                    like.p,
+                    like.factor,
+                    matrix(buffers.x.rows(), batch * job.rows(), first),
+                    matrix(base.rows(), batch * job.columns(), 0),
+                    needs.x ? matrix(buffers.x.sums(), batch * job.rows(), first) : Tensor(),
+                    needs.y ? matrix(base.sums(), batch * job.columns(), 0) : Tensor(),
+                    buffers.upstream,
+                    buffers.distances,
+                    buffers.listed_rows.upload(call, shape),
+                    {}};
+  if (needs.y) {
+    const std::span order(address_of<int64_t>(buffers.listed_order.host()), rows.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int64_t pair) { return std::pair(rows[pair], pair); });
+    pass.order = buffers.listed_order.upload(call, shape);
+  }
+  backend_of(job.device).kernels.gradients->add_neighbors(call, pass);
+}
+
 }  // namespace
 
 CdistGradients knn_backward(const Tensor& upstream, const Tensor& queries, const Tensor& base,
@@ -154,15 +206,15 @@ CdistGradients knn_backward(const Tensor& upstream, const Tensor& queries, const
     if (needs.x) buffers.x.start_sums(call);
     if (buffers.y) buffers.y->load(call, kernels);
     if (buffers.y && needs.y) buffers.y->start_sums(call);
-    const auto pull =
+    auto pull =
         job.problem.working_dtype() == Dtype::float32 ? pull_band<float> : pull_band<double>;
+    if (!has_steps(job)) pull = pull_listed_band;
     // With p = 0, minkowski counts mismatches and has no slope.
     if (indices.numel() > 0 && job.metric.slope) {
       for_each_band(job, upstream, indices, band_rows,
                     [&](int64_t first, const Tensor& weights, const Tensor& rows) {
                       front_of(buffers.upstream, rows.shape()).copy_from(weights, call.context());
-                      front_of(buffers.order.keys[0], rows.shape()).copy_from(rows, call.context());
-                      pull(call, job, buffers, needs, first, rows.shape());
+                      pull(call, job, buffers, needs, first, rows);
                       call.poll();
                     });
     }
@@ -178,7 +230,7 @@ void detail::declare_knn_gradient(std::vector<OpSupport>& table) {
   for (const Metric metric : all_metrics()) {
     const MetricRow row = row_of(metric);
     const auto takes = [](Dtype dtype) { return is_floating(real_dtype(dtype)); };
-    if (row.slope) add_rows(table, kOp, row.name, takes, {Family::clouds, row.recipe, *row.slope});
+    if (row.slope) add_rows(table, kOp, row.name, takes, {Family::screen, row.recipe, *row.slope});
   }
 }
 

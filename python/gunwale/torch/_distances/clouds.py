@@ -13,7 +13,7 @@ from torch import Tensor
 from gunwale._errors import InvalidArgument
 from gunwale._neighbors import Neighbors
 from gunwale.torch._distances import functional, ops
-from gunwale.torch._settings import Settings, constant, require_tensor, route
+from gunwale.torch._settings import Settings, at_home, constant, require_tensor, route
 from gunwale.torch._tiled.budget import working_dtype
 
 
@@ -139,7 +139,7 @@ def farthest_points(
             2**62, x.shape[:-2], device="cpu" if lengths is None else lengths.device
         )
         starts = starts % (max(x.shape[-2], 1) if lengths is None else lengths.clamp(min=1))
-    settings = Settings("minkowski", 2.0, limits, native)
+    settings = Settings("minkowski", 2.0, limits, at_home(native, x))
     indices = ops.FARTHEST_POINTS.run(
         x.detach(), functional.count_of(op, k), lengths, starts, settings
     )

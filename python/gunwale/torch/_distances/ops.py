@@ -1,5 +1,6 @@
 """The distances as ops: their schemas, the shapes of their results, and their derivatives."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gunwale import _core
+from gunwale._errors import OutOfMemory
 from gunwale._torch_arrays import BRIDGE
 from gunwale.torch import _private
 from gunwale.torch._distances import folds, pairs, search
@@ -16,6 +18,7 @@ from gunwale.torch._registration import (
     Gradients,
     Op,
     fake_gradients,
+    is_traced,
     map_over_leading_axes,
     plain_backward,
     register,
@@ -77,10 +80,14 @@ class _Distance:
     def _by_op(self, needs: Flags, settings: Settings, upstream: Tensor, saved: Inputs) -> Any:
         if self.count == 1:
             return [self._backward_op.run(upstream, *saved, settings)]
-        if self.name == "knn" and min(settings.limits) != _core.UNLIMITED:
-            # Its kernel may copy both inputs whole, where the fold reads a tile at a time.
-            settings = Settings(settings.metric, settings.p, settings.limits, False)
-        on_x, on_y = self._backward_op.run(upstream, *saved, *needs, settings)
+        run = functools.partial(self._backward_op.run, upstream, *saved, *needs)
+        is_tight = self.name == "knn" and min(settings.limits) != _core.UNLIMITED
+        found = None
+        # knn's kernel may copy both inputs whole, where the fold reads a tile at a time.
+        if is_tight and settings.native and not is_traced(upstream, *saved):
+            with contextlib.suppress(OutOfMemory):
+                found = run(settings)
+        on_x, on_y = found or run(Settings(*settings[:-1], False) if is_tight else settings)
         return on_x if needs[0] else None, on_y if needs[1] else None
 
     def gradients(self, needs: Flags, settings: Settings, saved: Inputs) -> Task:

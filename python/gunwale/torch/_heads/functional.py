@@ -27,12 +27,6 @@ class TokenScores(NamedTuple):
     """Whether the target is the class that `argmax` would give."""
 
 
-def _route(op: str, first: Tensor, second: Tensor, name: str) -> tuple[tuple[int, ...], bool]:
-    """Vulkan has no kernels for these, so they stay on their tensors' device."""
-    limits, native, _ = route(op, first, second, name)
-    return limits, native if isinstance(native, bool) else first.is_cpu
-
-
 def token_scores(
     hidden: Tensor,
     weight: Tensor,
@@ -66,7 +60,7 @@ def token_scores(
     """
     op = "token_scores"
     layer = checks.layer(op, hidden, weight, bias, _NAMES)
-    limits, native = _route(op, layer[0], target, "the target")
+    limits, native, _ = route(op, layer[0], target, "the target")
     checks.class_indices(op, target)
     settings = HeadSettings(
         _scalars.integer(op, "ignore_index", ignore_index),
@@ -123,7 +117,7 @@ def linear_kl_div(
     student = checks.layer(op, hidden, weight, bias, _NAMES)
     names = ("teacher_hidden", "teacher_weight", "teacher_bias")
     teacher = checks.layer(op, teacher_hidden, teacher_weight, teacher_bias, names)
-    limits, native = _route(op, student[0], teacher[0], names[0])
+    limits, native, _ = route(op, student[0], teacher[0], names[0])
     if mask is not None:
         require_tensor(op, "the mask", mask, hidden)
         if mask.is_floating_point() or mask.is_complex():
@@ -170,7 +164,7 @@ def contrastive_loss(
     """
     op = "contrastive_loss"
     a, b, _ = checks.layer(op, a, b, None, ("a", "b"))
-    limits, native = _route(op, a, b, "b")
+    limits, native, _ = route(op, a, b, "b")
     scale = logit_scale if isinstance(logit_scale, Tensor) else None
     if scale is not None:
         checks.one_number(op, scale)

@@ -106,7 +106,7 @@ void for_loss_rows(Call& call, const LossRows& rows, const Targets<T>& targets, 
 
 class CpuLosses final : public LossKernels {
  public:
-  [[nodiscard]] const HeadKernels* heads() const override { return &head_kernels(); }
+  [[nodiscard]] const HeadKernels& heads() const override { return head_kernels(); }
 
   Verdict survey(Call& call, const LossRows& all, TargetCheck /*check*/) const override {
     LossTotals& totals = *address_of<LossTotals>(all.totals);

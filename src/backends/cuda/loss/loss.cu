@@ -192,7 +192,7 @@ __global__ void fit_scale_kernel(Targets<T> targets, Pulls pulls, Strided upstre
 
 class CudaLosses final : public LossKernels {
  public:
-  [[nodiscard]] const HeadKernels* heads() const override { return &head_kernels(); }
+  [[nodiscard]] const HeadKernels& heads() const override { return head_kernels(); }
 
   Verdict survey(Call& call, const LossRows& all, TargetCheck when) const override {
     const Launcher launch(call);

@@ -6,7 +6,6 @@
 #include "backends/vulkan/runtime/backend.hpp"
 #include "backends/vulkan/runtime/launcher.hpp"
 #include "backends/vulkan/runtime/tuning.hpp"
-#include "core/allocation.hpp"
 #include "core/layout.hpp"
 
 namespace gunwale::detail::vulkan {
@@ -24,14 +23,6 @@ int32_t work_of(Dtype dtype) {
 Constant constant_of(const Number& number) {
   return {number.integer, std::bit_cast<uint32_t>(static_cast<float>(number.real)),
           std::bit_cast<uint32_t>(static_cast<float>(number.imag))};
-}
-
-/// A few bytes of the back end's own, which no caller's allocator or budget sees.
-Tensor own_bytes(const Call& call, int64_t bytes) {
-  std::shared_ptr<void> block = call.queue().allocate(bytes);
-  if (!block) refuse({call.op(), call.device(), bytes, "one allocation", Limit::available, 0});
-  void* data = block.get();
-  return Tensor::wrap(data, {bytes}, Dtype::uint8, call.device(), {}, std::move(block));
 }
 
 /// The axes of `tensor` from `begin` to `end`, at the start of the others.

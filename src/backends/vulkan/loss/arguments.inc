@@ -92,3 +92,50 @@ struct LossArguments {
   float bend;
   float z_loss;
 };
+
+// The steps of head_lines.comp.
+const int32_t kSummariseLines = 0;
+const int32_t kWriteSlopes = 1;
+const int32_t kWriteTargets = 2;
+const int32_t kDiverge = 3;
+
+/// What a dispatch finds in a line: the fields of a TokenSummary, or a divergence's two sums.
+struct LineSums {
+  float max;
+  float sum;
+  float moment;
+  float target;
+  float before;
+  /// Whether `target` was among these classes, and whether the line is ignored.
+  int32_t has_target;
+  int32_t is_ignored;
+  int32_t unused;
+};
+
+struct HeadArguments {
+  /// Float32 lines x classes, from this dispatch's first of each on.
+  View logits;
+  View teacher;
+  View slopes;
+  /// For each line: its LineSums, its RowPull, and a divergence's state.
+  uint64_t sums;
+  uint64_t row_pulls;
+  uint64_t state;
+  uint64_t column_pulls;
+  uint64_t totals;
+  // See Aims.
+  uint64_t indices;
+  int64_t ignore_index;
+  int64_t first_row;
+  int64_t first_class;
+  int32_t has_targets;
+  int32_t lines;
+  int32_t columns;
+  /// The invocations that share a line: a power of two. Across, neighbours take neighbouring lines.
+  int32_t lanes;
+  int32_t is_across;
+  /// See Falls.
+  float cap;
+  float factor;
+  float beta;
+};

@@ -149,6 +149,8 @@ void run_softmax(Call& call, const Tensor& out, const Tensor& x, const Tensor& u
 
 class VulkanLosses final : public LossKernels {
  public:
+  [[nodiscard]] const HeadKernels& heads() const override { return head_kernels(); }
+
   Verdict survey(Call& call, const LossRows& all, TargetCheck /*check*/) const override {
     LossRun run(call, all);
     run.tally(kShares, all.count);

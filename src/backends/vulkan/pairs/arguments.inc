@@ -231,3 +231,31 @@ struct UnitRowArguments {
   uint64_t sums;
   int64_t pitch;
 };
+
+// The steps of neighbor_pulls.comp.
+const int32_t kMeasureNeighbors = 0;
+const int32_t kPullQueries = 1;
+const int32_t kPullBase = 2;
+
+/// See NeighborPass.
+struct NeighborArguments {
+  uint64_t queries;
+  uint64_t base;
+  uint64_t upstream;
+  uint64_t distances;
+  uint64_t rows;
+  uint64_t order;
+  uint64_t sums;
+  int64_t k;
+  /// The pairs, or places in their order, that this dispatch covers.
+  int64_t first;
+  int32_t count;
+  int32_t pitch;
+  /// The invocations that measure a pair: a power of two.
+  int32_t lanes;
+  float factor;
+  /// The exponents p - 1, p and 1 / p.
+  float power[2];
+  float whole_power[2];
+  float inverse_power[2];
+};

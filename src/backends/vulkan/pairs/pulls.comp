@@ -1,4 +1,4 @@
-// Adds the pull of other rows to the gradients of 16 rows x 64 features, as slopes.inc does.
+// Adds the pull of other rows to the gradients of 16 rows x 64 features.
 #version 460
 #include "backends/vulkan/glsl/common.glsl"
 #include "backends/vulkan/glsl/float_math.glsl"
@@ -7,7 +7,9 @@ layout(local_size_x = 256) in;
 layout(constant_id = 0) const int kSlope = 0;
 ARGUMENTS(PullArguments);
 
-/// For 16 other rows: their features, and each pair's weight and `second` (see gradient_math.hpp).
+#include "backends/vulkan/pairs/slopes.glsl"
+
+/// For 16 other rows: their features, and each pair's coefficients.
 shared vec4 others[16][16];
 shared vec2 coefficients[16][16];
 
@@ -17,45 +19,6 @@ float pair_value(View values, int64_t element, int64_t i, int64_t j) {
           ? address_in(values, element, i, j)
           : address_in(values, 0, 0, condensed_index(args.condensed_rows, min(i, j), max(i, j)));
   return load_any_float(at, values.element);
-}
-
-vec2 coefficients_of(int64_t element, int64_t i, int64_t j) {
-  const float upstream = args.factor * pair_value(args.upstream, element, i, j);
-  if (kSlope != Slope_euclidean && kSlope < Slope_largest) return vec2(upstream, 0);
-  const float distance = pair_value(args.distances, element, i, j);
-  if (distance == 0) return vec2(0);
-  // The reciprocal of a huge distance would be flushed, so a negative one stands for 16 times it.
-  return vec2(is_finite(distance) || upstream == 0 ? upstream : NAN,
-              kSlope >= Slope_largest ? distance
-              : distance > 1e30       ? -1 / (distance * 0.0625)
-                                      : 1 / distance);
-}
-
-vec4 slope(vec4 a, vec4 b, vec2 pair) {
-  // A pair that nothing uses adds nothing, even if it is NaN.
-  if (pair.x == 0) return vec4(0);
-  precise vec4 gap = a - b;
-  precise vec4 share = gap * (pair.y < 0 ? -0.0625 : 1.0) * pair.y;
-  vec4 pull = mix(vec4(pair.x), vec4(-pair.x), lessThan(a, b));
-  switch (kSlope) {
-    CASE(Slope, products) return pair.x * b;
-    CASE(Slope, squares) return pair.x * gap;
-    CASE(Slope, euclidean) return pair.x * share;
-    CASE(Slope, absolute) break;
-    CASE(Slope, largest)
-      pull = mix(pull, vec4(0), lessThan(abs(gap), vec4(pair.y)));
-      break;
-    CASE(Slope, powers) {
-      // The gap's share of the distance may underflow, so the exponents are subtracted apart.
-      ivec4 above;
-      int below;
-      const vec4 fractions = frexp(abs(gap), above) / frexp(pair.y, below);
-      pull *= power(fractions, above - below, args.power);
-      break;
-    }
-    COVERS(GUNWALE_VULKAN_SLOPES)
-  }
-  return mix(pull, vec4(0), equal(gap, vec4(0)));
 }
 
 void main() {
@@ -83,7 +46,8 @@ void main() {
     }
     vec2 pair = vec2(0);
     if (lane < count && row < args.count && (args.condensed_rows == 0 || row != other + lane)) {
-      pair = coefficients_of(element, row, other + lane);
+      pair = coefficients_of(args.factor * pair_value(args.upstream, element, row, other + lane),
+                             kReadsDistances ? pair_value(args.distances, element, row, other + lane) : 0);
     }
     barrier();
     others[line][lane] = four;

@@ -3,6 +3,10 @@
 
 #include "core/backend.hpp"
 
+namespace gunwale::detail {
+class HeadKernels;
+}
+
 namespace gunwale::detail::vulkan {
 
 Backend& backend();
@@ -12,6 +16,7 @@ const CodeKernels& code_kernels();
 const GradientKernels& gradient_kernels();
 const SquareformKernels& squareform_kernels();
 const LossKernels& loss_kernels();
+const HeadKernels& head_kernels();
 const MatrixKernels& matrix_kernels();
 const ArrayKernels& array_kernels();
 

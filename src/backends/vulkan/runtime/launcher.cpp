@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/allocation.hpp"
 #include "core/layout.hpp"
 
 namespace gunwale::detail::vulkan {
@@ -138,6 +139,13 @@ void Launcher::walk(const Tensor& written, const Tensor& first, const Tensor& se
     layout.strides.push_back(std::move(strides));
   }
   cut(std::move(layout).merged(), 0, most, start, body);
+}
+
+Tensor own_bytes(const Call& call, int64_t bytes) {
+  std::shared_ptr<void> block = call.queue().allocate(bytes);
+  if (!block) refuse({call.op(), call.device(), bytes, "one allocation", Limit::available, 0});
+  void* data = block.get();
+  return Tensor::wrap(data, {bytes}, Dtype::uint8, call.device(), {}, std::move(block));
 }
 
 uint64_t bits_of(double value) { return std::bit_cast<uint64_t>(value); }

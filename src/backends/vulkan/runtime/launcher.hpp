@@ -11,9 +11,9 @@ namespace gunwale::detail::vulkan {
 /// Defined by the build, from the .comp files of the same names.
 namespace shaders {
 extern const std::span<const uint32_t> convert, cooperative_product, exact_pairs, fast_pairs, fold,
-    gather, generate, loss_classes, loss_sums, loss_tally, loss_totals, map, matrix_form,
-    plain_product, prepare_rows, pulls, reduce, scan_codes, select, select_few, settle, squareform,
-    thin_product, unit_rows;
+    gather, generate, head_lines, loss_classes, loss_sums, loss_tally, loss_totals, map,
+    matrix_form, neighbor_pulls, plain_product, prepare_rows, pulls, reduce, scan_codes, select,
+    select_few, settle, squareform, thin_product, unit_rows;
 }  // namespace shaders
 
 class Launcher {
@@ -82,6 +82,9 @@ bool holds_floats(const Operand& operand);
 /// Makes each element of a walk over floats stand for four, if they lie on whole multiples of their
 /// size. An operand that is only read may also repeat one value.
 bool take_fours(Walk& walk);
+
+/// A few bytes of the back end's own, which no caller's allocator or budget sees.
+Tensor own_bytes(const Call& call, int64_t bytes);
 
 /// Shaders read a float64 from its bits.
 uint64_t bits_of(double value);

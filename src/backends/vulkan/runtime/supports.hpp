@@ -22,7 +22,6 @@ inline bool supports(Family family, Dtype dtype) {
     case Family::selection:
     case Family::products: return is_narrow(dtype);
     case Family::squareform: return true;
-    case Family::heads:
     case Family::clouds:
     case Family::linalg: return false;
   }

@@ -16,6 +16,22 @@ from gunwale.torch import contrastive_loss, linear_cross_entropy, linear_kl_div,
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
+@pytest.fixture(params=[True, False, pytest.param("vulkan", marks=pytest.mark.large)], ids=["native", "tiled", "vulkan"])
+def native(request, device):
+    if request.param == "vulkan":
+        if device != "cpu" or "vulkan:0" not in map(str, gunwale.devices()):
+            pytest.skip("needs a Vulkan device, and tensors on the CPU")
+        if request.node.callspec.params.get("dtype") == torch.float64:
+            pytest.skip("Vulkan has no float64")
+    return request.param
+
+
+@pytest.fixture
+def guarded(native):
+    with gunwale.torch.guard(**{"device" if native == "vulkan" else "native": native}):
+        yield
+
+
 def combinations(**options):
     return [dict(zip(options, one, strict=True)) for one in itertools.product(*options.values())]
 
@@ -184,14 +200,15 @@ def test_autocast_and_the_compiler(call, device):
     torch.testing.assert_close(*([one, *torch.autograd.grad(one, inputs)] for one in results))
 
 
-def test_bad_arguments_are_named(guarded, device):
+def test_bad_arguments_are_named(native, guarded, device):
     x, w, _ = layer((3,), 5, 8, device=device)
     target = torch.tensor([0, 5, 1], device=device)
     with pytest.raises(gunwale.OutOfRange, match="token_scores: target 5 in row 1"):
         token_scores(x, w, target)
-    assert token_scores(x, w, target, check="deferred").log_probs.isnan().tolist() == [0, 1, 0]
-    with pytest.raises(gunwale.OutOfRange, match="target 5"):
-        gunwale.torch.synchronize(device)
+    if native != "vulkan":
+        assert token_scores(x, w, target, check="deferred").log_probs.isnan().tolist() == [0, 1, 0]
+        with pytest.raises(gunwale.OutOfRange, match="target 5"):
+            gunwale.torch.synchronize(device)
     for message, call in {
         "integer classes": lambda: token_scores(x, w, target.float()),
         "need a target of 3": lambda: token_scores(x, w, target[:2]),
