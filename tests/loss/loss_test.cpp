@@ -84,6 +84,19 @@ TEST_P(LossValues, OffsetsMasksAndConfidentRows) {
   }
 }
 
+// A score's error is that share of its probability, down to the least that float32 holds.
+TEST_P(LossValues, ScaledAndCappedScoresKeepSmallProbabilities) {
+  const Tensor target = put(indices({0, 1, 2, 3}));
+  for (const double cap : {0.0, 0.7, 30.0, 41.3, 250.0, 1e4}) {
+    for (const double scale : {1e-13, 0.3, 1.7}) {
+      LossOptions options{.reduction = Reduction::none, .logit_scale = scale};
+      if (cap > 0) options.softcap = cap;
+      const Tensor logits = put(random_values({4, 3000}, Dtype::float32, 14 / scale, 9 / scale));
+      ASSERT_TRUE(is_right(logits, target, put(filled(1, {4})), options)) << cap << ", " << scale;
+    }
+  }
+}
+
 TEST_P(LossValues, ABrokenRowSpoilsOnlyItself) {
   for (const Dtype dtype : floating_dtypes(device())) {
     for (const std::int64_t at : {0, 20, 699}) {

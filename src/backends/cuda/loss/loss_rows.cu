@@ -1,4 +1,5 @@
 // The passes over logits. A team of threads takes a row, and each member every size-th pack of it.
+#include "backends/cuda/loss/fine_scores.cuh"
 #include "backends/cuda/loss/loss.hpp"
 #include "backends/cuda/loss/row_packs.cuh"
 #include "backends/shared/loss/loss_math.hpp"
@@ -11,9 +12,11 @@ using loss::RowSlopes;
 using loss::RowTarget;
 using loss::Targets;
 
-template <class T>
+/// Classes are computed in T, and W is the working type. Where they differ, FineScores makes up for
+/// it.
+template <class T, class W>
 struct RowsView {
-  Targets<T> targets;
+  Targets<W> targets;
   StridedRows logits;
   StridedRows probabilities;
   /// From the first of these classes on.
@@ -21,11 +24,14 @@ struct RowsView {
   int64_t first_class;
   int64_t count;
   int team;
+  FineScores fine;
 };
 
 /// One row's classes, as a team sees them.
-template <class T>
+template <class T, class W = T>
 struct Row {
+  static constexpr bool kIsFine = !std::is_same_v<T, W>;
+
   const LossRule& rule;
   Strided logits;
   /// Whether any class has soft mass, which is weight * ((1 - smoothing) * probability + floor).
@@ -33,11 +39,13 @@ struct Row {
   T floor = 0;
   Strided probabilities{};
   Strided weights{};
+  FineScores fine{};
 
-  __device__ static Row of(const RowsView<T>& view, int64_t row) {
-    const Targets<T>& targets = view.targets;
+  __device__ static Row of(const RowsView<T, W>& view, int64_t row) {
+    const Targets<W>& targets = view.targets;
     return {targets.rule,       view.logits.at(row),        targets.has_soft_mass(),
-            T(targets.floor()), view.probabilities.at(row), view.weights};
+            T(targets.floor()), view.probabilities.at(row), view.weights,
+            view.fine};
   }
 
   template <class Visit>
@@ -62,7 +70,7 @@ struct Row {
       const int64_t j = first + i;
       masses[i] = logits.holds(j) ? keep * masses[i] + floor : 0;
       if (weights.data != nullptr && logits.holds(j)) {
-        masses[i] *= static_cast<const T*>(weights.data)[j];
+        masses[i] *= static_cast<T>(static_cast<const W*>(weights.data)[j]);
       }
     }
     return masses;
@@ -70,7 +78,11 @@ struct Row {
 
   /// Each class's score less that of `max`.
   __device__ __forceinline__ Classes<T> falls(Classes<T> pack, T max) const {
-    if (rule.cap > 0) {
+    if constexpr (kIsFine) {
+      const FloatPair top = fine.level_of(max);
+#pragma unroll
+      for (int i = 0; i < Classes<T>::kCount; ++i) pack[i] = fine.fall(pack[i], top);
+    } else if (rule.cap > 0) {
       const auto cap = static_cast<T>(rule.cap);
       const T bend = static_cast<T>(rule.scale) / cap;
       const T top = cap * std::tanh(bend * max);
@@ -82,6 +94,23 @@ struct Row {
       for (int i = 0; i < Classes<T>::kCount; ++i) pack[i] = (pack[i] - max) * scale;
     }
     return pack;
+  }
+
+  /// See loss::raise_to.
+  __device__ __forceinline__ void raise(RowSummary& summary, T max) const {
+    if constexpr (kIsFine) {
+      const auto earlier = static_cast<float>(summary.max);
+      if (!(max > earlier)) return;
+      const float fall = fine.fall(earlier, fine.level_of(max));
+      summary.below = (summary.below + summary.ties) * std::exp(fall);
+      summary.ties = 0;
+      if (summary.mass != 0) {
+        summary.gap += summary.mass * (rule.cap > 0 ? -fall : rule.scale * (max - summary.max));
+      }
+      summary.max = max;
+    } else {
+      loss::raise_to(summary, rule, max);
+    }
   }
 
   /// The fast exponential is within 7e-6, which only half-precision results can spare.
@@ -98,8 +127,8 @@ struct Row {
 };
 
 /// Adds the row's classes to the members' summaries, and gives each member their combination.
-template <class T>
-__device__ __forceinline__ void summarise(const RowTeam& team, const Row<T>& row,
+template <class T, class W>
+__device__ __forceinline__ void summarise(const RowTeam& team, const Row<T, W>& row,
                                           RowSummary& summary) {
   constexpr int kCount = Classes<T>::kCount;
   auto max = static_cast<T>(summary.max);
@@ -108,7 +137,7 @@ __device__ __forceinline__ void summarise(const RowTeam& team, const Row<T>& row
     T largest = max;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) largest = std::fmax(largest, logits[i]);
-    if (largest > max) loss::raise_to(summary, row.rule, max = largest);
+    if (largest > max) row.raise(summary, max = largest);
     int ties = 0;
     if (first < 0 || first + kCount > row.logits.count) {
       // The padding ties with the maximum, so that it adds to nothing but that count.
@@ -144,7 +173,7 @@ __device__ __forceinline__ void summarise(const RowTeam& team, const Row<T>& row
     summary.mass += mass;
     summary.gap += 2.0 * gap;
   });
-  loss::raise_to(summary, row.rule, team.max(max));
+  row.raise(summary, team.max(max));
   summary.ties = team.sum(summary.ties);
   summary.below = team.sum(summary.below);
   if (!row.soft) return;
@@ -152,15 +181,15 @@ __device__ __forceinline__ void summarise(const RowTeam& team, const Row<T>& row
   summary.gap = team.sum(summary.gap);
 }
 
-template <class T>
+template <class T, class W>
 __global__ void __launch_bounds__(RowTeam::kBlock)
-    summarise_kernel(const __grid_constant__ RowsView<T> view, RowSummary* summaries) {
+    summarise_kernel(const __grid_constant__ RowsView<T, W> view, RowSummary* summaries) {
   const RowTeam team(view.team);
   for (int64_t at = team.first_row(); at < view.count; at += team.row_step()) {
     const bool leads = team.lane() == 0;
     RowSummary summary = leads && view.first_class > 0 ? summaries[at] : loss::empty_summary();
     const RowTarget target = view.targets.at(at);
-    const Row<T> row = Row<T>::of(view, at);
+    const auto row = Row<T, W>::of(view, at);
     if (row.rule.normalises && !target.ignored) summarise(team, row, summary);
     if (!leads) continue;
     const int64_t column = target.index - view.first_class;
@@ -176,9 +205,9 @@ __device__ __noinline__ double gradient_at_target(const LossRule& rule, RowTarge
   return loss::target_gradient(rule, target, slopes, logit, soft);
 }
 
-template <class T>
+template <class T, class W>
 __global__ void __launch_bounds__(RowTeam::kBlock)
-    gradient_kernel(const __grid_constant__ RowsView<T> view, Pulls pulls, Strided upstream,
+    gradient_kernel(const __grid_constant__ RowsView<T, W> view, Pulls pulls, Strided upstream,
                     StridedRows results) {
   constexpr int kCount = Classes<T>::kCount;
   const RowTeam team(view.team);
@@ -186,7 +215,7 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
   for (int64_t at = team.first_row(); at < view.count; at += team.row_step()) {
     const double given = upstream.data != nullptr ? upstream.read(at) : 1;
     const RowTarget target = view.targets.under(given, at);
-    const Row<T> row = Row<T>::of(view, at);
+    const auto row = Row<T, W>::of(view, at);
     const Strided out = results.at(at);
     const RowSlopes slopes = loss::scaled(pulls.at(view.targets, target, at, given), *pulls.totals);
     const auto max = static_cast<T>(slopes.max);
@@ -217,7 +246,9 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
           const T bend = 2 * scale / static_cast<T>(rule.cap);
 #pragma unroll
           for (int i = 0; i < kCount; ++i) {
-            const T decay = std::exp(-std::fabs(bend * logits[i]));
+            const T twice =
+                row.kIsFine ? 2 * row.fine.bent(static_cast<float>(logits[i])) : bend * logits[i];
+            const T decay = std::exp(-std::fabs(twice));
             result[i] *= 4 * decay / ((1 + decay) * (1 + decay));
           }
         }
@@ -307,32 +338,35 @@ __global__ void __launch_bounds__(RowTeam::kBlock)
   }
 }
 
-template <class T>
-RowsView<T> view_of(const LossRows& rows) {
+template <class T, class W = T>
+RowsView<T, W> view_of(const LossRows& rows) {
   Strided weights = Strided::of(rows.weights);
-  if (weights.data != nullptr) weights.data = static_cast<T*>(weights.data) + rows.first_class;
-  return {Targets<T>::of(rows),
+  if (weights.data != nullptr) weights.data = static_cast<W*>(weights.data) + rows.first_class;
+  return {Targets<W>::of(rows),
           StridedRows::of(rows.logits),
           StridedRows::of(rows.probabilities),
           weights,
           rows.first_class,
           rows.count,
-          RowTeam::size_for(rows.logits)};
+          RowTeam::size_for(rows.logits),
+          FineScores(rows.rule)};
 }
 
 template <class Body>
 void with_view(const LossRows& rows, Body body) {
-  if (rows.working == Dtype::float64) return body(view_of<double>(rows));
-  body(view_of<float>(rows));
+  if (rows.working == Dtype::float32) return body(view_of<float>(rows));
+  if (rows.logits.dtype() == Dtype::float32 && FineScores::suit(rows.rule))
+    return body(view_of<float, double>(rows));
+  body(view_of<double>(rows));
 }
 
 }  // namespace
 
 void summarise_rows(const Launcher& launch, const LossRows& rows, const Tensor& summaries) {
   if (summarise_plain_rows(launch, rows, summaries)) return;
-  with_view(rows, [&]<class T>(RowsView<T> view) {
+  with_view(rows, [&]<class T, class W>(RowsView<T, W> view) {
     if (!rows.rule.normalises) view.team = 1;
-    launch(summarise_kernel<T>, RowTeam::grid(view.count, view.team), view,
+    launch(summarise_kernel<T, W>, RowTeam::grid(view.count, view.team), view,
            address_of<RowSummary>(summaries));
   });
 }
@@ -340,9 +374,9 @@ void summarise_rows(const Launcher& launch, const LossRows& rows, const Tensor& 
 void gradient_rows(const Launcher& launch, const LossRows& rows, const RowPulls& pulls,
                    const Tensor& out) {
   if (gradient_plain_rows(launch, rows, pulls, out)) return;
-  with_view(rows, [&]<class T>(RowsView<T> view) {
-    launch(gradient_kernel<T>, RowTeam::grid(view.count, view.team), view, Pulls::of(rows, pulls),
-           Strided::of(pulls.upstream), StridedRows::of(out));
+  with_view(rows, [&]<class T, class W>(RowsView<T, W> view) {
+    launch(gradient_kernel<T, W>, RowTeam::grid(view.count, view.team), view,
+           Pulls::of(rows, pulls), Strided::of(pulls.upstream), StridedRows::of(out));
   });
 }
 

@@ -25,6 +25,17 @@ constexpr int64_t kFlatHeadStart = int64_t{1} << 17;
 /// From this many queries on, the filter is faster than the flat kernel.
 constexpr int64_t kLeastFilterRows = 17;
 
+/// Where float64 is slow, the same for cosine, which the direct kernel sums in float64.
+constexpr int64_t kLeastAngularWork = int64_t{1} << 23;
+
+/// Of the GPUs that run this build, only those for data centres do float64 at half speed.
+bool has_slow_doubles(Device device) {
+  std::string reason;
+  if (device.index >= device_count(reason)) return false;
+  const int architecture = gpu(device.index).architecture;
+  return architecture != 80 && architecture != 90 && architecture != 100;
+}
+
 bool repays_packing(const PairProblem& problem, bool may_be_flat) {
   const TileShape one{1, problem.whole.rows, problem.whole.columns};
   const int64_t pairs = std::max<int64_t>(0, one.pairs() - (may_be_flat ? kFlatHeadStart : 0));
@@ -41,12 +52,18 @@ Form choose_for_search(const PairProblem& problem, bool has_products, bool may_b
 
 /// The form decides a result's bits, so it may not depend on where the rows are, except between the
 /// flat and the direct kernel, whose bits are the same.
-Form choose_for_distances(const PairProblem& problem, bool has_products, bool may_be_flat) {
+Form choose_for_distances(const PairProblem& problem, Device device, bool has_products,
+                          bool may_be_flat) {
   const TileShape& whole = problem.whole;
   const int64_t shorter = std::min(whole.rows, whole.columns);
   const bool pays = repays_packing(problem, may_be_flat) &&
                     shorter > (may_be_flat ? kMostFlatRows : kMostUnpackedRows);
-  if (has_products && (pays || kernel_override() != KernelOverride::none)) {
+  const bool spares_doubles = problem.recipe.is_angular() && problem.precision == Dtype::float32 &&
+                              shorter > 8 &&
+                              multiply_sizes(TileShape{1, whole.rows, whole.columns}.pairs(),
+                                             problem.width) >= kLeastAngularWork &&
+                              has_slow_doubles(device);
+  if (has_products && (pays || spares_doubles || kernel_override() != KernelOverride::none)) {
     if (problem.precision == Dtype::float32) return Form::split;
     const bool vouches =
         problem.recipe.formula == Formula::squares && problem.width <= kMostMatrixWidth;
@@ -57,7 +74,7 @@ Form choose_for_distances(const PairProblem& problem, bool has_products, bool ma
   return may_be_flat && problem.is_resident && (is_thin || is_small) ? Form::flat : Form::direct;
 }
 
-Form choose_form(const PairProblem& problem) {
+Form choose_form(const PairProblem& problem, Device device) {
   if (problem.by_tree) return Form::direct;
   const MetricRecipe& recipe = problem.recipe;
   const bool has_products = (recipe.is_euclidean() || recipe.formula == Formula::products) &&
@@ -66,14 +83,16 @@ Form choose_form(const PairProblem& problem) {
   const bool has_flat = kernel_override() == KernelOverride::none && !problem.assigns &&
                         has_flat_kernel(recipe, problem.working_dtype(), problem.width);
   return problem.search ? choose_for_search(problem, has_products, has_flat)
-                        : choose_for_distances(problem, has_products,
+                        : choose_for_distances(problem, device, has_products,
                                                has_flat && recipe.change == RowChange::none);
 }
 
 class Kernels final : public PairKernels {
  public:
   Kernels(const PairProblem& problem, Workspace& workspace)
-      : problem_(problem), form_(choose_form(problem)), working_(problem.working_dtype()) {
+      : problem_(problem),
+        form_(choose_form(problem, workspace.device())),
+        working_(problem.working_dtype()) {
     const MetricRecipe& recipe = problem.recipe;
     // No float32 sum is sure to keep cosine's absolute bound.
     if (recipe.is_angular() && !problem.search && form_ == Form::direct) working_ = Dtype::float64;

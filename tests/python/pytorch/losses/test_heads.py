@@ -16,7 +16,10 @@ from gunwale.torch import contrastive_loss, linear_cross_entropy, linear_kl_div,
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
-@pytest.fixture(params=[True, False, pytest.param("vulkan", marks=pytest.mark.large)], ids=["native", "tiled", "vulkan"])
+@pytest.fixture(
+    params=[True, False, pytest.param("vulkan", marks=pytest.mark.large)],
+    ids=["native", "tiled", "vulkan"],
+)
 def native(request, device):
     if request.param == "vulkan":
         if device != "cpu" or "vulkan:0" not in map(str, gunwale.devices()):
