@@ -122,6 +122,12 @@ def test_a_guard_computes_there_in_both_passes(name, on_vulkan):
     torch.testing.assert_close(wide, with_gradient(FUNCTIONS[name], torch.float64))
 
 
+def assert_near(found, exact):
+    """For results in which terms cancel."""
+    for one, other in zip(found, exact, strict=True):
+        torch.testing.assert_close(one, other, rtol=0, atol=1e-5 * other.abs().max().item())
+
+
 def both_ways(function, *shapes):
     """The value and the gradients on Vulkan, and those in float64 on the CPU."""
     inputs = [torch.randn(shape) for shape in shapes]
@@ -143,8 +149,7 @@ def test_output_layers_beyond_one_dispatch(rows, classes):
         return scores.log_probs + scores.entropy + divergence
 
     found, exact = both_ways(layers, (rows, 4), (classes, 4))
-    for one, other in zip(found, exact, strict=True):
-        torch.testing.assert_close(one, other, rtol=0, atol=1e-5 * other.abs().max().item())
+    assert_near(found, exact)
 
 
 @pytest.mark.large
@@ -161,8 +166,7 @@ def test_the_gradient_of_a_search_sums_all_that_chose_a_row(metric, on_vulkan):
         lambda x, y: gunwale.torch.knn(x, y, 2, metric=metric).distances, (2, 9000, 5), (2, 2, 5)
     )
     assert on_vulkan[-1] == "knn_backward"
-    for one, other in zip(found, exact, strict=True):
-        torch.testing.assert_close(one, other, rtol=0, atol=1e-5 * other.abs().max().item())
+    assert_near(found, exact)
 
 
 def test_a_guard_leaves_other_work_where_it_is():
@@ -177,7 +181,7 @@ def test_a_guard_leaves_other_work_where_it_is():
         found = with_gradient(work)
         with pytest.raises(gunwale.OutOfRange):
             gunwale.torch.cross_entropy(torch.tensor(X), LABELS + 9, check="deferred")
-    torch.testing.assert_close(found, with_gradient(work), rtol=1e-4, atol=1e-3)
+    assert_near(found, with_gradient(work))
     with pytest.raises(gunwale.InvalidArgument, match="move the tensors"):
         gunwale.torch.guard(device="cuda")
     with pytest.raises(gunwale.DeviceError, match="no such device"):

@@ -75,6 +75,8 @@ TEST_P(VulkanProducts, MatmulOfEveryShapeAndLayoutEqualsTheCpus) {
   for (const Dtype dtype : {Dtype::float32, Dtype::float16}) {
     for (const auto [m, n, k] : {std::array<std::int64_t, 3>{1, 300, 70},
                                  {300, 2, 70},
+                                 {1, 44, 1100},
+                                 {45, 1, 1100},
                                  {128, 64, 64},
                                  {131, 77, 201},
                                  {for_device(72, 1104), for_device(88, 1032), 136},

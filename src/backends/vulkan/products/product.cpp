@@ -123,8 +123,9 @@ void run_product(const Launcher& launch, int32_t epilogue, const ProductArgument
       std::swap(tall.m, tall.n);
       std::swap(tall.result.strides[1], tall.result.strides[2]);
     }
-    const int32_t layout = tall.left.strides[2] == tall.left.element.bytes ? kAlong : kAcross;
-    return run_tiles(launch, {&shaders::thin_product, {kScaled, layout}}, tall, elements, 16, 1);
+    const int32_t layout = layout_of(tall.left, tall.m, tall.k, 4);
+    return run_tiles(launch, {&shaders::thin_product, {kScaled, layout, 0, 0, dtype}}, tall,
+                     elements, 16, 1);
   }
   if (dtype == static_cast<int32_t>(Dtype::float16) && is_cooperative(launch) &&
       run_cooperative(launch, epilogue, args, elements)) {

@@ -189,6 +189,7 @@ void Gpu::bind(VkCommandBuffer commands, VkPipeline pipeline, std::span<const st
     vk.vkCmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
   vk.vkCmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_COMPUTE, layout_, 0, 1,
                              &argument_set_, 1, &offset);
+  if (std::exchange(first_group_, first_group) == first_group) return;
   vk.vkCmdPushConstants(commands, layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(first_group),
                         &first_group);
 }
@@ -260,6 +261,7 @@ void Gpu::submit() {
   if (std::exchange(recorded_, 0) == 0) return;
   bound_ = 0;
   pipeline_ = {};
+  first_group_ = -1;
   work_ = 0;
   touched_.clear();
   const Api& vk = api();

@@ -124,12 +124,13 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   std::mutex mutex_;
   std::array<VkCommandBuffer, kSlots> commands_{};
   uint64_t submitted_ = 0;
-  /// Of the open batch: its commands, their sets of arguments, their work and last pipeline, and
+  /// Of the open batch: its commands, their sets of arguments, their work, what is bound, and
   /// what they have touched since its last barrier.
   uint32_t recorded_ = 0;
   uint32_t bound_ = 0;
   int64_t work_ = 0;
   VkPipeline pipeline_{};
+  int64_t first_group_ = -1;
   std::vector<Touch> touched_;
   std::optional<Heap> heap_;
   std::unique_ptr<Buffer> arguments_;

@@ -29,6 +29,8 @@ struct FlatJob : DirectJob {
   const double* factors;
   /// A screen writes the scores of filter_scores in place of proposals.
   bool scores;
+  /// kRows, or kLevels.
+  int tile_rows;
 };
 
 /// The values that a working row would hold.
@@ -248,18 +250,18 @@ __global__ void __launch_bounds__(kThreads, 4) flat_kernel(const __grid_constant
     // Blocks that run together share their rows of y.
     const auto [outer, down] = Division(index, job.tiles_down);
     const auto [element, across] = Division(outer, job.tiles_across);
-    Place place{element, down * kRows, 0, across};
+    Place place{element, down * job.tile_rows, 0, across};
     place.column =
         job.choose<FlatStore, FlatScreen>([&]<class E>(E) { return E::column(job, place.across); });
     if (place.column + kColumns <= job.out.first_wanted(place.row)) continue;
-    place.rows = min(job.x.count - place.row, int64_t{kRows});
+    place.rows = min(job.x.count - place.row, int64_t{job.tile_rows});
     place.columns = max(min(job.y.count - place.column, int64_t{kColumns}), int64_t{0});
     if (index != blockIdx.x) __syncthreads();
     const Pairs pairs = compute<F>(job, place);
 #pragma unroll
     for (int r = 0; r < kThreadRows; ++r) {
       const int64_t row = place.row + threadIdx.x / kColumns + r * kLevels;
-      if (row >= job.x.count) break;
+      if (row >= place.row + place.rows) break;
       job.choose<FlatStore, FlatScreen>([&]<class E>(E) {
         E::template finish<F>(job, place, row, place.column + threadIdx.x % kColumns,
                               pairs.distances[r], pairs.floors[r]);
@@ -270,6 +272,11 @@ __global__ void __launch_bounds__(kThreads, 4) flat_kernel(const __grid_constant
 
 void launch_flat(const Launcher& launch, FlatJob job) {
   job.tiles_down = ceil_div(job.x.count, kRows);
+  // A block takes its slices one after another, so long rows want every processor to have some.
+  const bool is_sparse =
+      job.tiles() <= launch.gpu().multiprocessors && job.metric.pitch > 4 * kSumBlock;
+  job.tile_rows = is_sparse ? kLevels : kRows;
+  job.tiles_down = ceil_div(job.x.count, job.tile_rows);
   scalar::visit_formula<false>(job.metric.recipe, [&]<class F>(F) {
     if constexpr (F::kCost != Cost::heavy) launch(flat_kernel<F>, {job.tiles(), kThreads}, job);
   });
