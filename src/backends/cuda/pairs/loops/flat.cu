@@ -86,15 +86,21 @@ __device__ __noinline__ void fetch(Packed<float>* to, SourceRow row, int first, 
   });
 }
 
-/// The floor of the packs that this lane's team has fetched. A row's is the highest of its slices'.
+/// The floor of the packs that this lane has fetched. A row's is the highest of all its lanes'.
 __device__ float slice_floor(const MetricView& metric, const Packed<float>* line, int packs) {
-  const LaneTeam team(kTeam);
-  return scalar::floor_of<float>(team, metric.row.width, metric.recipe, [&](auto visit) {
-    for (int at = team.lane(); at < packs; at += kTeam) {
+  return scalar::floor_of<float>(scalar::Solo{}, metric.row.width, metric.recipe, [&](auto visit) {
+    for (int at = threadIdx.x % kTeam; at < packs; at += kTeam) {
       const Packed<float> pack = line[at];
       for (const float value : pack.at) visit(value);
     }
   });
+}
+
+/// The whole warp must call it: teams that each name their own lanes would take turns.
+__device__ float team_floor(float floor) {
+  for (int gap = kTeam / 2; gap > 0; gap /= 2)
+    floor = element::maximum(floor, __shfl_xor_sync(kWholeWarp, floor, gap));
+  return floor;
 }
 
 /// Where a tile lies. Those at an edge have fewer rows or columns, perhaps none.
@@ -150,13 +156,15 @@ __device__ __forceinline__ Pairs compute(const FlatJob& job, const Place& place)
     const int packs = min(kSumBlock, pitch - first) / 4;
     fetch_slice(first + kSumBlock);
     __pipeline_wait_prior(1);
-    if (line < place.columns) {
+    if (line < place.columns)
       y_floor = element::maximum(y_floor, slice_floor(metric, slice.y[line], packs));
-      if (threadIdx.x % kTeam == 0) y_floors[line] = y_floor;
-    }
-    if (line < place.rows) {
+    if (line < place.rows)
       x_floor = element::maximum(x_floor, slice_floor(metric, slice.x[line], packs));
-      if (threadIdx.x % kTeam == 0) x_floors[line] = x_floor;
+    if (first + kSumBlock >= pitch) {
+      y_floor = team_floor(y_floor);
+      x_floor = team_floor(x_floor);
+      if (threadIdx.x % kTeam == 0) y_floors[line] = y_floor;
+      if (threadIdx.x % kTeam == 0 && line < kRows) x_floors[line] = x_floor;
     }
     __syncthreads();
     scalar::Sums<float> sums[kThreadRows] = {};
