@@ -8,6 +8,9 @@ BUILD := build/$(PRESET)
 # Expanded as each recipe starts, so that a ccache installed by an earlier one is found.
 export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
 export CMAKE_CUDA_COMPILER_LAUNCHER = $(CMAKE_CXX_COMPILER_LAUNCHER)
+# With these, two build folders share the objects that use a precompiled header.
+export CCACHE_BASEDIR = $(CURDIR)
+export CCACHE_SLOPPINESS = pch_defines,time_macros,include_file_ctime,include_file_mtime
 
 .PHONY: build configure demo test test-cpp test-package test-python test-parity test-large \
         test-vulkan test-vulkan-sample test-sanitize test-arm test-macos docs fuzz bench lint lint-quick tidy format \

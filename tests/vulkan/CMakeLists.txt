@@ -14,7 +14,8 @@ endfunction()
 # Thousands of tiny tiles take a software driver minutes, so `make test-vulkan` has the suites of
 # budgets and limits, those with the inputs on the host, and the slowest that parity also covers.
 set(slow Tiling.* Errors.* Contexts.* ArrayOps.* Halved.GraphOfHardRows/* Halved.GraphKeeps*
-         Gradient.EuclideanPulls* Silhouette.EveryMetric/*)
+         Gradient.EuclideanPulls* Silhouette.EveryMetric/* LinearLoss.EveryCombination*
+         Halved.GraphInEveryMetric/*)
 list(JOIN slow : slow)
 foreach(shard RANGE 1)
   gunwale_add_vulkan_test(vulkan.${shard} VulkanDevice.*:*/vulkan-${slow}

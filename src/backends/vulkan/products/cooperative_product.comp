@@ -19,18 +19,19 @@ layout(constant_id = 8) const int kDown = 2;
 layout(constant_id = 9) const int kAcrossGroup = 2;
 layout(constant_id = 10) const int kTall = 2;
 layout(constant_id = 11) const int kWide = 2;
-layout(constant_id = 12) const int kDepth = 32;
-layout(constant_id = 13) const int kSubgroupSize = 32;
+layout(constant_id = 12) const int kSubgroupSize = 32;
 
 #define Sums coopmat<float, gl_ScopeSubgroup, kM, kN, gl_MatrixUseAccumulator>
 #define Left coopmat<float16_t, gl_ScopeSubgroup, kM, kK, gl_MatrixUseA>
 #define Right coopmat<float16_t, gl_ScopeSubgroup, kK, kN, gl_MatrixUseB>
 
+/// The values of k in a chunk.
+const int kDepth = 64;
 const int kInvocations = kDown * kAcrossGroup * kSubgroupSize;
 const int kRows = kDown * kTall * kM;
 const int kColumns = kAcrossGroup * kWide * kN;
 /// For distances the factors are split, as kInTwoHalves says. Since matrix units round toward zero,
-/// the sums of each 32 features join the totals.
+/// the sums of each chunk join the totals.
 const bool kIsSplit = kEpilogue == kDistances;
 
 // A chunk lies as its factor does, in runs of eight values, with a spare run after each line.
@@ -92,7 +93,7 @@ void fetch_chunk() {
 }
 
 /// After the last chunk of a tile, turns to the first of the next along the rows.
-void fetch_from_next_tile() {
+void turn_to_next_tile() {
   const int chunks = (args.k + kDepth - 1) / kDepth;
   left_feed.address -= chunks * left_feed.chunk_step;
   right_feed.address += kColumns * args.right.strides[kRightAlong ? 1 : 2] - chunks * right_feed.chunk_step;
@@ -165,8 +166,8 @@ void multiply_tile() {
     barrier();
     stage_chunk();
     barrier();
+    if (kEpilogue == kFilter && first + kDepth >= args.k) turn_to_next_tile();
     // Before the barrier, NVIDIA's compiler would load into more registers and wait to move them.
-    if (kEpilogue == kFilter && first + kDepth >= args.k) fetch_from_next_tile();
     fetch_chunk();
     [[unroll]] for (int k = 0; k < kDepth; k += kK) {
       const bool is_spare = kIsSplit ? k % 32 >= 16 : kEpilogue == kFilter && k > 0 && first + k >= args.k;

@@ -42,12 +42,11 @@ bool run_cooperative(const Launcher& launch, int32_t epilogue, ProductArguments 
   if (left == kAlong || left == kAcross || right == kAlong || right == kAcross) return false;
   const Adapter& adapter = launch.gpu().adapter();
   const MatrixShape shape = adapter.matrix_shape.value_or(MatrixShape{});
-  const auto [down, across, tall, wide, depth] =
-      cooperative_tile(adapter, shape, epilogue == kDistances);
+  const auto [down, across, tall, wide] = cooperative_tile(adapter, shape, epilogue == kDistances);
   const int32_t size = adapter.subgroup_size;
   const Kernel kernel{&shaders::cooperative_product,
                       {epilogue, left, right, writes_fours(args), down * across * size, shape.m,
-                       shape.n, shape.k, down, across, tall, wide, depth, size},
+                       shape.n, shape.k, down, across, tall, wide, size},
                       true};
   const int64_t rows = int64_t{down} * tall * shape.m;
   const int64_t columns = int64_t{across} * wide * shape.n;

@@ -15,7 +15,7 @@ namespace gunwale::detail::vulkan {
 /// A compiled shader, and the values of its specialisation constants from 0 on.
 struct Kernel {
   const std::span<const uint32_t>* code;
-  std::array<int32_t, 16> constants{};
+  std::array<int32_t, 13> constants{};
   bool needs_full_subgroups = false;
 
   bool operator<(const Kernel& other) const {

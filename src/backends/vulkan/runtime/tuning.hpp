@@ -39,22 +39,20 @@ inline PlainTile plain_tile(const Adapter& adapter, int64_t rows, int64_t column
   return has_totals ? PlainTile{4, 8, 16} : PlainTile{8, 8, 8};
 }
 
-/// Subgroups lie `down` x `across`, each with `tall` x `wide` matrices of sums. Shared memory holds
-/// `depth` values of k, which is 32 or 64. The large tiles take 39 KiB of it, and a driver may hang
-/// on one that does not fit.
+/// Subgroups lie `down` x `across`, each with `tall` x `wide` matrices of sums. The large tiles
+/// take 39 KiB of shared memory, and a driver may hang on one that does not fit.
 struct CooperativeTile {
   int32_t down;
   int32_t across;
   int32_t tall;
   int32_t wide;
-  int32_t depth;
 };
 
 inline CooperativeTile cooperative_tile(const Adapter& adapter, const MatrixShape& shape,
                                         bool has_totals) {
   if (adapter.subgroup_size != 32 || shape.m * shape.n < 256 || adapter.shared_bytes < 40 * 1024)
-    return {2, 2, 2, 2, 64};
-  return has_totals ? CooperativeTile{2, 4, 4, 2, 64} : CooperativeTile{2, 2, 4, 4, 64};
+    return {2, 2, 2, 2};
+  return has_totals ? CooperativeTile{2, 4, 4, 2} : CooperativeTile{2, 2, 4, 4};
 }
 
 /// The tiles that one group of a cooperative filter takes, when the product has so many.
