@@ -53,20 +53,29 @@ struct Slice {
   Packed<float> weights[kSlicePacks];
 };
 
-/// Starts to copy this lane's packs of the `count` numbers from `first` on, padded with zeros.
+/// The row itself if its packs can be copied as they lie, or else null.
+__device__ __forceinline__ const float* whole_packs_of(SourceRow row) {
+  const float* floats = row.rows->run<float>(row.origin);
+  const bool suits = row.factors == nullptr && row.rows->has_runs_of(Dtype::float32) &&
+                     reinterpret_cast<std::uintptr_t>(floats) % 16 == 0;
+  return suits ? floats : nullptr;
+}
+
+/// Starts to copy this lane's packs of `count` such numbers.
+__device__ __forceinline__ void fetch_packs(Packed<float>* to, const float* from, int count) {
+#pragma unroll
+  for (int i = 0; i < kSlicePacks / kTeam; ++i) {
+    const int pack = threadIdx.x % kTeam + i * kTeam;
+    if (4 * pack < count) __pipeline_memcpy_async(to + pack, from + 4 * pack, 16);
+  }
+}
+
+/// Copies this lane's packs of the `count` numbers from `first` on, padded with zeros.
 __device__ __noinline__ void fetch(Packed<float>* to, SourceRow row, int first, int count) {
   const int lane = threadIdx.x % kTeam;
   const auto has_runs_of = [&](Dtype dtype) {
     return row.factors == nullptr && row.rows->has_runs_of(dtype);
   };
-  const float* floats = row.rows->run<float>(row.origin) + first;
-  if (has_runs_of(Dtype::float32) && count % 4 == 0 &&
-      reinterpret_cast<std::uintptr_t>(floats) % 16 == 0) {
-    for (int pack = lane; pack < count / 4; pack += kTeam) {
-      __pipeline_memcpy_async(to + pack, floats + 4 * pack, 16);
-    }
-    return;
-  }
   const auto copy = [&](auto read) {
     Packed<float> held[kSlicePacks / kTeam];
 #pragma unroll
@@ -89,8 +98,10 @@ __device__ __noinline__ void fetch(Packed<float>* to, SourceRow row, int first, 
 /// The floor of the packs that this lane has fetched. A row's is the highest of all its lanes'.
 __device__ float slice_floor(const MetricView& metric, const Packed<float>* line, int packs) {
   return scalar::floor_of<float>(scalar::Solo{}, metric.row.width, metric.recipe, [&](auto visit) {
-    for (int at = threadIdx.x % kTeam; at < packs; at += kTeam) {
-      const Packed<float> pack = line[at];
+#pragma unroll
+    for (int i = 0; i < kSlicePacks / kTeam; ++i) {
+      const int at = threadIdx.x % kTeam + i * kTeam;
+      const Packed<float> pack = at < packs ? line[at] : Packed<float>{};
       for (const float value : pack.at) visit(value);
     }
   });
@@ -132,15 +143,24 @@ __device__ __forceinline__ Pairs compute(const FlatJob& job, const Place& place)
   const int line = threadIdx.x / kTeam;
   const int column = threadIdx.x % kColumns;
   const int level = threadIdx.x / kColumns;
+  const auto own_row = [&](const SourceRows& rows, int64_t first_row) {
+    return SourceRow{&rows, rows.origin(place.element, first_row + line), job.factors};
+  };
+  // With few warps on a processor, the time of a long row is that of a slice's instructions.
+  const float* y_packs = whole_packs_of(own_row(job.y_source, place.column));
+  const float* x_packs = whole_packs_of(own_row(job.x_source, place.row));
   const auto fetch_slice = [&](int first) {
     Slice& slice = slices[first / kSumBlock % 2];
-    const auto fetch_line = [&](Packed<float>* to, const SourceRows& rows, int64_t row) {
-      fetch(to, {&rows, rows.origin(place.element, row + line), job.factors}, first,
-            min(kSumBlock, width - first));
+    const int count = min(kSumBlock, width - first);
+    const auto fetch_line = [&](Packed<float>* to, const float* packs, const SourceRows& rows,
+                                int64_t first_row) {
+      if (packs != nullptr && count % 4 == 0) return fetch_packs(to, packs + first, count);
+      fetch(to, own_row(rows, first_row), first, count);
     };
     if (first < pitch && line < place.columns)
-      fetch_line(slice.y[line], job.y_source, place.column);
-    if (first < pitch && line < place.rows) fetch_line(slice.x[line], job.x_source, place.row);
+      fetch_line(slice.y[line], y_packs, job.y_source, place.column);
+    if (first < pitch && line < place.rows)
+      fetch_line(slice.x[line], x_packs, job.x_source, place.row);
     __pipeline_commit();
     if (threadIdx.x < kSumBlock && first + threadIdx.x < pitch) {
       slice.weights[threadIdx.x / 4].at[threadIdx.x % 4] = formula.weight(first + threadIdx.x);
@@ -169,7 +189,7 @@ __device__ __forceinline__ Pairs compute(const FlatJob& job, const Place& place)
     __syncthreads();
     scalar::Sums<float> sums[kThreadRows] = {};
     const auto add_rows = [&](auto count) {
-#pragma unroll 2
+#pragma unroll(decltype(count)::value == 1 ? 8 : 2)
       for (int pack = 0; pack < packs; ++pack) {
 #pragma unroll
         for (int r = 0; r < count; ++r) {
