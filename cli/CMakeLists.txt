@@ -20,7 +20,7 @@ add_library(gunwale_command OBJECT
 target_link_libraries(gunwale_command PRIVATE
   gunwale::gunwale gunwale_parity CLI11::CLI11 FastFloat::fast_float fmt::fmt-header-only
   nlohmann_json::nlohmann_json)
-gunwale_precompile(gunwale_command)
+gunwale_precompile(gunwale_command fmt/format.h)
 # The library does the work, so more optimisation would only cost compile time.
 target_compile_options(gunwale_command PRIVATE $<$<CONFIG:Release>:-O1>)
 

@@ -65,14 +65,14 @@ if(GUNWALE_VULKAN)
 endif()
 message(STATUS "Gunwale: Vulkan back end ${GUNWALE_HAS_VULKAN}")
 
-# Parsing these is a third of most files' time. clang-tidy, which reads the exported commands, cannot
-# load GCC's precompiled headers.
+# Parsing these, and any further headers that are named, is half of most files' time.
+# clang-tidy, which reads the exported commands, cannot load GCC's precompiled headers.
 function(gunwale_precompile target)
   if(CMAKE_EXPORT_COMPILE_COMMANDS)
     return()
   endif()
   foreach(header algorithm array atomic chrono cmath complex filesystem functional map memory mutex
-                 numeric optional span string variant vector)
+                 numeric optional span string variant vector ${ARGN})
     target_precompile_headers(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")
   endforeach()
 endfunction()

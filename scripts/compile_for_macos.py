@@ -30,7 +30,7 @@ LIBRARIES = (
 NAMES_THE_PLATFORM = re.compile(
     r"__APPLE__|__linux__|long double|kRealIsExtended"
     r"|#include <(sys/\w+|dlfcn|fcntl|iconv|poll|pthread|spawn|unistd)\.h>"
-    r"|#include <(charconv|csignal|filesystem)>"
+    r"|#include <(charconv|csignal)>"
 )
 
 

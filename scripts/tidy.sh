@@ -22,6 +22,7 @@ if [[ ${tidy[0]} == clang-tidy-22 ]] && command -v clang++-22 >/dev/null; then
   printf '#include <%s>\n' algorithm array atomic charconv chrono cmath complex filesystem \
     functional map memory mutex numeric optional span sstream string thread variant vector \
     >build/lint/standard.hpp
+  printf '#define FMT_HEADER_ONLY 1\n#include <fmt/format.h>\n' >>build/lint/standard.hpp
   clang++-22 "${flags[@]}" -fpch-instantiate-templates -x c++-header build/lint/standard.hpp \
     -o build/lint/standard.pch
   flags+=(-include-pch "$PWD/build/lint/standard.pch")

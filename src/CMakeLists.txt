@@ -16,7 +16,7 @@ target_link_libraries(gunwale PRIVATE
 # Fused multiply-adds are written out, so that a formula rounds alike wherever it is inlined.
 target_compile_options(gunwale PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 
-gunwale_precompile(gunwale)
+gunwale_precompile(gunwale fmt/format.h)
 
 # Adds every C++ and CUDA file under these folders to the library.
 function(gunwale_add_folders)

@@ -15,7 +15,8 @@ endfunction()
 # budgets and limits, those with the inputs on the host, and the slowest that parity also covers.
 set(slow Tiling.* Errors.* Contexts.* ArrayOps.* Halved.GraphOfHardRows/* Halved.GraphKeeps*
          Gradient.EuclideanPulls* Silhouette.EveryMetric/* LinearLoss.EveryCombination*
-         Halved.GraphInEveryMetric/*)
+         Halved.GraphInEveryMetric/* Knn.AFewQueries* Cdist.MinkowskiTakes* MatrixProduct.ShapesAround*
+         Indexes.AnswersEverySearch* Radius.HardData*)
 list(JOIN slow : slow)
 foreach(shard RANGE 1)
   gunwale_add_vulkan_test(vulkan.${shard} VulkanDevice.*:*/vulkan-${slow}

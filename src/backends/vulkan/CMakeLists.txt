@@ -50,7 +50,7 @@ target_include_directories(gunwale_vulkan PRIVATE
                            ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(gunwale_vulkan SYSTEM PRIVATE ${GUNWALE_VULKAN_HEADERS})
 target_link_libraries(gunwale_vulkan PRIVATE fmt::fmt-header-only)
-gunwale_precompile(gunwale_vulkan)
+gunwale_precompile(gunwale_vulkan fmt/format.h)
 # This code only queues work, so -O3 would only cost time.
 target_compile_options(gunwale_vulkan PRIVATE -O2)
 target_sources(gunwale PRIVATE $<TARGET_OBJECTS:gunwale_vulkan>)

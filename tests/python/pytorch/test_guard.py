@@ -99,6 +99,7 @@ def test_a_limit_below_one_pair_is_an_error(native):
     assert caught.value.limit == "memory"
 
 
+@pytest.mark.large
 def test_no_op_nears_two_gibibytes_where_broadcasting_would_pass_it(device):
     x, y = (torch.rand(rows, 100, device=device, requires_grad=True) for rows in (30, 200_000))
     assert len(x) * len(y) * 100 * 4 > 2**31

@@ -152,6 +152,7 @@ def test_a_trl_that_does_not_fit_is_refused(function, monkeypatch):
         patch_trl()
 
 
+@pytest.mark.large
 def test_two_processes_under_fsdp2_match_one(tmp_path):
     torch.multiprocessing.start_processes(
         language_models.train_sharded, (os.fspath(tmp_path),), nprocs=2, start_method="spawn"

@@ -27,6 +27,7 @@ def assert_within_budget(call, device, memory=MEMORY, besides=0):
     return found
 
 
+@pytest.mark.large
 def test_torch_func_grad_of_a_large_linear_loss(guarded, device):
     hidden, head = torch.randn(1024, 16, device=device), torch.randn(25_000, 16, device=device)
     target = torch.randint(25_000, (1024,), device=device)

@@ -241,6 +241,9 @@ if torch.__version__ < "2.16":
 
 def sample(name):
     """All for one function of each name. The other metrics and options take a ninth each."""
+    if name in ("token_scores", "linear_kl_div", "contrastive_loss"):
+        # These share their derivatives' code, and are slow.
+        return WORKING[zlib.crc32(name.encode()) % 3 :: 3]
     if name != "CrossEntropyLoss" and ("-" not in name or name.endswith("minkowski-2")):
         return WORKING
     return WORKING[zlib.crc32(name.encode()) % 9 :: 9]
