@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <type_traits>
 
 #include "pairs/metric/formula_constants.hpp"
@@ -96,10 +97,14 @@ GUNWALE_FORMULA double team_max(const Team& team, int64_t count, Term term) {
 }
 
 /// The power of two that takes `size` into [1, 2), within 2^±1000; 1 for zero, infinity and NaN.
-GUNWALE_OUT_OF_LINE double unit_scale(double size) {
+GUNWALE_FORMULA double unit_scale(double size) {
   if (!(size > 0 && size < kInfinity)) return 1;
-  const int exponent = std::ilogb(size);
-  return std::ldexp(1.0, exponent < -1000 ? 1000 : (exponent > 1000 ? -1000 : -exponent));
+  uint64_t bits = 0;
+  memcpy(&bits, &size, sizeof(bits));
+  const auto biased = static_cast<int>(bits >> 52);
+  bits = static_cast<uint64_t>(2046 - (biased < 23 ? 23 : (biased > 2023 ? 2023 : biased))) << 52;
+  memcpy(&size, &bits, sizeof(bits));
+  return size;
 }
 
 }  // namespace gunwale::detail::scalar

@@ -41,9 +41,7 @@ class ExactPath {
     const MetricRecipe& recipe = problem_.recipe;
     const int64_t width = problem_.width;
     const Dtype dtype = recipe.complex ? dtype_of<std::complex<T>> : dtype_of<T>;
-    const bool will_do = source.dtype == dtype && source.stride == 1 && !source.conj &&
-                         !source.neg && width == problem_.pitch() &&
-                         recipe.change == RowChange::none && constants_.factors == nullptr;
+    const bool will_do = is_working_row<T>(source, problem_, constants_);
     if (!will_do) {
       convert_run({room, dtype}, source, width / (recipe.complex ? 2 : 1));
       std::fill(room + width, room + problem_.pitch(), T{0});

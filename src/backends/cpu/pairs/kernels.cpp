@@ -109,7 +109,7 @@ class Kernels final : public PairKernels {
     if (spec.matrix_form || problem.by_tree || problem.recipe.norm() == Formula::powers) {
       sample_rows_ = std::min(problem.fitted_rows(), std::clamp<int64_t>(16384 / pitch_, 14, 63));
       sample_ = workspace.take(dtype_of<T>, {sample_rows_, pitch_});
-      centre_ = workspace.take(Dtype::float64, {pitch_});
+      centre_ = workspace.take(dtype_of<T>, {pitch_});
     }
   }
 
@@ -128,10 +128,15 @@ class Kernels final : public PairKernels {
     T* rows = address_of<T>(sample_);
     read_rows(sample, 0, 0, sample_rows_, rows);
     double spread = 0;
-    for (int64_t k = 0; k < width_; ++k) {
-      const auto feature = scalar::summarise_feature(rows + k, sample_rows_, pitch_);
-      address_of<double>(centre_)[k] = feature.centre;
-      spread = scalar::larger(spread, feature.spread * (fitted_.spec.matrix_form ? weight(k) : 1));
+    std::array<scalar::FeatureSummary, 64> features{};
+    for (int64_t first = 0; first < width_; first += std::ssize(features)) {
+      const int64_t count = std::min<int64_t>(std::ssize(features), width_ - first);
+      summarise_features(rows + first, sample_rows_, pitch_, count, features.data());
+      for (int64_t k = first; k < first + count; ++k) {
+        const auto [centre, own] = features[k - first];
+        address_of<T>(centre_)[k] = static_cast<T>(centre);
+        spread = scalar::larger(spread, own * (fitted_.spec.matrix_form ? weight(k) : 1));
+      }
     }
     fitted_.scale = scalar::call_scale(spread, sizeof(P) == 4 && !scales_only_in_double());
     if (fitted_.spec.matrix_form && may_round(fitted_.problem) && rounding_parts_the_sample()) {
@@ -147,7 +152,7 @@ class Kernels final : public PairKernels {
     auto rows = std::make_unique<CpuRows>();
     rows->side = side;
     rows->slots = round_up(count, side == Side::base ? kColumnGroup : kRowGroup);
-    rows->working = workspace.take(dtype_of<T>, {batch, rows->slots, pitch_});
+    rows->room = workspace.take(dtype_of<T>, {batch, rows->slots, pitch_});
     rows->floors = workspace.take(dtype_of<T>, {batch, rows->slots});
     if (fitted_.problem.by_tree) return rows;
     rows->packed = workspace.take(dtype_of<P>, {batch, rows->slots, width_});
@@ -161,15 +166,25 @@ class Kernels final : public PairKernels {
     ++rows.loads;
     rows.batch = source.size(0);
     rows.count = source.size(1);
-    const int64_t padded = round_up(rows.count, rows.side == Side::base ? kColumnGroup : kRowGroup);
+    const bool adjoin = rows.batch == 1 && source.stride(1) == source.size(2);
+    const bool stands_in =
+        adjoin && is_working_row<T>(Run::along(source, 0), fitted_.problem, fitted_.constants);
+    rows.working = stands_in ? source : rows.room;
+    const int64_t group = rows.side == Side::base ? kColumnGroup : kRowGroup;
+    const int64_t padded = round_up(rows.count, group);
     const bool whitens = fitted_.problem.recipe.change == RowChange::whiten;
-    const int64_t chunk = round_up(ceil_div(65536, pitch_ * (whitens ? pitch_ : 1)), kColumnGroup);
+    const int64_t chunk = round_up(ceil_div(65536, pitch_ * (whitens ? pitch_ : 1)), group);
     const int64_t total = rows.batch * padded;
     parallel_for(call, ceil_div(total, chunk), [&](int64_t task, int /*worker*/) {
       for (int64_t at = task * chunk, end = std::min(total, at + chunk); at < end;) {
         const int64_t first = at % padded;
         const int64_t count = std::min(end - at, padded - first);
-        prepare_rows(rows, source, at / padded, first, first + count);
+        const int64_t element = at / padded;
+        if (!stands_in) {
+          read_rows(source, element, first, std::min(first + count, rows.count),
+                    address_of<T>(rows.room) + (element * rows.slots + first) * pitch_);
+        }
+        prepare_rows(rows, element, first, first + count);
         at += count;
       }
     });
@@ -196,7 +211,7 @@ class Kernels final : public PairKernels {
   /// False if over a hundredth of the sampled pairs are so close, as inside tight clusters, that a
   /// search over rounded rows would have to measure them all.
   [[nodiscard]] bool rounding_parts_the_sample() const {
-    const double* centre = address_of<double>(centre_);
+    const T* centre = address_of<T>(centre_);
     const int64_t rows = std::min<int64_t>(sample_rows_, 32);
     int64_t close = 0;
     for (int64_t i = 0; i < rows; ++i) {
@@ -207,7 +222,7 @@ class Kernels final : public PairKernels {
         for (int64_t k = 0; k < width_; ++k) {
           const double scale = weight(k) * fitted_.scale;
           const double gap = (static_cast<double>(a[k]) - b[k]) * scale;
-          const double offset = (a[k] - centre[k]) * scale;
+          const double offset = (static_cast<double>(a[k]) - centre[k]) * scale;
           apart += gap * gap;
           length += offset * offset;
         }
@@ -238,20 +253,19 @@ class Kernels final : public PairKernels {
   }
 
   /// Rows past the count pad the last group, and are packed as zeros.
-  void prepare_rows(const CpuRows& rows, const Tensor& source, int64_t element, int64_t first,
-                    int64_t end) const {
-    const RowPacking packing{fitted_.problem.recipe,
-                             width_,
-                             fitted_.spec.matrix_form ? address_of<double>(centre_) : nullptr,
-                             fitted_.constants.weights,
-                             fitted_.scale,
-                             fitted_.spec.rounded};
+  void prepare_rows(const CpuRows& rows, int64_t element, int64_t first, int64_t end) const {
+    const RowPacking<T> packing{fitted_.problem.recipe,
+                                width_,
+                                pitch_,
+                                fitted_.spec.matrix_form ? address_of<T>(centre_) : nullptr,
+                                fitted_.constants.weights,
+                                fitted_.scale,
+                                fitted_.spec.rounded};
     const int64_t step =
         rows.side == Side::base ? fitted_.kernel->panel_width() : fitted_.kernel->panel_height();
     const int64_t origin = element * rows.slots;
-    T* const working = address_of<T>(rows.working) + origin * pitch_;
+    const T* const working = address_of<T>(rows.working) + origin * pitch_;
     T* const floors = address_of<T>(rows.floors) + origin;
-    read_rows(source, element, first, std::min(end, rows.count), working + first * pitch_);
     if (fitted_.problem.by_tree) {
       for (int64_t row = first; row < std::min(end, rows.count); ++row)
         floors[row] =
@@ -260,23 +274,17 @@ class Kernels final : public PairKernels {
     }
     P* const panels = address_of<P>(rows.packed) + origin * width_;
     P* const marks = address_of<P>(rows.marks) + origin;
-    P* const lengths = needs_lengths() ? address_of<P>(rows.lengths) + origin : nullptr;
-    for (int64_t row = first, lane = first % step; row < end; ++row, ++lane) {
-      if (lane == step) lane = 0;
-      P* packed = panels + (row - lane) * width_ + lane;
-      if (row >= rows.count) {
-        for (int64_t k = 0; k < width_; ++k) packed[k * step] = 0;
-        marks[row] = 0;
-        if (lengths != nullptr) lengths[row] = 0;
-        continue;
-      }
-      const T* values = working + row * pitch_;
-      const PackedRow summary = pack_row(packing, values, packed, step);
-      floors[row] = static_cast<T>(summary.floor);
-      marks[row] = static_cast<P>(summary.mark);
-      if (lengths != nullptr) {
-        lengths[row] = static_cast<P>(scalar::row_length(scalar::Solo{}, values, width_));
-      }
+    for (int64_t row = first; row < end; row += step) {
+      const int64_t count = std::clamp<int64_t>(rows.count - row, 0, step);
+      pack_panel<T, P>(packing, {count > 0 ? working + row * pitch_ : nullptr, count, step,
+                                 panels + row * width_, floors + row, marks + row});
+    }
+    if (!needs_lengths()) return;
+    P* const lengths = address_of<P>(rows.lengths) + origin;
+    for (int64_t row = first; row < end; ++row) {
+      lengths[row] = static_cast<P>(
+          row < rows.count ? scalar::row_length(scalar::Solo{}, working + row * pitch_, width_)
+                           : 0);
     }
   }
 

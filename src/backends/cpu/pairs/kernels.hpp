@@ -15,8 +15,10 @@ struct CpuRows final : PreparedRows {
   int64_t slots = 0;
   /// How often the buffers have been filled.
   int64_t loads = 0;
-  /// The rows after the metric's change, row-major in the working dtype, and their floors.
+  /// The rows after the metric's change, row-major in the working dtype, and their floors. They
+  /// are in `room`, unless those that were loaded will do as they lie.
   Tensor working;
+  Tensor room;
   Tensor floors;
   /// In the block kernel's type: see Block and RowMarks. A tree needs none of them.
   Tensor packed;
@@ -25,6 +27,16 @@ struct CpuRows final : PreparedRows {
 };
 
 inline const CpuRows& own(const PreparedRows& rows) { return static_cast<const CpuRows&>(rows); }
+
+/// True if converting a row to T, padding it and making the metric's change would only copy it.
+template <class T>
+bool is_working_row(const Run& row, const PairProblem& problem,
+                    const scalar::RowConstants& constants) {
+  return row.dtype ==
+             (problem.recipe.complex ? dtype_of<std::complex<T>> : dtype_of<T>)&&row.stride == 1 &&
+         !row.conj && !row.neg && problem.width == problem.pitch() &&
+         problem.recipe.change == RowChange::none && constants.factors == nullptr;
+}
 
 /// What workers share.
 template <class P>

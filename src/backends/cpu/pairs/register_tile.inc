@@ -113,23 +113,38 @@ HWY_INLINE void sum_block(const Block<P> block, int64_t width, const Parameters<
   }
 }
 
+/// Adds a vector of a pair's features, from `k` on.
+template <class F, class T, class D>
+HWY_INLINE void add_wide(SumsOf<F, Lanes<D>>& sums, const scalar::RowPair<T>& pair, int64_t k,
+                         const Parameters<Lanes<D>>& parameters) {
+  using V = Lanes<D>;
+  const V weight = pair.weights != nullptr ? V::load(pair.weights + k) : V(1);
+  if constexpr (sizeof(T) == 8) {
+    F::add(sums, V::load(pair.a + k), V::load(pair.b + k), weight, parameters);
+  } else {
+    const hn::Rebind<float, D> narrow;
+    F::add(sums, V(hn::PromoteTo(D(), hn::LoadU(narrow, pair.a + k))),
+           V(hn::PromoteTo(D(), hn::LoadU(narrow, pair.b + k))), weight, parameters);
+  }
+}
+
 /// One pair in float64, four features at a time; NaN if the sum cannot be trusted.
 template <class F, class T>
 HWY_INLINE double sum_pair_wide(const scalar::RowPair<T>& pair, const FormulaConstants& constants) {
-  using D = hn::CappedTag<double, 4>;
-  using V = Lanes<D>;
+  using V = Lanes<hn::CappedTag<double, 4>>;
   const auto parameters = Parameters<V>::from(constants, 1);
   SumsOf<F, V> sums = no_sums<F, V>();
-  for (int64_t k = 0; k < pair.width; k += V::kCount) {
-    const V weight = pair.weights != nullptr ? V::load(pair.weights + k) : V(1);
-    if constexpr (sizeof(T) == 8) {
-      F::add(sums, V::load(pair.a + k), V::load(pair.b + k), weight, parameters);
-    } else {
-      const hn::Rebind<float, D> narrow;
-      F::add(sums, V(hn::PromoteTo(D(), hn::LoadU(narrow, pair.a + k))),
-             V(hn::PromoteTo(D(), hn::LoadU(narrow, pair.b + k))), weight, parameters);
+  int64_t k = 0;
+  if constexpr (F::kCost == Cost::plain) {
+    // A cheap formula would wait for its own last sum.
+    SumsOf<F, V> others = sums;
+    for (; k + V::kCount < pair.width; k += 2 * V::kCount) {
+      add_wide<F>(sums, pair, k, parameters);
+      add_wide<F>(others, pair, k + V::kCount, parameters);
     }
+    sums = merge_sums<F>(sums, others);
   }
+  for (; k < pair.width; k += V::kCount) add_wide<F>(sums, pair, k, parameters);
   double lanes[F::kSums * V::kCount];
   store_sums<F, V>(sums, lanes, V::kCount);
   SumsOf<F, V> total = broadcast_sums<F, V>(lanes, V::kCount);

@@ -61,6 +61,7 @@ class ScreenWorker final : public PairWorker {
       const int open = screen(line, kNoBound, limit, closer);
       if (open == 0) return;
       const Shortlist<P> list = shortlist(number);
+      if (open == line.block.columns && open > 4 * k_) seed(tile, line, skipped, list);
       for (int i = 0; i < open; ++i) {
         const int64_t at = line.open.columns[i];
         const int64_t column = line.first_column + at;
@@ -252,10 +253,34 @@ class ScreenWorker final : public PairWorker {
             address_of<int64_t>(columns_) + number * room_};
   }
 
+  /// Takes a limit from a row in which every pair is open, so that few of them have to wait. The
+  /// best pairs of any k groups give one, and with 2k groups or more it is nearly the tightest.
+  void seed(const PairTile& tile, const BlockRow<P>& line, const SkipList& skipped,
+            const Shortlist<P>& list) const {
+    std::array<P, kBlockColumns> best;  // NOLINT(*-member-init): filled as far as it is read
+    int64_t groups = line.block.columns;
+    constexpr P kFar = std::numeric_limits<P>::infinity();
+    for (int64_t at = 0; at < groups; ++at) best[at] = std::min(kFar, line.open.uppers[at]);
+    for (int64_t at = 0; at < groups && !skipped.is_empty(); ++at) {
+      if (skipped.contains(tile.queries.first + line.row, tile.base.first + line.first_column + at))
+        best[at] = kFar;
+    }
+    while (groups >= 4 * k_ + 8) {
+      groups /= 2;
+      for (int64_t at = 0; at < groups; ++at) best[at] = std::min(best[at], best[groups + at]);
+    }
+    tighten(list, kth_least<P>(std::span(best.data(), groups), k_, k_ / 8 + 1));
+  }
+
   /// Drops the waiting pairs that k others rule out, but for about `spare`.
   void thin(const Shortlist<P>& list, int64_t spare) const {
     if (list.counts.waiting <= k_) return;
-    double bound = scalar::at_least<P>(list.kth_upper(spare));
+    tighten(list, kth_least<P>(std::span(list.uppers, list.counts.waiting), k_, spare));
+  }
+
+  /// With a bound that k pairs are within.
+  void tighten(const Shortlist<P>& list, P upper) const {
+    double bound = scalar::at_least<P>(upper);
     if (fitted_.spec.matrix_form) {
       // Keys that overflow or underflow tie, though their scaled squares do not.
       if (bound > screened(0x1p1000)) return;

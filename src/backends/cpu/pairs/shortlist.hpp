@@ -4,10 +4,49 @@
 
 #include <algorithm>
 #include <limits>
+#include <span>
 
 #include "backends/shared/pairs/search_order.hpp"
 
 namespace gunwale::detail::cpu {
+
+template <class P>
+int64_t count_within(std::span<const P> values, P bound) {
+  // A count as wide as P is summed in vectors.
+  constexpr int64_t kRun = int64_t{1} << 30;
+  int64_t total = 0;
+  for (int64_t begin = 0; begin < std::ssize(values); begin += kRun) {
+    const int64_t end = std::min<int64_t>(std::ssize(values), begin + kRun);
+    std::conditional_t<sizeof(P) == 4, std::int32_t, int64_t> count = 0;
+    for (int64_t at = begin; at < end; ++at) count += values[at] <= bound ? 1 : 0;
+    total += count;
+  }
+  return total;
+}
+
+/// A bound that k of the values are within, and at most `spare` more unless they tie. There must be
+/// at least k, and none may be NaN.
+template <class P>
+P kth_least(std::span<const P> values, int64_t k, int64_t spare) {
+  P least = values[0];
+  P most = least;
+  for (const P value : values) {
+    least = std::min(least, value);
+    most = std::max(most, value);
+  }
+  // Halving the ordinals, not the values, ends soon whatever the outliers.
+  uint64_t low = scalar::ordinal_of(least);
+  uint64_t high = scalar::ordinal_of(most);
+  constexpr uint64_t kStep = sizeof(P) == 4 ? uint64_t{1} << 29 : 1;
+  while (high - low > kStep) {
+    const uint64_t middle = low + (high - low) / 2;
+    const int64_t count = count_within(values, static_cast<P>(scalar::key_of(middle)));
+    low = count < k ? middle : low;
+    high = count < k ? high : middle;
+    if (static_cast<uint64_t>(count - k) <= static_cast<uint64_t>(spare)) break;
+  }
+  return static_cast<P>(scalar::key_of(high));
+}
 
 struct ShortlistCounts {
   int64_t waiting = 0;
@@ -43,29 +82,6 @@ struct Shortlist {
     }
   }
 
-  /// A bound that k of the waiting pairs are within, and at most `spare` more unless they tie. At
-  /// least k must be waiting.
-  [[nodiscard]] P kth_upper(int64_t spare) const {
-    P least = uppers[0];
-    P most = least;
-    for (int64_t at = 1; at < counts.waiting; ++at) {
-      least = std::min(least, uppers[at]);
-      most = std::max(most, uppers[at]);
-    }
-    // Halving the ordinals, not the values, ends soon whatever the outliers.
-    uint64_t low = scalar::ordinal_of(least);
-    uint64_t high = scalar::ordinal_of(most);
-    constexpr uint64_t kStep = sizeof(P) == 4 ? uint64_t{1} << 29 : 1;
-    while (high - low > kStep) {
-      const uint64_t middle = low + (high - low) / 2;
-      const int64_t count = count_within(static_cast<P>(scalar::key_of(middle)));
-      low = count < k ? middle : low;
-      high = count < k ? high : middle;
-      if (static_cast<uint64_t>(count - k) <= static_cast<uint64_t>(spare)) break;
-    }
-    return static_cast<P>(scalar::key_of(high));
-  }
-
   /// Lowers the limit, and drops the waiting pairs that it rules out.
   void tighten(P bound) const {
     counts.limit = bound = std::min(bound, limit());
@@ -91,20 +107,6 @@ struct Shortlist {
       const scalar::Candidate next = takes_old ? kept[--old] : found[--count];
       if (to < k) kept[to] = next;
     }
-  }
-
- private:
-  [[nodiscard]] int64_t count_within(P bound) const {
-    // A count as wide as P is summed in vectors.
-    constexpr int64_t kRun = int64_t{1} << 30;
-    int64_t total = 0;
-    for (int64_t begin = 0; begin < counts.waiting; begin += kRun) {
-      const int64_t end = std::min(counts.waiting, begin + kRun);
-      std::conditional_t<sizeof(P) == 4, std::int32_t, int64_t> count = 0;
-      for (int64_t at = begin; at < end; ++at) count += uppers[at] <= bound ? 1 : 0;
-      total += count;
-    }
-    return total;
   }
 };
 

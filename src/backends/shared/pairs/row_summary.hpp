@@ -64,39 +64,11 @@ struct FeatureSummary {
   double spread;
 };
 
-/// The median of the means of seven interleaved groups of a sample's finite `value(row)`: nearly as
-/// steady as the mean, and unmoved by three outliers.
-template <class Value>
-GUNWALE_FORMULA double robust_mean(int64_t rows, Value value) {
-  constexpr int kGroups = 7;
-  double sorted[kGroups] = {};
-  int count = 0;
-  for (int group = 0; group < kGroups; ++group) {
-    double sum = 0;
-    double members = 0;
-    for (int64_t row = group; row < rows; row += kGroups) {
-      const double entry = value(row);
-      const bool finite = magnitude(entry) < kInfinity;
-      sum += finite ? entry : 0;
-      members += finite ? 1 : 0;
-    }
-    const double mean = sum / members;
-    if (!(magnitude(mean) < kInfinity)) continue;
-    int at = count++;
-    for (; at > 0 && sorted[at - 1] > mean; --at) sorted[at] = sorted[at - 1];
-    sorted[at] = mean;
-  }
-  return sorted[count / 2];
-}
+#include "backends/shared/pairs/robust_mean.inc"
 
-/// `values` is one feature of `rows` sampled rows. The centre is rounded to a few bits of the
-/// spread, so that whole numbers stay whole when it is subtracted and their distances are exact.
-template <class T>
-GUNWALE_FORMULA FeatureSummary summarise_feature(const T* values, int64_t rows, int64_t pitch) {
-  const double centre =
-      robust_mean(rows, [&](int64_t row) { return static_cast<double>(values[row * pitch]); });
-  const double spread =
-      robust_mean(rows, [&](int64_t row) { return magnitude(values[row * pitch] - centre); });
+/// The centre is rounded to a few bits of the spread, so that whole numbers stay whole when it is
+/// subtracted and their distances are exact.
+GUNWALE_FORMULA FeatureSummary rounded_summary(double centre, double spread) {
   const double scale = 8 * unit_scale(spread);
   const bool roundable = spread > 0 && magnitude(centre * scale) < kInfinity;
   return {roundable ? std::rint(centre * scale) / scale : centre, spread};

@@ -74,6 +74,9 @@ struct SkipList {
             static_cast<const int64_t*>(filter.indices.raw_data())};
   }
 
+  [[nodiscard]] constexpr bool is_empty() const {
+    return self == SelfRule::none && offsets == nullptr;
+  }
   [[nodiscard]] GUNWALE_FORMULA int64_t begin(int64_t query) const {
     return offsets != nullptr ? offsets[query] : 0;
   }

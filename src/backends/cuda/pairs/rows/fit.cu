@@ -46,7 +46,10 @@ __global__ void centre_kernel(const __grid_constant__ MetricView metric, RowsVie
       for (int row = 0; row < kMostRows; ++row) {
         values[row] = first[min(row, rows - 1) * step * metric.pitch];
       }
-      const auto feature = scalar::summarise_feature(values, rows, 1);
+      const auto value = [&](int64_t row) { return static_cast<double>(values[row]); };
+      const double centre = scalar::robust_mean(rows, value);
+      const auto feature =
+          scalar::rounded_summary(centre, scalar::robust_spread(rows, value, centre));
       metric.pivots[k] = metric.recipe.formula == Formula::products ? 0 : feature.centre;
       spread = fmax(0.0, feature.spread * root_weight(metric, k));
     }
