@@ -169,7 +169,7 @@ class Kernels final : public PairKernels {
     rows->side = side;
     rows->slots = count;
     if (reads_inputs()) return rows;
-    rows->working = workspace.take(working_, {batch, count, metric_.pitch});
+    rows->room = workspace.take(working_, {batch, count, metric_.pitch});
     rows->floors = workspace.take(working_, {batch, count});
     if (problem_.search && problem_.recipe.formula == Formula::products) {
       rows->lengths = workspace.take(working_, {batch, count});
@@ -197,6 +197,9 @@ class Kernels final : public PairKernels {
     ++own.loads;
     own.source = reads_inputs() || stands_in ? source : Tensor();
     if (reads_inputs()) return;
+    const bool is_unchanged = !metric_.wide && problem_.recipe.change == RowChange::none &&
+                              metric_.row.factors == nullptr;
+    own.working = is_unchanged && rows.batch == 1 && lies_as_given(source) ? source : own.room;
     const Launcher launch(call);
     load_rows(launch, metric_, view_of(rows), source);
     if (form_ == Form::split) pack_split(launch, metric_, view_of(rows));

@@ -13,7 +13,9 @@ struct CudaRows final : PreparedRows {
   int64_t slots = 0;
   /// How often the buffers have been filled.
   int64_t loads = 0;
+  /// `room`, or the caller's rows if it would only hold a copy of them.
   Tensor working;
+  Tensor room;
   Tensor floors;
   Tensor lengths;
   Tensor packed;

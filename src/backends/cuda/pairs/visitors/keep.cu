@@ -62,6 +62,17 @@ __device__ Candidate select(const Candidate* pool, int64_t count, int64_t least,
   }
 }
 
+__device__ Candidate farthest(const Candidate* pool, int64_t count) {
+  Candidate most = pool[0];
+#pragma unroll 4
+  for (int64_t at = warp_lane(); at < count; at += 32) most = most < pool[at] ? pool[at] : most;
+  for (int gap = 16; gap > 0; gap /= 2) {
+    const Candidate other = of_lane(most, warp_lane() ^ gap);
+    most = most < other ? other : most;
+  }
+  return most;
+}
+
 struct Cut {
   Candidate limit;
   int64_t count;
@@ -70,11 +81,14 @@ struct Cut {
 /// Keeps from `least` to `most` of the nearest, at the front of the pool.
 __device__ __noinline__ Cut cut_back(Candidate* pool, int64_t count, int64_t least, int64_t most) {
   __syncwarp();
-  Cut cut{select(pool, count, least, min(most, count)), 0};
+  Cut cut{count <= most ? farthest(pool, count) : select(pool, count, least, most), 0};
   ++cut.limit.index;
+  if (count <= most) return {cut.limit, count};
+  const auto entry_at = [&](int64_t at) { return at < count ? pool[at] : Candidate::last(); };
+  Candidate ahead = entry_at(warp_lane());
   for (int64_t first = 0; first < count; first += 32) {
-    const int64_t at = first + warp_lane();
-    const Candidate entry = at < count ? pool[at] : Candidate::last();
+    const Candidate entry = ahead;
+    ahead = entry_at(first + 32 + warp_lane());
     const unsigned stays = __ballot_sync(kWholeWarp, entry < cut.limit);
     __syncwarp();
     if (entry < cut.limit) pool[cut.count + lanes_before(stays)] = entry;
@@ -117,10 +131,12 @@ __global__ void __launch_bounds__(kCrew == Crew::warp ? kQueryThreads : kMostCre
 
 /// Pools of up to this many are sorted in shared memory.
 constexpr int64_t kMostShared = 48 * 1024 / sizeof(Candidate);
+constexpr int kMostSortThreads = 1024;
 
 /// A block for each query.
-__global__ void sort_kernel(Pools pools, int64_t queries, MetricRecipe recipe, void* distances,
-                            Dtype dtype, int64_t* indices, int64_t room) {
+__global__ void __launch_bounds__(kMostSortThreads)
+    sort_kernel(Pools pools, int64_t queries, MetricRecipe recipe, void* distances, Dtype dtype,
+                int64_t* indices, int64_t room) {
   extern __shared__ Candidate copied[];
   const int64_t k = pools.k;
   for (int64_t query = blockIdx.x; query < queries; query += gridDim.x) {
@@ -130,9 +146,12 @@ __global__ void sort_kernel(Pools pools, int64_t queries, MetricRecipe recipe, v
       __syncthreads();
       for (int i = threadIdx.x; i < count; i += blockDim.x) copied[i] = pool[i];
       __syncthreads();
+      // Known to be shared and short, the pool is sorted with fewer instructions.
+      sort_runs(BlockTeam(), copied, static_cast<int>(count), 1 << 30);
       pool = copied;
+    } else {
+      sort_runs(BlockTeam(), pool, count, int64_t{1} << 62);
     }
-    sort_runs(BlockTeam(), pool, count, int64_t{1} << 62);
     for (int64_t i = threadIdx.x; i < k; i += blockDim.x) {
       const Candidate found = i < count ? pool[i] : Candidate::last();
       indices[query * k + i] = found.index;
@@ -150,21 +169,22 @@ void clear_pools(const Launcher& launch, const Pools& pools, int64_t queries) {
 void keep_proposed(const Launcher& launch, const SearchView& search, const Pools& pools,
                    bool seeds) {
   const int64_t queries = search.queries.count;
-  // A multiprocessor has registers for kMostCrewThreads, and all crews should run at once.
-  const int64_t room = kMostCrewThreads / ceil_div(queries, launch.gpu().multiprocessors);
+  const int threads = crew_threads(launch, queries);
   visit_exact_path(search, [&]<class T>(T) {
-    if (room < kQueryThreads) {
+    if (threads < kQueryThreads) {
       return launch(keep_kernel<T, Crew::warp>, {ceil_div(queries, kQueryWarps), kQueryThreads},
                     search, pools, seeds);
     }
-    launch(keep_kernel<T, Crew::block>, {queries, static_cast<int>(std::bit_floor<uint64_t>(room))},
-           search, pools, seeds);
+    launch(keep_kernel<T, Crew::block>, {queries, threads}, search, pools, seeds);
   });
 }
 
 void sort_pools(const Launcher& launch, const Pools& pools, const MetricRecipe& recipe,
                 const Tensor& distances, const Tensor& indices) {
-  const int threads = std::clamp<uint64_t>(std::bit_ceil<uint64_t>(pools.k) / 2, 32, 512);
+  // Smaller blocks wait less for each other, once there are enough to fill the GPU.
+  const bool are_few = indices.size(0) <= launch.gpu().multiprocessors;
+  const int threads = std::clamp<uint64_t>(std::bit_ceil<uint64_t>(pools.k) / 2, 32,
+                                           kMostSortThreads / (are_few ? 1 : 2));
   const int64_t most = pools.k + pools.slack();
   const int64_t room = most <= kMostShared ? most : 0;
   launch(sort_kernel, {indices.size(0), threads, static_cast<int>(room * sizeof(Candidate))}, pools,

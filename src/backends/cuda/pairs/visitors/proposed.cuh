@@ -2,6 +2,9 @@
 // are too few queries to fill the GPU, the rest of a block can help it measure.
 #pragma once
 
+#include <bit>
+
+#include "backends/cuda/pairs/launches.hpp"
 #include "backends/cuda/pairs/rows/working_rows.cuh"
 
 namespace gunwale::detail::cuda {
@@ -14,6 +17,22 @@ inline constexpr int kPairTeam = 8;
 /// Who works on a query.
 enum class Crew : std::uint8_t { warp, block };
 inline constexpr int kMostCrewThreads = 512;
+
+/// For a block that takes one query, which is worth it from kQueryThreads on. A multiprocessor has
+/// registers for kMostCrewThreads, and all crews should run at once.
+inline int crew_threads(const Launcher& launch, int64_t queries) {
+  return std::bit_floor<unsigned>(kMostCrewThreads /
+                                  ceil_div(queries, launch.gpu().multiprocessors));
+}
+
+template <Crew kCrew>
+__device__ __forceinline__ auto team_of() {
+  if constexpr (kCrew == Crew::warp) {
+    return LaneTeam(32);
+  } else {
+    return BlockTeam();
+  }
+}
 
 template <Crew kCrew = Crew::warp, class Visit>
 __device__ __forceinline__ void for_each_query(int64_t queries, Visit visit) {

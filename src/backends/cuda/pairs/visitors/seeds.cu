@@ -16,9 +16,11 @@ __device__ std::uint32_t rank_of(std::uint32_t score) {
 
 /// Replaces each score by its rank, or by 0 if its pair cannot be a neighbour. Returns the least
 /// and the greatest rank.
-__device__ uint2 rank_scores(const SearchView& search, int64_t query, Words* panels) {
+template <class Team>
+__device__ uint2 rank_scores(const Team team, const SearchView& search, int64_t query,
+                             Words* panels) {
   uint2 range{~0U, 0};
-  for (int visit = warp_lane(); visit < search.proposals.visits; visit += 32) {
+  for (int visit = team.lane(); visit < search.proposals.visits; visit += team.size()) {
     const int64_t first = search.proposals.panel(visit) * kPanel;
     Words words = panels[visit];
 #pragma unroll
@@ -32,20 +34,21 @@ __device__ uint2 rank_scores(const SearchView& search, int64_t query, Words* pan
     }
     panels[visit] = words;
   }
-  const LaneTeam warp(32);
-  return {warp.reduce(range.x, [](unsigned a, unsigned b) { return min(a, b); }),
-          warp.reduce(range.y, [](unsigned a, unsigned b) { return max(a, b); })};
+  return {team.reduce(range.x, [](unsigned a, unsigned b) { return min(a, b); }),
+          team.reduce(range.y, [](unsigned a, unsigned b) { return max(a, b); })};
 }
 
 /// A rank that k words reach, and few more unless they tie. Each pass quarters the range.
-__device__ std::uint32_t cutting_rank(const Words* panels, int visits, uint2 range, int64_t k) {
+template <class Team>
+__device__ std::uint32_t cutting_rank(const Team team, const Words* panels, int visits, uint2 range,
+                                      int64_t k) {
   std::uint32_t low = range.x;
   std::uint32_t high = range.y + 1;
   for (bool close = false; !close && low < high && high - low > 1;) {
     const std::uint32_t step = max((high - low) / 4, 1U);
     int counts[3] = {};
 #pragma unroll 4
-    for (int visit = warp_lane(); visit < visits; visit += 32) {
+    for (int visit = team.lane(); visit < visits; visit += team.size()) {
       const Words words = panels[visit];
 #pragma unroll
       for (int at = 0; at < 12; ++at)
@@ -53,7 +56,7 @@ __device__ std::uint32_t cutting_rank(const Words* panels, int visits, uint2 ran
     }
 #pragma unroll
     for (const int own : counts) {
-      const int count = LaneTeam(32).sum(own);
+      const int count = team.reduce(own, [](int a, int b) { return a + b; });
       if (count < k) {
         high = low + step;
         break;
@@ -65,14 +68,17 @@ __device__ std::uint32_t cutting_rank(const Words* panels, int visits, uint2 ran
   return low;
 }
 
-__global__ void __launch_bounds__(kQueryThreads)
+template <Crew kCrew>
+__global__ void __launch_bounds__(kCrew == Crew::warp ? kQueryThreads : kMostCrewThreads)
     seeds_kernel(const __grid_constant__ SearchView search, int64_t k) {
   const int visits = search.proposals.visits;
-  for_each_query(search.queries.count, [&](int64_t query) {
+  const auto team = team_of<kCrew>();
+  for_each_query<kCrew>(search.queries.count, [&](int64_t query) {
     // A lane reads only the words that it wrote.
     Words* panels = reinterpret_cast<Words*>(search.proposals.bits) + query * visits;
-    const std::uint32_t least = cutting_rank(panels, visits, rank_scores(search, query, panels), k);
-    for (int visit = warp_lane(); visit < visits; visit += 32) {
+    const std::uint32_t least =
+        cutting_rank(team, panels, visits, rank_scores(team, search, query, panels), k);
+    for (int visit = team.lane(); visit < visits; visit += team.size()) {
       Words words = panels[visit];
 #pragma unroll
       for (std::uint32_t& word : words.at) word = word >= least ? 1U << word % 32 : 0;
@@ -84,7 +90,12 @@ __global__ void __launch_bounds__(kQueryThreads)
 }  // namespace
 
 void propose_seeds(const Launcher& launch, const SearchView& search, int64_t k) {
-  launch(seeds_kernel, {ceil_div(search.queries.count, kQueryWarps), kQueryThreads}, search, k);
+  const int64_t queries = search.queries.count;
+  const int threads = std::min<int64_t>(crew_threads(launch, queries),
+                                        std::bit_floor<uint64_t>(search.proposals.visits));
+  if (threads >= kQueryThreads)
+    return launch(seeds_kernel<Crew::block>, {queries, threads}, search, k);
+  launch(seeds_kernel<Crew::warp>, {ceil_div(queries, kQueryWarps), kQueryThreads}, search, k);
 }
 
 }  // namespace gunwale::detail::cuda
