@@ -1,8 +1,8 @@
 #include "backends/cpu/pairs/kernels.hpp"
 
 #include "backends/cpu/pairs/exact_path.hpp"
+#include "backends/cpu/pairs/pack_loops.hpp"
 #include "backends/cpu/pairs/rounded_rows.hpp"
-#include "backends/cpu/pairs/row_loops.hpp"
 #include "backends/cpu/pairs/workers.hpp"
 #include "backends/cpu/tree/worker.hpp"
 #include "backends/shared/pairs/row_summary.hpp"

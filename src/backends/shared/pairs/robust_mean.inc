@@ -29,7 +29,8 @@ GUNWALE_FORMULA auto robust_mean(int64_t rows, Value value) {
     }
   }
   V median = choose(sorted[0] < far, sorted[0], V(0));
-  for (int at = 1; 2 * at <= kGroups; ++at) median = choose(sorted[2 * at - 1] < far, sorted[at], median);
+  for (int at = 1; 2 * at <= kGroups; ++at)
+    median = choose(sorted[2 * at - 1] < far, sorted[at], median);
   return median;
 }
 
