@@ -106,8 +106,7 @@ class PairKernels {
   [[nodiscard]] virtual std::unique_ptr<PreparedRows> make_rows(Workspace& workspace, Side side,
                                                                 int64_t batch,
                                                                 int64_t count) const = 0;
-  /// `rows` is batch x count x features, with any dtype, strides and flags. On the CPU they stay as
-  /// they are while `prepared` is in use.
+  /// `rows` is batch x count x features, with any dtype, strides and flags.
   virtual void load(Call& call, PreparedRows& prepared, const Tensor& rows) const = 0;
 
   /// For epilogues of the kind and sizes of `like`, whose tensors are not read. One that is made to

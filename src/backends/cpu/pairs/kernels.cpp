@@ -168,7 +168,8 @@ class Kernels final : public PairKernels {
     rows.count = source.size(1);
     const bool adjoin = rows.batch == 1 && source.stride(1) == source.size(2);
     const bool stands_in =
-        adjoin && is_working_row<T>(Run::along(source, 0), fitted_.problem, fitted_.constants);
+        fitted_.problem.is_resident && adjoin &&
+        is_working_row<T>(Run::along(source, 0), fitted_.problem, fitted_.constants);
     rows.working = stands_in ? source : rows.room;
     const int64_t group = rows.side == Side::base ? kColumnGroup : kRowGroup;
     const int64_t padded = round_up(rows.count, group);

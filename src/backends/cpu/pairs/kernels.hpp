@@ -16,7 +16,7 @@ struct CpuRows final : PreparedRows {
   /// How often the buffers have been filled.
   int64_t loads = 0;
   /// The rows after the metric's change, row-major in the working dtype, and their floors. They
-  /// are in `room`, unless those that were loaded will do as they lie.
+  /// are in `room`, unless the caller's own will do as they lie.
   Tensor working;
   Tensor room;
   Tensor floors;
