@@ -40,10 +40,9 @@ class ExactPath {
   [[nodiscard]] Row prepare_as(const Run& source, T* room) const {
     const MetricRecipe& recipe = problem_.recipe;
     const int64_t width = problem_.width;
-    const Dtype dtype = recipe.complex ? dtype_of<std::complex<T>> : dtype_of<T>;
     const bool will_do = is_working_row<T>(source, problem_, constants_);
     if (!will_do) {
-      convert_run({room, dtype}, source, width / (recipe.complex ? 2 : 1));
+      convert_run({room, feature_dtype<T>(recipe)}, source, width / (recipe.complex ? 2 : 1));
       std::fill(room + width, room + problem_.pitch(), T{0});
       scalar::change_row(scalar::Solo{}, room, recipe, constants_);
     }

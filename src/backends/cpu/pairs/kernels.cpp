@@ -236,7 +236,7 @@ class Kernels final : public PairKernels {
   void read_rows(const Tensor& source, int64_t element, int64_t first, int64_t end,
                  T* working) const {
     const MetricRecipe& recipe = fitted_.problem.recipe;
-    const Dtype dtype = recipe.complex ? dtype_of<std::complex<T>> : dtype_of<T>;
+    const Dtype dtype = feature_dtype<T>(recipe);
     const int64_t features = source.size(2);
     const auto read = [&](int64_t row, int64_t count) {
       if (count <= 0) return;

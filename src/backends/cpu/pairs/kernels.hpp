@@ -28,14 +28,19 @@ struct CpuRows final : PreparedRows {
 
 inline const CpuRows& own(const PreparedRows& rows) { return static_cast<const CpuRows&>(rows); }
 
+/// The dtype of a feature in a working row of T, where a complex one takes two numbers.
+template <class T>
+Dtype feature_dtype(const MetricRecipe& recipe) {
+  return recipe.complex ? dtype_of<std::complex<T>> : dtype_of<T>;
+}
+
 /// True if converting a row to T, padding it and making the metric's change would only copy it.
 template <class T>
 bool is_working_row(const Run& row, const PairProblem& problem,
                     const scalar::RowConstants& constants) {
-  return row.dtype ==
-             (problem.recipe.complex ? dtype_of<std::complex<T>> : dtype_of<T>)&&row.stride == 1 &&
-         !row.conj && !row.neg && problem.width == problem.pitch() &&
-         problem.recipe.change == RowChange::none && constants.factors == nullptr;
+  return row.dtype == feature_dtype<T>(problem.recipe) && row.stride == 1 && !row.conj &&
+         !row.neg && problem.width == problem.pitch() && problem.recipe.change == RowChange::none &&
+         constants.factors == nullptr;
 }
 
 /// What workers share.
